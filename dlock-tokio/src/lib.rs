@@ -1,0 +1,1 @@
+//! Timers and spawning on tokio, for dlock.
