@@ -9,6 +9,8 @@
 //!
 //! - [`Server`] is one real server on a free loopback port, to kill, restart or pause.
 //! - [`Proxy`] stands in front of one, and loses, delays or repeats what passes.
+//! - [`Deployment`] is any [`Topology`]: one server, [`Replicated`], [`Sentinel`], [`Cluster`] or
+//!   [`Quorum`], each with its own ways to fail over.
 //! - [`Worker`] is a process of your own to talk to, pause and kill.
 //!
 //! Every process stops when its handle is dropped, and when the process that started it dies in
@@ -22,6 +24,7 @@ mod proxy;
 mod server;
 #[cfg(feature = "tls")]
 mod tls;
+mod topology;
 mod wait;
 mod worker;
 
@@ -32,5 +35,8 @@ pub use proxy::{Fault, Proxy, Request, Rule, Then};
 pub use server::{Binary, Server, ServerBuilder, Version};
 #[cfg(feature = "tls")]
 pub use tls::{Certificates, Pem};
+pub use topology::{
+    Cluster, Deployment, Migration, Options, Quorum, Replicated, Sentinel, Topology,
+};
 pub use wait::wait_until;
 pub use worker::Worker;

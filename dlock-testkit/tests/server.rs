@@ -2,7 +2,9 @@
 
 use std::{env, io, net::TcpListener, path::Path, process::Command, time::Duration};
 
-use dlock_testkit::{Binary, Error, Proxy, Result, Server, Worker, redis, wait_until};
+use dlock_testkit::{
+    Binary, Deployment, Error, Proxy, Result, Rule, Server, Worker, redis, wait_until,
+};
 
 const LIMIT: Duration = Duration::from_secs(20);
 
@@ -13,7 +15,7 @@ fn port_is_free(port: u16) -> Result<bool> {
 #[test]
 fn handles_can_be_shared_between_threads() {
     fn shareable<T: Send + Sync>() {}
-    shareable::<(Server, Proxy, Worker, Error)>();
+    shareable::<(Server, Proxy, Rule, Deployment, Worker, Error)>();
 }
 
 #[test]

@@ -18,9 +18,9 @@ const PORT_RETRIES: usize = 5;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ServerBuilder {
-    pub(crate) binary: Option<Binary>,
+    binary: Option<Binary>,
     pub(crate) password: Option<String>,
-    pub(crate) is_sentinel: bool,
+    pub(super) is_sentinel: bool,
     pub(super) unix_socket: bool,
     lines: Vec<String>,
     #[cfg(feature = "tls")]
@@ -87,6 +87,13 @@ impl ServerBuilder {
             }
         }
         Server::launch(self, &binary)
+    }
+
+    /// Settings for a Sentinel that watches such servers: the same program and TLS, and no more.
+    pub(crate) fn for_sentinel(&self) -> Self {
+        let mut lines = self.lines.clone();
+        lines.retain(|line| line.starts_with("tls-"));
+        Self { is_sentinel: true, password: None, unix_socket: false, lines, ..self.clone() }
     }
 
     pub(crate) fn has_tls(&self) -> bool {

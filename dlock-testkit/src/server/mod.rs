@@ -6,6 +6,7 @@ mod port;
 
 use std::{
     env,
+    fmt::Display,
     fs::{self, File},
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -18,6 +19,7 @@ use tempfile::TempDir;
 
 pub use binary::{Binary, Version};
 pub use builder::ServerBuilder;
+pub(crate) use builder::quoted;
 use port::Port;
 
 use crate::{
@@ -100,6 +102,10 @@ impl Server {
         self.port.number
     }
 
+    pub(crate) fn bus_port(&self) -> u16 {
+        self.port.bus()
+    }
+
     /// The unix socket, which every server has.
     pub fn socket_path(&self) -> PathBuf {
         self.directory.path().join(SOCKET_FILE)
@@ -145,6 +151,12 @@ impl Server {
             return Err(Error::invalid("the command is empty"));
         }
         Ok(redis::Cmd::new().arg(command).query(&mut self.connection()?)?)
+    }
+
+    /// Changes a setting now, and for later restarts too.
+    pub fn set_config(&self, key: &str, value: impl Display) -> Result<()> {
+        self.query::<()>(&["CONFIG", "SET", key, &value.to_string()])?;
+        self.query(&["CONFIG", "REWRITE"])
     }
 
     /// The keys of database 0 that match a glob pattern, sorted.

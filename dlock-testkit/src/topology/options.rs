@@ -1,0 +1,60 @@
+use std::time::Duration;
+
+use crate::ServerBuilder;
+
+/// The shape of a deployment. Each topology ignores what does not apply to it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(super) server: ServerBuilder,
+    pub(super) replicas: usize,
+    pub(super) quorum_size: usize,
+    pub(super) failure_timeout: Duration,
+    pub(super) proxied: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            server: ServerBuilder::default(),
+            replicas: 1,
+            quorum_size: 3,
+            failure_timeout: Duration::from_secs(1),
+            proxied: false,
+        }
+    }
+}
+
+impl Options {
+    /// The settings of every data server: program, password, TLS, persistence and so on.
+    /// Sentinels take only the program and TLS.
+    pub fn server(self, server: ServerBuilder) -> Self {
+        Self { server, ..self }
+    }
+
+    /// How many replicas each primary has. The default is 1.
+    pub fn replicas(self, replicas: usize) -> Self {
+        Self { replicas, ..self }
+    }
+
+    /// How many servers a quorum has. The default is 3.
+    pub fn quorum_size(self, quorum_size: usize) -> Self {
+        Self { quorum_size, ..self }
+    }
+
+    /// How long a server may be silent before Sentinel or Cluster takes it for dead. The default
+    /// is 1 s.
+    pub fn failure_timeout(self, failure_timeout: Duration) -> Self {
+        Self { failure_timeout, ..self }
+    }
+
+    /// Puts a [`Proxy`](crate::Proxy) in front of each data server, and has the server announce it
+    /// as its address.
+    ///
+    /// Under Sentinel and in a Cluster, replicas and Sentinels use that address too, so they share
+    /// the proxy's faults and show in its counters. The Cluster bus, and connections to a Sentinel,
+    /// stay direct.
+    pub fn proxied(self) -> Self {
+        Self { proxied: true, ..self }
+    }
+}
