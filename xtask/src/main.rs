@@ -1,6 +1,7 @@
 //! The project's own commands. Each subcommand is one module.
 
 mod lint;
+mod server;
 
 use clap::Parser;
 use xshell::Shell;
@@ -10,6 +11,11 @@ use xshell::Shell;
 enum Task {
     /// Check formatting, clippy and rustdoc on all code
     Lint,
+    /// Print the path of a Redis or Valkey server, installing one if there is none
+    Server {
+        /// A conda-forge package to use, such as redis-server=6.2 or valkey-server
+        spec: Option<String>,
+    },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -17,5 +23,6 @@ fn main() -> anyhow::Result<()> {
     shell.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     match Task::parse() {
         Task::Lint => lint::run(&shell),
+        Task::Server { spec } => server::run(&shell, spec.as_deref()),
     }
 }
