@@ -19,7 +19,7 @@ impl Default for Options {
             server: ServerBuilder::default(),
             replicas: 1,
             quorum_size: 3,
-            failure_timeout: Duration::from_secs(1),
+            failure_timeout: Duration::from_secs(2),
             proxied: false,
         }
     }
@@ -43,7 +43,7 @@ impl Options {
     }
 
     /// How long a server may be silent before Sentinel or Cluster takes it for dead. The default
-    /// is 1 s.
+    /// is 2 s. Sentinels ping once a second, so with 1 s or less a mere reconnect can look like death.
     pub fn failure_timeout(self, failure_timeout: Duration) -> Self {
         Self { failure_timeout, ..self }
     }

@@ -160,17 +160,17 @@ impl Sentinel {
         replicas: &[&Server],
     ) -> Result<bool> {
         let list = |what| sentinel.query::<Vec<Report>>(&["SENTINEL", what, Self::SERVICE]);
-        let is_healthy = |reports: &[Report], port: u16, role: &str| {
-            let report = reports.iter().find(|report| report["port"] == port.to_string());
-            report.is_some_and(|report| report["flags"] == role && !report["runid"].is_empty())
-        };
         let (known_replicas, known_peers) = (list("REPLICAS")?, list("SENTINELS")?);
+        let known_primary = [primary_report(sentinel)?];
+        // A Sentinel promotes only a replica whose INFO it has read, which gives it the run id.
+        let is_eligible = |replica: &&Server| {
+            healthy(&known_replicas, self.nodes.public_port(replica))
+                .is_some_and(|report| !report["runid"].is_empty())
+        };
         let mut peers = running(&self.sentinels).into_iter().filter(|peer| *peer != sentinel);
-        Ok(is_healthy(&[primary_report(sentinel)?], self.nodes.public_port(primary), "master")
-            && replicas
-                .iter()
-                .all(|it| is_healthy(&known_replicas, self.nodes.public_port(it), "slave"))
-            && peers.all(|peer| is_healthy(&known_peers, peer.port(), "sentinel")))
+        Ok(healthy(&known_primary, self.nodes.public_port(primary)).is_some()
+            && replicas.iter().all(is_eligible)
+            && peers.all(|peer| healthy(&known_peers, peer.port()).is_some()))
     }
 
     fn primary_with_heir(&self) -> Result<&Server> {
@@ -189,6 +189,13 @@ fn named_port(sentinel: &Server) -> Result<u16> {
 
 fn primary_report(sentinel: &Server) -> Result<Report> {
     sentinel.query(&["SENTINEL", "MASTER", Sentinel::SERVICE])
+}
+
+/// The report on the server at `port`, unless it is missing or shows trouble.
+fn healthy(reports: &[Report], port: u16) -> Option<&Report> {
+    let troubles = ["s_down", "disconnected", "failover_in_progress"];
+    let report = reports.iter().find(|report| report["port"] == port.to_string())?;
+    report["flags"].split(',').all(|flag| !troubles.contains(&flag)).then_some(report)
 }
 
 /// Hands each Sentinel the greetings of the others, which would otherwise take 2 s to come.
