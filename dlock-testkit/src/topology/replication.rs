@@ -24,12 +24,18 @@ pub(super) fn are_confirming(primary: &Server, replicas: &[&Server]) -> Result<b
     if !all_running(replicas.iter().copied(), follows)? {
         return Ok(false);
     }
+    // The primary may have missed a new replica's first acknowledgement; the next takes a second.
+    // This command has no reply.
+    let acknowledge = redis::cmd("REPLCONF").arg("GETACK").arg("*").get_packed_command();
+    for replica in replicas {
+        replica.connection()?.send_packed_command(&acknowledge)?;
+    }
     // A message is replicated like a write, but leaves no key. A Cluster does not replicate it;
     // there the primary's pings move the offset.
     let (confirmed, info): (usize, InfoDict) = redis::pipe()
         .publish("dlock-testkit", "")
         .ignore()
-        .add_command(redis::cmd("WAIT").arg(replicas.len()).arg(100).clone())
+        .add_command(redis::cmd("WAIT").arg(replicas.len()).arg(20).clone())
         .add_command(redis::cmd("INFO").arg("replication").clone())
         .query(&mut primary.connection()?)?;
     // A replica counts as online before its first acknowledgement, which starts the stream.
