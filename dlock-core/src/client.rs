@@ -1,0 +1,121 @@
+//! The client, from which every lock is had.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::clock::Instant;
+use crate::driver::Driver;
+use crate::locks::LatchWatches;
+use crate::net::Servers;
+use crate::protocol::keys::{Keyspace, Spread};
+use crate::target::Discovery;
+use crate::{Error, Result};
+
+/// A connection to a deployment. Cheap to clone; one is enough for a whole process.
+///
+/// It closes when it, its clones, and all locks and guards made from it have been dropped.
+///
+/// ```
+/// # use dlock_core as dlock;
+/// # async fn example(locks: dlock::Client) -> dlock::Result<()> {
+/// let guard = locks.mutex("stock:42").lock().await?;
+/// guard.release().await?;
+/// locks.shutdown().await;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Client(Arc<Handle>);
+
+struct Handle {
+    driver: Arc<Driver>,
+    latch_watches: LatchWatches,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.driver.close();
+    }
+}
+
+impl Client {
+    pub(crate) fn new(driver: Arc<Driver>) -> Self {
+        Self(Arc::new(Handle { driver, latch_watches: LatchWatches::default() }))
+    }
+
+    /// Marks every guard as lost, fails every wait with [`Error::ShutDown`], and then releases
+    /// the locks. It waits for that for the response timeout at most.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once polled, the releases go on in the background.
+    pub async fn shutdown(&self) {
+        let (driver, started) = (self.driver(), Instant::now());
+        driver.close();
+        let limit = driver.context.settings.response_timeout;
+        while driver.has_pending_releases() && started.elapsed() < limit {
+            driver.sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    /// The lease that this client's holds have unless they ask for a fixed one.
+    pub fn lease(&self) -> Duration {
+        self.driver().context.settings.lease
+    }
+
+    /// Whether this client is on a quorum, which offers only the mutex and the multi-lock.
+    pub fn is_quorum(&self) -> bool {
+        self.keyspace().spread == Spread::Quorum
+    }
+
+    pub(crate) fn refuse_on_quorum(&self, what: &str) -> Result<()> {
+        if self.is_quorum() {
+            let offered = "a quorum offers the mutex and the multi-lock only";
+            return Err(Error::BadInput(format!("{offered}: a majority cannot make {what} safe")));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn driver(&self) -> &Driver {
+        &self.0.driver
+    }
+
+    pub(crate) fn keyspace(&self) -> &Keyspace {
+        &self.driver().context.keyspace
+    }
+
+    pub(crate) fn latch_watches(&self) -> &LatchWatches {
+        &self.0.latch_watches
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Names the deployment, with no password, alike for all clients that spell its URL alike.
+    pub(crate) fn deployment(&self) -> String {
+        match &self.driver().router.servers {
+            Servers::One(target) => {
+                let (address, database) = (&target.endpoint.address, target.endpoint.database);
+                match &target.discovery {
+                    Discovery::Sentinel { service, .. } => {
+                        format!("{service}@{address}/{database}")
+                    }
+                    _ => format!("{address}/{database}"),
+                }
+            }
+            Servers::Quorum(members) => {
+                let mut addresses: Vec<_> =
+                    members.iter().map(|it| it.address.to_string()).collect();
+                addresses.sort();
+                addresses.join(" ")
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Client").field(&self.deployment()).finish()
+    }
+}

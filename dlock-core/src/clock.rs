@@ -1,0 +1,75 @@
+//! The holder's clock. Unlike the standard library's, it keeps counting while the machine sleeps.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+/// A point in time, in nanoseconds from an arbitrary start. Arithmetic saturates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Instant(pub(crate) u64);
+
+impl Instant {
+    pub(crate) const ZERO: Self = Self(0);
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    #[cfg(unix)]
+    pub(crate) fn now() -> Self {
+        use rustix::time::{ClockId, clock_gettime};
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        let time = clock_gettime(ClockId::Boottime);
+        #[cfg(not(any(target_os = "linux", target_os = "android")))]
+        let time = clock_gettime(ClockId::Monotonic);
+        Self(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+
+    #[cfg(not(unix))]
+    pub(crate) fn now() -> Self {
+        use std::{sync::LazyLock, time};
+        static START: LazyLock<time::Instant> = LazyLock::new(time::Instant::now);
+        Self(1) + START.elapsed()
+    }
+
+    pub(crate) fn elapsed(self) -> Duration {
+        Self::now() - self
+    }
+
+    pub(crate) fn round_down(self, step: Duration) -> Self {
+        Self(self.0 - self.0 % nanos(step).max(1))
+    }
+}
+
+fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+impl Add<Duration> for Instant {
+    type Output = Self;
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(nanos(duration)))
+    }
+}
+
+impl Sub<Duration> for Instant {
+    type Output = Self;
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(nanos(duration)))
+    }
+}
+
+impl Sub for Instant {
+    type Output = Duration;
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// How much earlier than the server a holder gives up a lease, for clocks that run at different
+/// rates and timers that fire late.
+pub(crate) fn drift_allowance(lease: Duration) -> Duration {
+    lease / 100 + Duration::from_millis(20)
+}
+
+/// The pause before the next attempt, after this many failures in a row. The first retry is
+/// immediate, because the usual cause is a connection that the server has closed.
+pub(crate) fn back_off(failures: u32) -> Duration {
+    Duration::from_millis([0, 0, 10, 25, 50, 100].get(failures as usize).copied().unwrap_or(200))
+}

@@ -1,0 +1,112 @@
+//! The one error type.
+
+/// What went wrong. Messages name the cause and never contain a password.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The wait ended while the server was reachable and the lock was taken. Holds the name.
+    #[error("timed out waiting for {0:?}")]
+    TimedOut(String),
+    /// The hold had ended: its lease ran out, it was unlocked by force, or the client was shut
+    /// down. Holds the name.
+    #[error("the hold on {0:?} was lost")]
+    Lost(String),
+    /// The server did not answer in time or cannot serve just now. Trying again may work.
+    #[error("server unreachable: {0}")]
+    Unreachable(String),
+    /// The replicas did not confirm a write. An unconfirmed grant is undone.
+    #[error("not confirmed by the replicas: {0}")]
+    Unconfirmed(String),
+    /// The server refused: a wrong password, an ACL, a full memory, an error in a script.
+    #[error("refused by the server: {0}")]
+    Refused(String),
+    /// The server is set up so that it could lose a lock, or hides whether it is.
+    #[error("unsafe server: {0}")]
+    UnsafeServer(String),
+    /// An argument or a combination of settings cannot be used.
+    #[error("bad input: {0}")]
+    BadInput(String),
+    /// The latch was never set, was deleted, or has expired. Holds the name.
+    #[error("the latch {0:?} is not set, or has expired")]
+    NoLatch(String),
+    /// The client has been shut down.
+    #[error("the client has been shut down")]
+    ShutDown,
+}
+
+/// A result with dlock's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a server answers while it starts, fails over, moves a slot or is busy.
+const PASSING_CODES: [&str; 10] = [
+    "LOADING",
+    "BUSY",
+    "READONLY",
+    "MASTERDOWN",
+    "CLUSTERDOWN",
+    "TRYAGAIN",
+    "NOREPLICAS",
+    "UNBLOCKED",
+    "NOSCRIPT",
+    "LATE",
+];
+/// The same states, where a script or `WAIT` reports them with no code.
+const PASSING_PHRASES: [&str; 4] =
+    ["non local key", "cluster is down", "with replica instances", "max number of clients"];
+
+impl Error {
+    /// Whether the same call may succeed later with nothing changed.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Unconfirmed(_))
+    }
+
+    /// Classifies the text of a server's error reply. For backends.
+    pub fn from_server(text: &str) -> Self {
+        // Redis 6.2 puts the code of an error inside a script in the middle, after a dash.
+        let has_code = |code: &str| {
+            let mut words = text.split_whitespace();
+            words.next() == Some(code) || words.any(|word| word.strip_prefix('-') == Some(code))
+        };
+        if text.contains("NEWER_FORMAT") {
+            Self::Refused("a newer version of dlock wrote this lock; upgrade this client".into())
+        } else if PASSING_CODES.into_iter().any(has_code)
+            || PASSING_PHRASES.into_iter().any(|phrase| text.contains(phrase))
+        {
+            Self::Unreachable(text.into())
+        } else {
+            Self::Refused(text.into())
+        }
+    }
+
+    /// Classifies a failure of the connection itself. For backends.
+    pub fn from_connection(text: String) -> Self {
+        // Clients report a TLS handshake that can never succeed as an ordinary I/O error.
+        if text.to_lowercase().contains("certificate") {
+            Self::Refused(format!("TLS failed: {text}"))
+        } else {
+            Self::Unreachable(text)
+        }
+    }
+
+    /// What a backend that was built without TLS says when it is asked for it.
+    pub fn no_tls() -> Self {
+        Self::bad_input("TLS needs dlock's `tls` feature; it never falls back to plain text")
+    }
+
+    pub(crate) fn bad_input(cause: impl Into<String>) -> Self {
+        Self::BadInput(cause.into())
+    }
+
+    pub(crate) fn unexpected_reply(command: &str) -> Self {
+        Self::Refused(format!("its reply to {command} is not what dlock expects"))
+    }
+
+    /// Rewrites the cause of an error that came from a server or a connection.
+    pub(crate) fn map_cause(self, rewrite: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::Unreachable(cause) => Self::Unreachable(rewrite(cause)),
+            Self::Refused(cause) => Self::Refused(rewrite(cause)),
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Finding the locks that are in use.
+
+use std::collections::BTreeSet;
+
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Status;
+use crate::backend::Command;
+use crate::machine::Lane;
+use crate::net::{Call, Node};
+use crate::protocol::Failure;
+use crate::protocol::keys::Keyspace;
+use crate::{Client, Error, Result};
+
+/// How many keys one `SCAN` visits, and how many statuses are on their way at a time.
+const PAGE: usize = 1000;
+
+impl Client {
+    /// The state of every name in use that matches a Redis glob `pattern`, sorted by name. Locks
+    /// shared with Redisson have no prefix to be found by, and are left out.
+    ///
+    /// It scans in small steps and so never blocks the server, and is not a snapshot.
+    ///
+    /// ```
+    /// # use dlock_core as dlock;
+    /// # async fn example(locks: dlock::Client) -> dlock::Result<()> {
+    /// for status in locks.list("stock:*").await? {
+    ///     println!("{}: {} waiting", status.name, status.waiters.len());
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn list(&self, pattern: &str) -> Result<Vec<Status>> {
+        let primaries = self.driver().router.primaries();
+        let scans = join_all(primaries.iter().map(|node| self.scan(node, pattern))).await;
+        let (scans, mut failed): (Vec<_>, Vec<_>) = scans.into_iter().partition(Result::is_ok);
+        if scans.is_empty()
+            || !(failed.is_empty() || self.is_quorum() && scans.len() > failed.len())
+        {
+            return Err(failed.pop().and_then(Result::err).unwrap_or(Error::ShutDown));
+        }
+        let names: BTreeSet<String> = scans.into_iter().flatten().flatten().collect();
+        let statuses = stream::iter(names).map(|name| self.status(name)).buffered(PAGE);
+        statuses.try_filter(|status| std::future::ready(status.kind.is_some())).try_collect().await
+    }
+
+    async fn scan(&self, node: &Node, pattern: &str) -> Result<Vec<String>> {
+        let start = [&self.keyspace().prefix, Keyspace::LOCKS].concat();
+        let literal = start
+            .chars()
+            .flat_map(|it| "*?[]\\".contains(it).then_some('\\').into_iter().chain([it]));
+        let glob: String = literal.chain(pattern.chars()).collect();
+        let (mut names, mut cursor) = (Vec::new(), "0".to_owned());
+        loop {
+            let command = Command::new("SCAN").arg(&cursor).arg("MATCH").arg(&glob);
+            let call = Call::read(command.arg("COUNT").number(PAGE as u64).arg("TYPE").arg("hash"));
+            let attempt = || async {
+                node.call(Lane::Foreground, call.clone()).await.map_err(Failure::not_run)
+            };
+            // A quorum does not wait for a member that is down.
+            let reply = match self.is_quorum() {
+                true => attempt().await.map_err(|failure| failure.error)?,
+                false => self.driver().retry(true, attempt).await?,
+            };
+            let page = reply
+                .as_array()
+                .and_then(|it| Some((it.first()?.as_str()?, it.get(1)?.as_array()?)));
+            let (next, keys) = page.ok_or_else(|| Error::unexpected_reply("SCAN"))?;
+            let found = keys.iter().filter_map(|key| key.as_str()?.strip_prefix(&start));
+            names.extend(
+                found
+                    .filter(|name| crate::limits::NAME_BYTES.contains(&name.len()))
+                    .map(String::from),
+            );
+            if next == "0" {
+                return Ok(names);
+            }
+            cursor = next.into();
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! Looking at locks and servers from outside.
+
+mod list;
+mod servers;
+mod status;
+
+pub use self::servers::{ServerFacts, ServerReport};
+pub use self::status::{Access, Participant, Status};

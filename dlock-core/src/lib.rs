@@ -1,0 +1,37 @@
+//! The core of dlock: its state machines, its Lua protocol and its lock types.
+//!
+//! Applications use the `dlock` facade, which re-exports what they need. This crate knows no Redis
+//! client and no async runtime: a [`Connector`] joins it to a [`backend::Backend`] and a
+//! [`Runtime`].
+
+pub mod backend;
+mod client;
+mod clock;
+mod connector;
+mod driver;
+mod error;
+mod inspect;
+pub mod limits;
+mod locks;
+mod machine;
+mod net;
+mod protocol;
+mod recipes;
+mod runtime;
+mod settings;
+pub mod target;
+mod telemetry;
+
+pub use crate::backend::Value;
+pub use crate::client::Client;
+pub use crate::connector::Connector;
+pub use crate::error::{Error, Result};
+pub use crate::inspect::{Access, Participant, ServerFacts, ServerReport, Status};
+pub use crate::locks::{
+    Acquire, Guard, Held, Latch, LatchWait, MultiLock, Mutex, Owner, RwLock, Semaphore, TryAcquire,
+    Write,
+};
+pub use crate::protocol::Kind;
+pub use crate::recipes::{Election, Leadership, Once, OnceOutcome, OnceRun, OnceStart};
+pub use crate::runtime::Runtime;
+pub use crate::settings::Settings;

@@ -1,0 +1,126 @@
+//! A view of a hold: whether it stands, and its tokens.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{select_all, try_join_all};
+use smallvec::SmallVec;
+
+use crate::clock::Instant;
+use crate::machine::{Claim, Hold};
+use crate::{Client, Error, Result};
+
+/// The hold on one name.
+#[derive(Clone)]
+pub(super) struct Part {
+    pub(super) client: Client,
+    pub(super) claim: Arc<Claim>,
+    pub(super) hold: Hold,
+}
+
+/// An owned view of a hold, which can be cloned and sent to other tasks. It does not keep the
+/// lock: once the [`Guard`](crate::Guard) is gone, it reports the hold as over.
+///
+/// ```
+/// # use dlock_core as dlock;
+/// # async fn example(guard: dlock::Guard) {
+/// let held = guard.held();
+/// std::thread::spawn(move || {
+///     while held.is_held() {
+///         // one more step of the work
+///     }
+/// });
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Held {
+    pub(super) parts: SmallVec<[Part; 1]>,
+}
+
+impl Held {
+    /// The fencing token: higher than that of every earlier exclusive hold of this name, and below
+    /// 2^53. For a multi-lock it is that of the first name in sorted order; see [`Self::tokens`].
+    pub fn token(&self) -> u64 {
+        self.parts.first().map_or(0, |part| part.hold.token)
+    }
+
+    /// Each name that is held, in sorted order, with its token.
+    pub fn tokens(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.parts.iter().map(|part| (part.claim.lock.name(), part.hold.token))
+    }
+
+    /// The token of one name of a multi-lock.
+    pub fn token_of(&self, name: &str) -> Option<u64> {
+        self.tokens().find(|(held, _)| *held == name).map(|(_, token)| token)
+    }
+
+    /// Whether the hold can still be trusted. Reads the clock and does no I/O. Once false, it
+    /// stays false.
+    pub fn is_held(&self) -> bool {
+        !self.valid_for().is_zero()
+    }
+
+    /// How long the hold can be trusted if no renewal succeeds from now on.
+    ///
+    /// A hold that was waited for starts with a few seconds, and gets its full lease shortly after,
+    /// or at once from [`Self::renew`].
+    pub fn valid_for(&self) -> Duration {
+        let now = Instant::now();
+        let ends = self.parts.iter().map(|part| part.claim.valid_until(now));
+        ends.min().flatten().map_or(Duration::ZERO, |end| end - now)
+    }
+
+    /// Is ready once the hold can no longer be trusted, which is before the server could grant the
+    /// lock to another. It needs no reply from the server.
+    ///
+    /// # Cancel safety
+    ///
+    /// It only watches, and can be dropped at any point.
+    pub async fn lost(&self) {
+        let ends: Vec<_> = self.parts.iter().map(|part| part.claim.on_end.listen()).collect();
+        if self.is_held() {
+            select_all(ends).await;
+        }
+    }
+
+    /// Renews the lease now, and so also checks with the server that the hold stands. The watchdog
+    /// does this by itself; a fixed lease is checked but not extended.
+    ///
+    /// # Cancel safety
+    ///
+    /// It can be dropped at any point, with no effect on the hold.
+    pub async fn renew(&self) -> Result<()> {
+        let renewals = try_join_all(self.parts.iter().map(|Part { client, claim, .. }| async {
+            let driver = client.driver();
+            let op = driver
+                .update(|machine, _| machine.renewal(claim))
+                .ok_or_else(|| claim.lock.lost())?;
+            let answer = driver.run_op(&op).await?;
+            driver.update(|machine, now| machine.handle_answer(now, &op, answer));
+            Ok(())
+        }));
+        let renewed: Result<_> = renewals.await;
+        self.check().and(renewed.map(drop))
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        if self.is_held() { Ok(()) } else { Err(self.lost_error()) }
+    }
+
+    pub(super) fn lost_error(&self) -> Error {
+        let now = Instant::now();
+        let lost = self.parts.iter().find(|part| part.claim.valid_until(now).is_none());
+        lost.or(self.parts.first()).map_or(Error::ShutDown, |part| part.claim.lock.lost())
+    }
+}
+
+impl fmt::Debug for Held {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tokens: Vec<_> = self.tokens().collect();
+        f.debug_struct("Held")
+            .field("tokens", &tokens)
+            .field("valid_for", &self.valid_for())
+            .finish()
+    }
+}

@@ -1,0 +1,28 @@
+//! The lock types. Each only describes a [`Site`] and a weight: taking, waiting, renewing and
+//! releasing are the same code for all.
+
+mod acquire;
+mod guard;
+mod held;
+mod latch;
+mod multi;
+mod mutex;
+mod owner;
+mod rwlock;
+mod semaphore;
+mod site;
+mod ticket;
+mod write;
+
+pub use self::acquire::{Acquire, TryAcquire};
+pub use self::guard::Guard;
+pub use self::held::Held;
+pub(crate) use self::latch::LatchWatches;
+pub use self::latch::{Latch, LatchWait};
+pub use self::multi::MultiLock;
+pub use self::mutex::Mutex;
+pub use self::owner::Owner;
+pub use self::rwlock::RwLock;
+pub use self::semaphore::Semaphore;
+pub(crate) use self::site::Site;
+pub use self::write::Write;

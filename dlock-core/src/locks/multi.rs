@@ -1,0 +1,113 @@
+//! The multi-lock.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+
+use super::acquire::Subject;
+use super::site::{Patience, Site, Wish};
+use crate::clock::Instant;
+use crate::limits::{self, check};
+use crate::{Acquire, Client, Guard, Mutex, Result, TryAcquire};
+
+/// Several mutexes taken as one: all of them or none. The order of the names does not matter, and
+/// neither do duplicates. The guard has a token per name, and is lost if any name is.
+///
+/// ```
+/// # use dlock_core as dlock;
+/// # async fn example(locks: dlock::Client) -> dlock::Result<()> {
+/// let guard = locks.multi(["account:7", "account:3"]).lock().await?;
+/// let token = guard.token_of("account:7");
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct MultiLock(Arc<[Site]>);
+
+impl Client {
+    /// The multi-lock over the mutexes of these names.
+    pub fn multi(&self, names: impl IntoIterator<Item: AsRef<str>>) -> MultiLock {
+        MultiLock::new(names.into_iter().map(|name| self.mutex(name)))
+    }
+}
+
+impl MultiLock {
+    /// Joins mutexes, which may come from different clients and servers. One name on one server
+    /// must not come in under two different URLs, since it would wait for itself.
+    pub fn new(mutexes: impl IntoIterator<Item = Mutex>) -> Self {
+        let mut sites: Vec<_> = mutexes.into_iter().map(|mutex| mutex.0).collect();
+        sites.sort_by(|a, b| {
+            let by_deployment = || a.client.deployment().cmp(&b.client.deployment());
+            a.lock.key.cmp(&b.lock.key).then_with(by_deployment)
+        });
+        sites.dedup_by(|a, b| {
+            a.lock.key == b.lock.key && a.client.deployment() == b.client.deployment()
+        });
+        Self(sites.into())
+    }
+
+    /// Waits for all the names. While it waits for one, it may hold those that sort before it.
+    /// See [`Acquire`] for options and cancel safety.
+    pub fn lock(&self) -> Acquire {
+        Acquire::new(Subject::Many(self.clone()), Wish::weighing(1, 1))
+    }
+
+    /// Takes all the names if all are free.
+    pub fn try_lock(&self) -> TryAcquire {
+        TryAcquire::new(Subject::Many(self.clone()), Wish::weighing(1, 1))
+    }
+
+    /// Returns the first site.
+    pub(super) fn check(&self, wish: &Wish) -> Result<&Site> {
+        check("the number of names in a multi-lock", self.0.len(), limits::MULTI_NAMES)?;
+        self.0.iter().try_for_each(|site| site.check(wish))?;
+        Ok(&self.0[0])
+    }
+
+    /// Everyone waits for a name while holding only names before it, so there is no cycle.
+    pub(super) async fn take(&self, wish: &Wish, patience: Patience) -> Result<Option<Guard>> {
+        let sites = &self.0;
+        let mut guards: Vec<Option<Guard>> = sites.iter().map(|_| None).collect();
+        loop {
+            self.try_missing(wish, &mut guards).await?;
+            let is_missing = |guard: &Option<Guard>| guard.as_ref().is_none_or(|it| !it.is_held());
+            let Some(busy) = guards.iter().position(is_missing) else {
+                return Ok(Guard::join(guards.into_iter().flatten()));
+            };
+            // Equal keys on different servers have no order that all processes agree on, and a
+            // fixed lease would run down during the wait.
+            let kept = match wish.fixed_lease {
+                None if patience.is_some() => {
+                    sites.partition_point(|it| it.lock.key < sites[busy].lock.key)
+                }
+                _ => 0,
+            };
+            if let Some(surplus) = Guard::join(guards[kept..].iter_mut().filter_map(Option::take)) {
+                // Whether it was lost meanwhile is of no interest.
+                let _ = surplus.release().await;
+            }
+            match patience {
+                None => return Ok(None),
+                Some(deadline) if deadline <= Instant::now() => {
+                    return Err(sites[busy].lock.timed_out());
+                }
+                Some(_) => guards[busy] = sites[busy].take(wish, patience).await?,
+            }
+        }
+    }
+
+    /// Tries every name that is not held, in one flight.
+    async fn try_missing(&self, wish: &Wish, guards: &mut [Option<Guard>]) -> Result<()> {
+        let missing = self.0.iter().zip(guards).filter(|(_, guard)| guard.is_none());
+        let attempts: Vec<_> = missing.map(|(site, guard)| try_into(site, wish, guard)).collect();
+        let mut attempts = pin!(try_join_all(attempts));
+        let driver = self.0[0].client.driver();
+        poll_fn(|context| driver.together(|| attempts.as_mut().poll(context))).await.map(drop)
+    }
+}
+
+async fn try_into(site: &Site, wish: &Wish, guard: &mut Option<Guard>) -> Result<()> {
+    *guard = site.take(wish, None).await?;
+    Ok(())
+}

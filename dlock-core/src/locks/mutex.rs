@@ -1,0 +1,65 @@
+//! The mutex: plain, fair, or shared with Redisson.
+
+use super::acquire::Subject;
+use super::site::{Site, Wish};
+use crate::{Acquire, Client, Kind, Result, Status, TryAcquire};
+
+/// A lock that one holder has at a time. Making one does no I/O.
+///
+/// ```
+/// # use dlock_core as dlock;
+/// # async fn example(locks: dlock::Client) -> dlock::Result<()> {
+/// let stock = locks.mutex("stock:42");
+/// let guard = stock.lock().await?;
+/// assert!(stock.try_lock().await?.is_none());
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Mutex(pub(super) Site);
+
+impl Client {
+    /// The mutex of this name. Clients are served in order of arrival, and the tasks of one client
+    /// hand it to each other for a few milliseconds before the next client gets its turn.
+    pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
+        Mutex(Site::new(self, name.as_ref(), Kind::Mutex))
+    }
+
+    /// The same lock as [`Self::mutex`], with every task served in strict order of arrival across
+    /// all processes. Each hand-off goes through the server.
+    pub fn fair_mutex(&self, name: impl AsRef<str>) -> Mutex {
+        Mutex(Site { is_fair: true, ..self.mutex(name).0 })
+    }
+
+    /// The mutex that Java's Redisson calls `getLock(name)`. Its key is `name` itself, with no
+    /// prefix, and it has nothing to do with [`Self::mutex`] of the same name.
+    pub fn redisson_lock(&self, name: impl AsRef<str>) -> Mutex {
+        Mutex(Site::new(self, name.as_ref(), Kind::Redisson))
+    }
+}
+
+impl Mutex {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.0.lock.name()
+    }
+
+    /// Waits for the lock. See [`Acquire`] for options and cancel safety.
+    pub fn lock(&self) -> Acquire {
+        Acquire::new(Subject::One(self.0.clone()), Wish::weighing(1, 1))
+    }
+
+    /// Takes the lock if it is free and nobody is waiting for it.
+    pub fn try_lock(&self) -> TryAcquire {
+        TryAcquire::new(Subject::One(self.0.clone()), Wish::weighing(1, 1))
+    }
+
+    /// Who holds it and who waits for it.
+    pub async fn status(&self) -> Result<Status> {
+        self.0.status().await
+    }
+
+    /// Takes the lock from its holder; see [`Client::force_unlock`].
+    pub async fn force_unlock(&self) -> Result<bool> {
+        self.0.force_unlock().await
+    }
+}

@@ -1,0 +1,66 @@
+//! The read-write lock.
+
+use super::acquire::Subject;
+use super::site::{Site, Wish};
+use crate::protocol::WRITE_WEIGHT;
+use crate::{Acquire, Client, Kind, Result, Status, TryAcquire};
+
+/// A lock for many readers or one writer, served in order of arrival so that neither side starves.
+///
+/// An [`Owner`](crate::Owner) that writes may also read. One that reads and asks to write gets an
+/// error, since two of them would wait for each other for ever.
+///
+/// ```
+/// # use dlock_core as dlock;
+/// # async fn example(locks: dlock::Client) -> dlock::Result<()> {
+/// let prices = locks.rwlock("prices");
+/// let (first, second) = (prices.read().await?, prices.read().await?);
+/// assert!(prices.try_write().await?.is_none());
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct RwLock(Site);
+
+impl Client {
+    /// The read-write lock of this name.
+    pub fn rwlock(&self, name: impl AsRef<str>) -> RwLock {
+        RwLock(Site::new(self, name.as_ref(), Kind::RwLock))
+    }
+}
+
+impl RwLock {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.0.lock.name()
+    }
+
+    /// Waits to read. See [`Acquire`] for options and cancel safety.
+    pub fn read(&self) -> Acquire {
+        Acquire::new(Subject::One(self.0.clone()), Wish::weighing(1, WRITE_WEIGHT))
+    }
+
+    /// Waits to write. The guard can be [downgraded](crate::Guard::downgrade).
+    pub fn write(&self) -> Acquire {
+        Acquire::new(Subject::One(self.0.clone()), Wish::weighing(WRITE_WEIGHT, WRITE_WEIGHT))
+    }
+
+    /// Reads, unless a writer holds the lock or anyone is waiting for it.
+    pub fn try_read(&self) -> TryAcquire {
+        TryAcquire::new(Subject::One(self.0.clone()), Wish::weighing(1, WRITE_WEIGHT))
+    }
+
+    /// Writes, if the lock is free.
+    pub fn try_write(&self) -> TryAcquire {
+        TryAcquire::new(Subject::One(self.0.clone()), Wish::weighing(WRITE_WEIGHT, WRITE_WEIGHT))
+    }
+
+    /// Who holds it and who waits for it.
+    pub async fn status(&self) -> Result<Status> {
+        self.0.status().await
+    }
+
+    /// Takes the lock from all its holders; see [`Client::force_unlock`].
+    pub async fn force_unlock(&self) -> Result<bool> {
+        self.0.force_unlock().await
+    }
+}

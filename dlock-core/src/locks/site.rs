@@ -1,0 +1,194 @@
+//! One name on one client, and how to take it.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::held::Part;
+use super::{Guard, Owner};
+use crate::clock::Instant;
+use crate::limits::{self, check};
+use crate::machine::{Claim, Manner, Request};
+use crate::protocol::keys::Keyspace;
+use crate::protocol::{Kind, Lock, Terms};
+use crate::{Client, Result, telemetry};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Site {
+    pub(crate) client: Client,
+    pub(crate) lock: Arc<Lock>,
+    /// Whether each task has a place of its own in the server's queue.
+    pub(super) is_fair: bool,
+}
+
+/// What a caller asks of each site.
+#[derive(Clone, Debug)]
+pub(super) struct Wish {
+    pub(super) weight: u64,
+    pub(super) limit: u64,
+    pub(super) fixed_lease: Option<Duration>,
+    pub(super) label: Option<Arc<str>>,
+    pub(super) owner: Option<Owner>,
+}
+
+impl Wish {
+    pub(super) fn weighing(weight: u64, limit: u64) -> Self {
+        Self { weight, limit, fixed_lease: None, label: None, owner: None }
+    }
+
+    pub(super) fn terms(&self, client: &Client) -> Terms {
+        Terms {
+            weight: self.weight,
+            limit: self.limit,
+            lease: self.fixed_lease.unwrap_or(client.lease()),
+            is_fixed: self.fixed_lease.is_some(),
+            label: self.label.clone(),
+        }
+    }
+}
+
+/// Until when to wait; `None` is one attempt.
+pub(super) type Patience = Option<Instant>;
+
+impl Site {
+    pub(crate) fn new(client: &Client, name: &str, kind: Kind) -> Self {
+        let lock = match kind {
+            Kind::Redisson => client.keyspace().redisson_gate(name),
+            _ => client.keyspace().lock(Keyspace::LOCKS, name, kind),
+        };
+        Self { client: client.clone(), lock, is_fair: kind != Kind::Mutex }
+    }
+
+    /// The mutex in which dlock's own clients line up for Redisson's key. Java deletes that whole
+    /// key, so a queue cannot be kept in it.
+    pub(crate) fn redisson_queue(&self) -> Self {
+        let lock =
+            self.client.keyspace().lock(Keyspace::REDISSON_QUEUES, self.lock.name(), Kind::Mutex);
+        Self { client: self.client.clone(), lock, is_fair: false }
+    }
+
+    pub(crate) fn check_name(&self) -> Result<()> {
+        check("a name's length in bytes", self.lock.name().len(), limits::NAME_BYTES)
+    }
+
+    pub(super) fn check(&self, wish: &Wish) -> Result<()> {
+        self.check_name()?;
+        let label_bytes = wish.label.as_ref().map_or(0, |label| label.len());
+        check("a label's length in bytes", label_bytes, limits::LABEL_BYTES)?;
+        if self.is_fair {
+            self.client.refuse_on_quorum(match self.lock.kind {
+                Kind::Mutex => "a fair mutex",
+                Kind::RwLock => "a read-write lock",
+                Kind::Semaphore => "a semaphore",
+                Kind::Latch => "a latch",
+                Kind::Redisson => "a lock shared with Redisson",
+            })?;
+        }
+        if let Some(lease) = wish.fixed_lease {
+            check("a fixed lease", lease, limits::LEASE)?;
+            // A restarted server only waits out the clients' own leases.
+            if self.client.is_quorum() {
+                let allowed = *limits::LEASE.start()..=self.client.lease();
+                check(
+                    "on a quorum, a fixed lease is limited by the client's lease: it",
+                    lease,
+                    allowed,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` is "busy", and only comes of a single attempt.
+    pub(super) async fn take(&self, wish: &Wish, patience: Patience) -> Result<Option<Guard>> {
+        // The rare paths are boxed to keep the common future small.
+        match &wish.owner {
+            Some(owner) => Box::pin(owner.enter(self, wish, patience)).await,
+            None => self.take_afresh(wish, patience).await,
+        }
+    }
+
+    pub(super) async fn take_afresh(
+        &self,
+        wish: &Wish,
+        patience: Patience,
+    ) -> Result<Option<Guard>> {
+        if self.lock.kind == Kind::Redisson {
+            return Box::pin(self.pass_gate(wish, patience)).await;
+        }
+        self.queue(wish, patience).await
+    }
+
+    fn queue(
+        &self,
+        wish: &Wish,
+        patience: Patience,
+    ) -> impl Future<Output = Result<Option<Guard>>> {
+        let manner = match patience {
+            None => Manner::Try,
+            // A fixed lease starts with its own grant, so it cannot be handed on.
+            Some(_) if self.is_fair || wish.fixed_lease.is_some() => Manner::Queue,
+            Some(_) => Manner::TakeTurns,
+        };
+        self.request(wish, manner, patience)
+    }
+
+    async fn pass_gate(&self, wish: &Wish, patience: Patience) -> Result<Option<Guard>> {
+        let (queue, in_line) = (self.redisson_queue(), Wish { fixed_lease: None, ..wish.clone() });
+        loop {
+            let Some(turn) = queue.queue(&in_line, patience).await? else { return Ok(None) };
+            let manner = Manner::PassGate { token: turn.token(), waits: patience.is_some() };
+            let guard = self.request(wish, manner, patience).await?;
+            // If the turn was lost on the way, a higher token may have passed the gate first.
+            if turn.is_held() {
+                return Ok(guard);
+            }
+        }
+    }
+
+    pub(super) async fn request(
+        &self,
+        wish: &Wish,
+        manner: Manner,
+        patience: Patience,
+    ) -> Result<Option<Guard>> {
+        loop {
+            let request = Request {
+                lock: self.lock.clone(),
+                terms: wish.terms(&self.client),
+                manner: manner.clone(),
+                deadline: patience.unwrap_or(Instant::NEVER),
+            };
+            let claim =
+                self.client.driver().update(|machine, now| machine.handle_request(now, request));
+            let mut pending = Pending { client: &self.client, claim: Some(&claim) };
+            let Some(hold) = poll_fn(|context| claim.poll_verdict(context)).await? else {
+                return Ok(None);
+            };
+            // A task that was not polled for a whole lease asks again.
+            if claim.valid_until(Instant::now()).is_some() {
+                pending.claim = None;
+                drop(pending);
+                telemetry::acquired(&self.lock, hold.token, hold.since - claim.asked_at);
+                return Ok(Some(Guard::new(
+                    Part { client: self.client.clone(), claim, hold },
+                    wish.weight,
+                )));
+            }
+        }
+    }
+}
+
+/// Withdraws a request, or releases its grant, if its future is dropped.
+struct Pending<'a> {
+    client: &'a Client,
+    claim: Option<&'a Claim>,
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        if let Some(claim) = self.claim {
+            self.client.driver().update(|machine, now| machine.handle_release(now, claim, None));
+        }
+    }
+}

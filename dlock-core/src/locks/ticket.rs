@@ -1,0 +1,214 @@
+//! Tickets: a hold as a string. See `docs/protocol.md` for the format.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use futures::channel::oneshot;
+
+use super::guard::await_receipts;
+use super::site::{Site, Wish};
+use crate::limits::{self, check};
+use crate::machine::Manner;
+use crate::protocol::EntryId;
+use crate::{Client, Error, Guard, Kind, Result, telemetry};
+
+const VERSION_TAG: &str = "dlock1.";
+const CHECKSUM_BYTES: usize = 8;
+/// A ticket names a kind by its place here.
+const KINDS: [Kind; 4] = [Kind::Mutex, Kind::RwLock, Kind::Semaphore, Kind::Redisson];
+
+/// What a ticket says of one name.
+#[derive(Debug, PartialEq)]
+struct Stub {
+    kind: Kind,
+    entry: EntryId,
+    token: u64,
+    weight: u64,
+    name: String,
+    key_start: String,
+}
+
+impl Guard {
+    /// Turns the guard into a ticket, from which any process can [resume](Client::resume) the hold.
+    /// The hold is no longer renewed: it lasts one more lease, or what is left of a fixed one.
+    ///
+    /// Whoever has the ticket can take the hold, so treat it like a session cookie. A guard that
+    /// is re-entered, or on a quorum, cannot be detached; it is dropped and the error says why.
+    ///
+    /// ```
+    /// # use dlock_core as dlock;
+    /// # async fn example(locks: dlock::Client) -> dlock::Result<()> {
+    /// let ticket: String = locks.semaphore("seats", 50).acquire().await?.detach().await?;
+    /// // Later, in another request or another process:
+    /// locks.resume(&ticket).await?.release().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped after its first poll, the hold is detached with no ticket and runs out.
+    pub async fn detach(self) -> Result<String> {
+        self.detach_within(None).await
+    }
+
+    /// Like [`Self::detach`], but the hold lasts for `duration` from now.
+    pub async fn detach_for(self, duration: Duration) -> Result<String> {
+        check("the duration of a detached hold", duration, limits::LEASE)?;
+        self.detach_within(Some(duration)).await
+    }
+
+    async fn detach_within(mut self, duration: Option<Duration>) -> Result<String> {
+        self.held.check()?;
+        let client = &self.held.parts[0].client;
+        client.refuse_on_quorum("a ticket")?;
+        if self.hold_count() > 1 || self.held.parts.iter().any(|part| !part.client.is(client)) {
+            return Err(Error::bad_input(
+                "a hold that is re-entered or spans clients cannot be detached",
+            ));
+        }
+        let (mut stubs, mut receipts) = (Vec::new(), Vec::new());
+        for part in std::mem::take(&mut self.held.parts) {
+            let (lock, (sender, receipt)) = (&part.claim.lock, oneshot::channel());
+            self.owner.as_ref().map(|owner| owner.leave(&part, self.weight));
+            part.client
+                .driver()
+                .update(|machine, now| machine.handle_detach(now, &part.claim, duration, sender));
+            telemetry::released(lock, part.hold.since.elapsed());
+            receipts.push(receipt);
+            stubs.push(Stub {
+                kind: lock.kind,
+                entry: part.hold.entry,
+                token: part.hold.token,
+                weight: self.weight,
+                name: lock.name().into(),
+                key_start: lock.key[..lock.name_at].into(),
+            });
+        }
+        await_receipts(receipts).await.map(|()| encode(&stubs))
+    }
+}
+
+impl Client {
+    /// Turns a ticket from [`Guard::detach`] back into a guard with the same token. From then on
+    /// the hold is renewed with this client's lease.
+    ///
+    /// Fails with [`Error::Lost`] if the ticket has been resumed before or its hold has run out,
+    /// and with [`Error::BadInput`] if it is damaged.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it either leaves the ticket good or releases the hold.
+    pub async fn resume(&self, ticket: impl AsRef<str>) -> Result<Guard> {
+        self.refuse_on_quorum("a ticket")?;
+        let mut guards = Vec::new();
+        // One at a time, so that of two who race, the one who gets the first name gets all.
+        for Stub { kind, entry, token, weight, name, key_start } in decode(ticket.as_ref())? {
+            let site = Site::new(self, &name, kind);
+            if site.lock.key[..site.lock.name_at] != key_start {
+                return Err(Error::bad_input(
+                    "the ticket was made by a client with another prefix",
+                ));
+            }
+            let manner = Manner::Resume { from: Box::new(entry), token };
+            let guard = site.request(&Wish::weighing(weight, weight), manner, None).await?;
+            guards.push(guard.ok_or_else(|| site.lock.lost())?);
+        }
+        Guard::join(guards).ok_or_else(damaged)
+    }
+}
+
+fn checksum(bytes: &[u8]) -> impl AsRef<[u8]> + use<> {
+    sha1_smol::Sha1::from(bytes).digest().bytes()[..CHECKSUM_BYTES].to_vec()
+}
+
+fn encode(stubs: &[Stub]) -> String {
+    let mut bytes = Vec::new();
+    for stub in stubs {
+        bytes.extend(KINDS.iter().position(|kind| *kind == stub.kind).map(|at| at as u8));
+        bytes.extend(stub.entry.to_bytes());
+        bytes.extend([stub.token, stub.weight].into_iter().flat_map(u64::to_le_bytes));
+        for text in [&stub.name, &stub.key_start] {
+            bytes.extend((text.len() as u16).to_le_bytes());
+            bytes.extend(text.bytes());
+        }
+    }
+    bytes.extend_from_slice(checksum(&bytes).as_ref());
+    format!("{VERSION_TAG}{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))
+}
+
+fn damaged() -> Error {
+    Error::bad_input("the ticket is damaged: it was cut short or changed, or is not a ticket")
+}
+
+fn decode(ticket: &str) -> Result<Vec<Stub>> {
+    let ticket = ticket.trim().trim_matches(['"', '\'']);
+    let version =
+        ticket.strip_prefix("dlock").and_then(|rest| rest.split_once('.')?.0.parse::<u32>().ok());
+    if version.is_some_and(|version| version > 1) {
+        return Err(Error::bad_input(
+            "the ticket is from a newer version of dlock; upgrade this client",
+        ));
+    }
+    let read = || {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(ticket.strip_prefix(VERSION_TAG)?).ok()?;
+        let (mut rest, sum) = bytes.split_last_chunk::<CHECKSUM_BYTES>()?;
+        (checksum(rest).as_ref() == sum).then_some(())?;
+        std::iter::from_fn(|| (!rest.is_empty()).then(|| read_stub(&mut rest)))
+            .collect::<Option<_>>()
+    };
+    read().ok_or_else(damaged)
+}
+
+fn read_stub(rest: &mut &[u8]) -> Option<Stub> {
+    let number = |rest: &mut &[u8]| Some(u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?));
+    let text = |rest: &mut &[u8]| {
+        let length = u16::from_le_bytes(rest.split_off(..2)?.try_into().ok()?);
+        String::from_utf8(rest.split_off(..length.into())?.to_vec()).ok()
+    };
+    Some(Stub {
+        kind: *KINDS.get(usize::from(*rest.split_off_first()?))?,
+        entry: EntryId::from_bytes(rest.split_off(..24)?)?,
+        token: number(rest)?,
+        weight: number(rest)?,
+        name: text(rest)?,
+        key_start: text(rest)?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Format 1. Every later release must go on reading it.
+    const RELEASED: &str = "dlock1.AjAxMjM0NTY3ODlhYmNkZWYHAAAAAAAAAEACNtL2YwYAAwAAAAAAAAAIAHNlYXRzIMOpCwBkbG9jazpsb2NrOqis5_7G2zfx";
+
+    fn stubs() -> Vec<Stub> {
+        vec![Stub {
+            kind: Kind::Semaphore,
+            entry: EntryId { client: *b"0123456789abcdef", number: 7 },
+            token: 1_798_761_600_123_456,
+            weight: 3,
+            name: "seats é".into(),
+            key_start: "dlock:lock:".into(),
+        }]
+    }
+
+    #[test]
+    fn the_released_format_is_written_and_read() {
+        assert_eq!(encode(&stubs()), RELEASED);
+        assert_eq!(decode(&format!(" \"{RELEASED}\"\r\n")), Ok(stubs()));
+    }
+
+    #[test]
+    fn every_cut_and_every_changed_character_is_an_error() {
+        for at in 0..RELEASED.len() {
+            let other = if &RELEASED[at..=at] == "A" { "B" } else { "A" };
+            assert_eq!(decode(&RELEASED[..at]), Err(damaged()));
+            assert_eq!(
+                decode(&[&RELEASED[..at], other, &RELEASED[at + 1..]].concat()),
+                Err(damaged())
+            );
+        }
+    }
+}

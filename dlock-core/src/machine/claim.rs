@@ -1,0 +1,92 @@
+//! What the machine shares with a caller, who reads it without taking the machine's lock.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+
+use event_listener::Event;
+use futures::task::AtomicWaker;
+
+use super::LineId;
+use crate::Error;
+use crate::clock::Instant;
+use crate::protocol::{EntryId, Lock};
+
+/// `Ok(None)` is "busy".
+type Verdict = Result<Option<Hold>, Error>;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Hold {
+    pub(crate) entry: EntryId,
+    pub(crate) token: u64,
+    pub(crate) since: Instant,
+}
+
+/// One request, and then the hold that came of it.
+#[derive(Debug)]
+pub(crate) struct Claim {
+    pub(crate) lock: Arc<Lock>,
+    pub(super) number: u64,
+    pub(super) line: LineId,
+    pub(crate) asked_at: Instant,
+    verdict: OnceLock<Verdict>,
+    pub(crate) on_verdict: AtomicWaker,
+    /// Zero before the grant, and for good once the hold is over.
+    valid_until: AtomicU64,
+    pub(crate) on_end: Event,
+    /// Fenced writes that may yet reach the server.
+    pub(crate) writes_in_doubt: AtomicU32,
+    /// Keeps fenced writes in the order of their numbers.
+    pub(crate) write_turn: futures::lock::Mutex<()>,
+}
+
+impl Claim {
+    pub(super) fn new(lock: Arc<Lock>, number: u64, line: LineId, asked_at: Instant) -> Arc<Self> {
+        Arc::new(Self {
+            lock,
+            number,
+            line,
+            asked_at,
+            verdict: OnceLock::new(),
+            on_verdict: AtomicWaker::new(),
+            valid_until: AtomicU64::new(0),
+            on_end: Event::new(),
+            writes_in_doubt: AtomicU32::new(0),
+            write_turn: futures::lock::Mutex::new(()),
+        })
+    }
+
+    pub(super) fn decide(&self, verdict: Verdict, valid_until: Instant) {
+        self.valid_until.store(valid_until.0, SeqCst);
+        self.verdict.get_or_init(|| verdict);
+    }
+
+    pub(crate) fn verdict(&self) -> Option<&Verdict> {
+        self.verdict.get()
+    }
+
+    pub(crate) fn poll_verdict(&self, context: &mut Context<'_>) -> Poll<Verdict> {
+        if self.verdict().is_none() {
+            self.on_verdict.register(context.waker());
+        }
+        self.verdict().cloned().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// The end of the hold's validity, if that is after `now`. Whoever first sees it over makes
+    /// that final, so that no renewal can bring it back.
+    pub(crate) fn valid_until(&self, now: Instant) -> Option<Instant> {
+        let expire = |until| (until != 0 && until <= now.0).then_some(0);
+        let until = self.valid_until.fetch_update(SeqCst, SeqCst, expire).err()?;
+        (until != 0).then_some(Instant(until))
+    }
+
+    /// Returns false if the hold is already over.
+    pub(super) fn extend(&self, now: Instant, to: Instant) -> bool {
+        let extend = |until| (until > now.0).then_some(to.0.max(until));
+        self.valid_until.fetch_update(SeqCst, SeqCst, extend).is_ok()
+    }
+
+    pub(super) fn end(&self) {
+        self.valid_until.store(0, SeqCst);
+    }
+}

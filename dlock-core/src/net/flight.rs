@@ -1,0 +1,330 @@
+//! One round trip: some jobs, as a pipeline of script calls that may end with a `WAIT`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::health::{Health, Outlook};
+use super::info::Incarnation;
+use super::job::{Answers, Job, Parcel, Work};
+use super::listener::{Interest, Listener};
+use super::session::Session;
+use crate::backend::{Command, Event, Value};
+use crate::clock::Instant;
+use crate::machine::Lane;
+use crate::protocol::batch::{self, Envelope, millis};
+use crate::protocol::script::{self, Script};
+use crate::protocol::{Answer, Failure, Op, Outcome};
+use crate::{Error, Result};
+
+/// A connection that is opened when a flight needs it.
+pub(super) struct Runway<'a> {
+    health: &'a Health,
+    listener: &'a Listener,
+    lane: Lane,
+    /// Whether its flights wait for the replicas, if there are any.
+    confirms: bool,
+    open: futures::lock::Mutex<Option<Arc<Open>>>,
+    last_nonce: AtomicU64,
+}
+
+struct Open {
+    session: Session,
+    incarnation: Option<Incarnation>,
+}
+
+/// One command, for this many jobs in a row.
+struct Leg {
+    jobs: usize,
+    nonce: u64,
+    script: Option<Arc<Script>>,
+    asking: bool,
+}
+
+/// What holds for every answer of one flight.
+struct Landing {
+    sent: Instant,
+    incarnation: Option<Incarnation>,
+    is_durable: bool,
+    unconfirmed: Option<Error>,
+    objection: Option<Error>,
+}
+
+impl<'a> Runway<'a> {
+    pub(super) fn new(
+        health: &'a Health,
+        listener: &'a Listener,
+        lane: Lane,
+        confirms: bool,
+    ) -> Self {
+        Self { health, listener, lane, confirms, open: None.into(), last_nonce: AtomicU64::new(0) }
+    }
+
+    /// Answers or redirects every job. Returns an error if the connection failed.
+    pub(super) async fn fly(&self, mut parcel: Parcel) -> Result<()> {
+        let result = match self.connect().await {
+            Ok(open) => self.exchange(&open, &mut parcel).await.map_err(Failure::unknown),
+            Err(error) => Err(Failure::not_run(error)),
+        };
+        result.map_err(|failure| {
+            self.health.context.with_driver(|driver| driver.router.doubt());
+            parcel.fail(&failure);
+            failure.error
+        })
+    }
+
+    async fn connect(&self) -> Result<Arc<Open>> {
+        let mut open = self.open.lock().await;
+        if let Some(open) = open.as_ref().filter(|open| !open.session.is_closed()) {
+            return Ok(open.clone());
+        }
+        *open = None;
+        let context = self.health.context.clone();
+        let on_event = move |_: Event<'_>| context.with_driver(|driver| driver.reconnected());
+        let session =
+            Session::open(&self.health.context, self.lane, &self.health.endpoint, on_event).await?;
+        let [info, time] = Health::probe();
+        let [info, time, wait] = session.ask([info, time, wait_for(0, &session)]).await?;
+        let info = self.health.observe(&info, &time).map_err(|error| session.named(error))?;
+        self.health.observe_wait(wait);
+        let incarnation = info.and_then(|info| info.incarnation);
+        Ok(open.insert(Arc::new(Open { session, incarnation })).clone())
+    }
+
+    async fn exchange(&self, open: &Open, parcel: &mut Parcel) -> Result<()> {
+        let (session, sent) = (&open.session, Instant::now());
+        let mut outlook = self.health.outlook(sent);
+        let required =
+            |outlook: &Outlook| if self.confirms { outlook.required_replicas } else { 0 };
+        parcel.jobs.sort_by(|a, b| flight_order(a).cmp(&flight_order(b)));
+        let (legs, mut commands) = self.encode(&parcel.jobs, &outlook, session);
+
+        let (mut awaited, leg_commands) = (required(&outlook), commands.len());
+        if outlook.needs_probe {
+            commands.extend(Health::probe());
+        }
+        if awaited > 0 {
+            commands.push(wait_for(awaited, session));
+        }
+        let mut replies = session.send(&commands).await?;
+        let mut confirmed = if awaited > 0 { replies.pop() } else { None };
+        if let [info, time] = &replies.split_off(leg_commands)[..] {
+            self.health.observe(info, time).inspect_err(|_| session.close())?;
+            outlook = self.health.outlook(Instant::now());
+        }
+        if load_missing_scripts(session, &legs, &commands, &mut replies).await? {
+            (awaited, confirmed) = (0, None);
+        }
+        if required(&outlook) > awaited {
+            awaited = required(&outlook);
+            confirmed = session.send(&[wait_for(awaited, session)]).await?.pop();
+        }
+
+        let landing = Landing {
+            sent,
+            incarnation: open.incarnation,
+            is_durable: self.confirms,
+            unconfirmed: confirmed.and_then(|reply| shortfall(reply, awaited, session)),
+            objection: outlook.objection,
+        };
+        if landing.unconfirmed.is_some() || landing.objection.is_some() {
+            self.doubt();
+        }
+        self.land(session, parcel, &legs, replies, &landing);
+        Ok(())
+    }
+
+    fn encode(
+        &self,
+        jobs: &[Job],
+        outlook: &Outlook,
+        session: &Session,
+    ) -> (Vec<Leg>, Vec<Command>) {
+        let context = &self.health.context;
+        let not_after_ms = outlook.server_ms + millis(session.timeout);
+        let share_a_call = |a: &Job, b: &Job| {
+            (a.as_op().is_some() && b.as_op().is_some() && !a.detour.alone)
+                && (a.slot(), a.detour) == (b.slot(), b.detour)
+        };
+        let (mut legs, mut commands) = (Vec::new(), Vec::new());
+        for jobs in jobs.chunk_by(share_a_call).flat_map(|jobs| jobs.chunks(batch::MAX_OPS)) {
+            let (detour, nonce) = (jobs[0].detour, self.last_nonce.fetch_add(1, Relaxed));
+            let (command, script) = match &jobs[0].work {
+                Work::Call(call, _) if call.script.is_none() => (call.command.clone(), None),
+                Work::Call(call, _) => {
+                    let publish = if outlook.sharded { "SPUBLISH" } else { "PUBLISH" };
+                    (call.command.clone().arg(publish).number(not_after_ms), call.script.clone())
+                }
+                Work::Op(..) => {
+                    let envelope = Envelope {
+                        keyspace: &context.keyspace,
+                        process: &context.process,
+                        nonce,
+                        not_after_ms,
+                        may_grant: !detour.alone,
+                        must_write: self.confirms && outlook.required_replicas > 0,
+                        sharded: outlook.sharded,
+                    };
+                    (batch::encode(&ops_of(jobs), &envelope), Some(script::LOCK.clone()))
+                }
+            };
+            commands.extend(detour.asking.then(|| Command::new("ASKING")));
+            commands.push(command);
+            legs.push(Leg { jobs: jobs.len(), nonce, script, asking: detour.asking });
+        }
+        (legs, commands)
+    }
+
+    fn land(
+        &self,
+        session: &Session,
+        parcel: &mut Parcel,
+        legs: &[Leg],
+        mut replies: Vec<Value>,
+        landing: &Landing,
+    ) {
+        let context = &self.health.context;
+        let mut answers = Answers::with_capacity(parcel.jobs.len());
+        let mut waiting = Vec::new();
+        let mut jobs = std::mem::take(&mut parcel.jobs).into_iter();
+        for (leg, at) in reply_positions(legs) {
+            let reply = std::mem::replace(&mut replies[at], Value::Nil);
+            let decoded = batch::decode(&ops_of(&jobs.as_slice()[..leg.jobs]), leg.nonce, &reply);
+            let (server_ms, mut outcomes) =
+                decoded.map_or((0, None), |(ms, all)| (ms, Some(all.into_iter())));
+            for job in jobs.by_ref().take(leg.jobs) {
+                if let Value::Error(text) = &reply {
+                    self.turned_away(session, job, text, &mut answers);
+                    continue;
+                }
+                match (job.work, outcomes.as_mut().and_then(Iterator::next)) {
+                    (Work::Call(call, sender), _) => {
+                        let unconfirmed = landing.unconfirmed.clone().filter(|_| call.writes);
+                        let result = unconfirmed.map_or_else(|| Ok(reply.clone()), Err);
+                        drop(sender.send(result.map_err(Failure::unknown)));
+                    }
+                    (Work::Op(op, sender), Some(outcome)) => {
+                        let outcome = landing.vet(&op, outcome);
+                        match &outcome {
+                            Outcome::Failed(failure) if failure.error.is_transient() => {
+                                self.doubt()
+                            }
+                            outcome if sender.is_none() && op.waits_after(outcome) => {
+                                waiting.push((op.lock.clone(), op.entry.number));
+                            }
+                            _ => {}
+                        }
+                        let Landing { sent, is_durable, .. } = *landing;
+                        let answer = Answer { outcome, sent, server_ms, is_durable };
+                        answers.add(op, sender, (answer, landing.incarnation));
+                    }
+                    (work, None) => {
+                        session.close();
+                        let error = Error::Unreachable("a reply did not match its request".into());
+                        answers.fail(work, Failure::unknown(session.named(error)));
+                    }
+                }
+            }
+        }
+        answers.deliver(context);
+        for (lock, entry) in waiting {
+            self.listener.listen(&lock, landing.sent, Interest::Entry(entry));
+        }
+    }
+
+    /// The server has answered a whole call with an error.
+    fn turned_away(&self, session: &Session, job: Job, text: &str, answers: &mut Answers) {
+        let Some(driver) = self.health.context.driver.upgrade() else { return };
+        if let Some(job) = driver.router.redirect(self.lane, job, text, &session.address) {
+            let error = session.named(Error::from_server(text));
+            // A script of ours that was turned away for a passing reason has written nothing.
+            let may_have_run = !error.is_transient();
+            self.doubt();
+            answers.fail(job.work, Failure { error, may_have_run });
+        }
+    }
+
+    fn doubt(&self) {
+        self.health.doubt();
+        self.health.context.with_driver(|driver| driver.router.doubt());
+    }
+}
+
+impl Landing {
+    /// A primary whose replicas are silent may have been deposed, so nothing it says counts.
+    fn vet(&self, op: &Op, outcome: Outcome) -> Outcome {
+        let objection = self.objection.as_ref().filter(|_| op.action.creates());
+        match objection.or(self.unconfirmed.as_ref()) {
+            Some(error) if !matches!(outcome, Outcome::Failed(_)) => {
+                Outcome::Failed(Failure::unknown(error.clone()))
+            }
+            _ => outcome,
+        }
+    }
+}
+
+/// Puts together the jobs that can share a call, and within those the ones on one key.
+fn flight_order(job: &Job) -> impl Ord {
+    (job.slot(), job.detour, job.as_op().map(|op| (op.lock.digest, &op.lock.key)))
+}
+
+fn ops_of(jobs: &[Job]) -> smallvec::SmallVec<[&Op; 4]> {
+    jobs.iter().filter_map(Job::as_op).collect()
+}
+
+/// Each leg, and where its command is in the pipeline.
+fn reply_positions(legs: &[Leg]) -> impl Iterator<Item = (&Leg, usize)> {
+    legs.iter().scan(0, |next, leg| {
+        *next += 1 + usize::from(leg.asking);
+        Some((leg, *next - 1))
+    })
+}
+
+/// Repeats the calls whose script the server lacked, which did not run. Returns whether any were.
+async fn load_missing_scripts(
+    session: &Session,
+    legs: &[Leg],
+    commands: &[Command],
+    replies: &mut [Value],
+) -> Result<bool> {
+    let (mut again, mut positions, mut loaded) = (Vec::new(), Vec::new(), None);
+    for (leg, at) in reply_positions(legs) {
+        if let (Value::Error(text), Some(script)) = (&replies[at], &leg.script)
+            && text.starts_with("NOSCRIPT")
+        {
+            again.extend(leg.asking.then(|| Command::new("ASKING")));
+            positions.push((again.len(), at));
+            let is_loaded = loaded.replace(script).is_some_and(|last| Arc::ptr_eq(last, script));
+            again.push(if is_loaded {
+                commands[at].clone()
+            } else {
+                script.with_source(&commands[at])
+            });
+        }
+    }
+    if again.is_empty() {
+        return Ok(false);
+    }
+    let mut fresh = session.send(&again).await?;
+    for (from, to) in positions {
+        std::mem::swap(&mut replies[to], &mut fresh[from]);
+    }
+    Ok(true)
+}
+
+/// Leaves most of the response timeout to spare, so that a slow replica is not taken for a dead
+/// primary.
+fn wait_for(replicas: u32, session: &Session) -> Command {
+    Command::new("WAIT").number(replicas.into()).number(millis(session.timeout / 4))
+}
+
+fn shortfall(reply: Value, required: u32, session: &Session) -> Option<Error> {
+    let (address, waited) = (&session.address, session.timeout / 4);
+    match reply.into_result().map(|reply| reply.as_count().unwrap_or(0)) {
+        Ok(confirmed) if confirmed >= required.into() => None,
+        Ok(confirmed) => Some(Error::Unconfirmed(format!(
+            "{confirmed} of the {required} replicas of {address} answered within {waited:?}. \
+             If one is gone for good, set the number with .replicas(n)"
+        ))),
+        Err(error) => Some(session.named(error)),
+    }
+}

@@ -1,0 +1,70 @@
+//! Carries requests to the right server and brings back an answer for each, in bounded time.
+
+mod cluster;
+mod flight;
+mod health;
+mod info;
+mod job;
+mod link;
+mod listener;
+mod mailbox;
+mod node;
+mod quorum;
+mod roster;
+mod router;
+mod sentinel;
+mod session;
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+pub(crate) use self::health::parse_time;
+pub(crate) use self::info::Info;
+pub(crate) use self::job::{Call, Job};
+pub(crate) use self::listener::Interest;
+pub(crate) use self::node::Node;
+pub(crate) use self::router::{Router, Servers};
+use crate::backend::Backend;
+use crate::driver::Driver;
+use crate::machine::Lane;
+use crate::protocol::ClientId;
+use crate::protocol::keys::Keyspace;
+use crate::{Runtime, Settings};
+
+/// What every background task of one client needs. Tasks end when the driver lets go of them.
+pub(crate) struct Context {
+    pub(crate) settings: Settings,
+    pub(crate) keyspace: Keyspace,
+    pub(crate) client: ClientId,
+    /// `"pid host "`.
+    pub(crate) process: String,
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) foreground: Arc<dyn Runtime>,
+    pub(crate) watchdog: Arc<dyn Runtime>,
+    pub(crate) driver: Weak<Driver>,
+}
+
+impl Context {
+    pub(crate) fn runtime(&self, lane: Lane) -> &Arc<dyn Runtime> {
+        match lane {
+            Lane::Foreground => &self.foreground,
+            Lane::Watchdog => &self.watchdog,
+        }
+    }
+
+    /// Shortens a timeout for the watchdog, so that one silent connection cannot use up a lease.
+    fn timeout_on(&self, lane: Lane, timeout: Duration) -> Duration {
+        match lane {
+            Lane::Foreground => timeout,
+            Lane::Watchdog => {
+                timeout.min((self.settings.lease / 3).max(Duration::from_millis(300)))
+            }
+        }
+    }
+
+    fn with_driver(&self, act: impl FnOnce(&Driver)) {
+        if let Some(driver) = self.driver.upgrade() {
+            act(&driver);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Follows which server the Sentinels name as the primary.
+//!
+//! A deposed primary takes writes for about ten more seconds and reports no replicas, so the
+//! number that must confirm comes from the Sentinels and never from the primary alone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use parking_lot::Mutex;
+
+use super::Context;
+use super::router::{Shard, next_look};
+use super::session::Session;
+use crate::backend::{Command, Value};
+use crate::clock::Instant;
+use crate::machine::Lane;
+use crate::target::{Address, Discovery, Endpoint, Target};
+use crate::{Error, Result};
+
+const LOOK_EVERY: Duration = Duration::from_millis(400);
+const FORGET_VIEW_AFTER: Duration = Duration::from_secs(3);
+/// A Sentinel that is being cut off may miss the replicas one ping before it misses its peers.
+const BELIEVE_DOWN_AFTER_MS: i64 = 1500;
+
+/// What one Sentinel says.
+#[derive(Clone)]
+struct View {
+    epoch: u64,
+    primary: Address,
+    replicas: u32,
+    at: Instant,
+}
+
+/// Is ready once one Sentinel has named the primary. Each is then asked in a task of its own, so
+/// that a silent one delays nothing.
+pub(super) async fn watch(context: &Arc<Context>, target: &Target) -> Result<()> {
+    let Discovery::Sentinel { service, credentials } = &target.discovery else { return Ok(()) };
+    let seeds = target.seeds();
+    let views = Arc::new(Mutex::new(vec![None; seeds.len()]));
+    let (first_looks, mut results) = futures::channel::mpsc::unbounded();
+    for (index, address) in seeds.into_iter().enumerate() {
+        let (own_context, service, views) = (context.clone(), service.clone(), views.clone());
+        let (credentials, tls) = (credentials.clone(), target.endpoint.tls);
+        let sentinel = Endpoint { address, credentials, database: 0, tls };
+        let mut first_look = Some(first_looks.clone());
+        context.watchdog.spawn(Box::pin(async move {
+            let (context, mut session) = (&*own_context, None);
+            loop {
+                let looked = look(context, &sentinel, &service, &mut session).await;
+                let looked = looked.map(|view| adopt(context, &mut views.lock(), index, view));
+                first_look.take().map(|sender| sender.unbounded_send(looked));
+                if next_look(context, LOOK_EVERY).await.is_none() {
+                    return;
+                }
+            }
+        }));
+    }
+    drop(first_looks);
+    let mut worst: Option<Error> = None;
+    while let Some(result) = results.next().await {
+        match result {
+            Ok(()) => return Ok(()),
+            Err(error) => worst = worst.filter(|worst| !worst.is_transient()).or(Some(error)),
+        }
+    }
+    Err(worst.unwrap_or(Error::ShutDown))
+}
+
+/// The latest epoch names the primary, and the most cautious view the replicas.
+fn adopt(context: &Context, views: &mut [Option<View>], index: usize, view: View) {
+    let oldest = view.at - FORGET_VIEW_AFTER;
+    views[index] = Some(view);
+    let fresh = views.iter().flatten().filter(|view| view.at >= oldest);
+    if let Some(best) = fresh.max_by_key(|view| (view.epoch, view.replicas)) {
+        let shard = Shard::whole(best.primary.clone(), best.replicas);
+        context.with_driver(|driver| driver.router.set_shards(vec![shard]));
+    }
+}
+
+async fn look(
+    context: &Context,
+    sentinel: &Endpoint,
+    service: &str,
+    session: &mut Option<Session>,
+) -> Result<View> {
+    let session = match session.take().filter(|session| !session.is_closed()) {
+        Some(open) => session.insert(open),
+        None => session.insert(Session::open(context, Lane::Watchdog, sentinel, |_| {}).await?),
+    };
+    // The address comes last: if a failover falls between these, the old primary is not named
+    // together with what was said of the new one's replicas.
+    let questions = ["MASTER", "REPLICAS", "CKQUORUM", "GET-MASTER-ADDR-BY-NAME"];
+    let [state, replicas, quorum, primary] =
+        session.ask(questions.map(|it| Command::new("SENTINEL").arg(it).arg(service))).await?;
+    if primary == Value::Nil {
+        let sentinel = &sentinel.address;
+        return Err(Error::BadInput(format!("the Sentinel {sentinel} monitors no {service:?}")));
+    }
+    let checked = |reply: Value| reply.into_result().map_err(|error| session.named(error));
+    let has_quorum = !matches!(quorum, Value::Error(_));
+    parse_view(&checked(state)?, &checked(replicas)?, has_quorum, &checked(primary)?)
+        .ok_or_else(|| Error::unexpected_reply("SENTINEL"))
+}
+
+fn parse_view(state: &Value, replicas: &Value, has_quorum: bool, primary: &Value) -> Option<View> {
+    let [host, port] = primary.as_array()? else { return None };
+    let is_required = |replica: &&Value| {
+        let number = |name| replica.field(name).and_then(|text| text.parse::<i64>().ok());
+        let is_primary = replica.field("ip") == host.as_str() && number("port") == port.as_int();
+        let is_down =
+            has_quorum && number("s-down-time").is_some_and(|ms| ms >= BELIEVE_DOWN_AFTER_MS);
+        // A former primary is listed as a replica before it is one, and before it has any data.
+        let has_never_synced = replica.field("master-host") == Some("?")
+            || number("master-link-down-time").is_some_and(|ms| ms < 0);
+        !(is_primary || is_down || has_never_synced)
+    };
+    Some(View {
+        epoch: state.field("config-epoch")?.parse().ok()?,
+        primary: Address::Tcp(host.as_str()?.into(), port.as_int()?.try_into().ok()?),
+        replicas: replicas.as_array()?.iter().filter(is_required).count() as u32,
+        at: Instant::now(),
+    })
+}

@@ -1,0 +1,208 @@
+//! Turns operations into one call of the lock script, and its reply into their outcomes.
+//! `lua/batch.lua` describes both layouts.
+
+use std::time::Duration;
+
+use super::keys::Keyspace;
+use super::{Action, Failure, Grant, Kind, Op, Outcome, Terms, script};
+use crate::Error;
+use crate::backend::{Command, Value, write_decimal};
+
+/// The most operations in one call, which bounds how long it occupies the server.
+pub(crate) const MAX_OPS: usize = 1000;
+
+const OP_BYTES: usize = 40;
+const FIRST_OP_ARGUMENT: usize = 3;
+
+/// What a call needs besides its operations.
+pub(crate) struct Envelope<'a> {
+    pub(crate) keyspace: &'a Keyspace,
+    /// `"pid host "`, to which a hold's label is added.
+    pub(crate) process: &'a str,
+    pub(crate) nonce: u64,
+    pub(crate) not_after_ms: u64,
+    /// False leaves out the mark, so that the call has one key even while its slot moves.
+    pub(crate) may_grant: bool,
+    /// Makes the call write even if it changes nothing, for the `WAIT` that follows.
+    pub(crate) must_write: bool,
+    pub(crate) sharded: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Argument<'a> {
+    Terms(Kind, &'a Terms),
+    Text(&'a str),
+    Id([u8; 24]),
+}
+
+/// The script's `ARGV` from the third on.
+#[derive(Default)]
+struct Arguments<'a> {
+    list: Vec<Argument<'a>>,
+    length: usize,
+    /// What the latest operation added, and the index of its first argument.
+    latest: Option<([Option<Argument<'a>>; 2], u16)>,
+}
+
+impl<'a> Arguments<'a> {
+    /// Returns the index of the first. Neighbours on the same terms, the usual case, share them.
+    fn add(&mut self, first: Argument<'a>, second: Option<Argument<'a>>) -> u16 {
+        let added = [Some(first), second];
+        if let Some((_, index)) = self.latest.filter(|(latest, _)| *latest == added) {
+            return index;
+        }
+        let index = (FIRST_OP_ARGUMENT + self.length) as u16;
+        for argument in added.into_iter().flatten() {
+            self.length += if matches!(argument, Argument::Terms(..)) { 3 } else { 1 };
+            self.list.push(argument);
+        }
+        self.latest = Some((added, index));
+        index
+    }
+}
+
+/// Encodes operations of one slot, with those of one key next to each other.
+pub(crate) fn encode<'a>(ops: &[&'a Op], envelope: &Envelope<'_>) -> Command {
+    let groups = || ops.chunk_by(|a, b| a.lock.digest == b.lock.digest && a.lock.key == b.lock.key);
+    let (locks, key_bytes) =
+        groups().fold((0, 0), |(locks, bytes), group| (locks + 1, bytes + group[0].lock.key.len()));
+    let slot = ops[0].lock.slot;
+    // A gate has no token, and the mark of a prefix with a hash tag is not in its slot.
+    let has_mark = envelope.may_grant && ops.iter().any(|op| op.lock.kind != Kind::Redisson);
+
+    let size = key_bytes + ops.len() * OP_BYTES + 128;
+    let mut command = script::LOCK.call(locks + usize::from(has_mark), size);
+    groups().for_each(|group| command.push(group[0].lock.key.as_bytes()));
+    if has_mark {
+        command.push_with(|out| envelope.keyspace.write_mark(slot, out));
+    }
+
+    let mut arguments = Arguments::<'a>::default();
+    command.push_with(|out| {
+        let reserve = |op: &&Op| match op.action {
+            Action::Acquire { reserve, .. } => reserve,
+            _ => 1,
+        };
+        out.extend((envelope.nonce as f64).to_le_bytes());
+        out.extend((envelope.not_after_ms as f64).to_le_bytes());
+        out.extend((ops.len() as u16).to_le_bytes());
+        out.extend((if has_mark { locks as u16 + 1 } else { 0 }).to_le_bytes());
+        out.extend(ops.iter().map(reserve).max().unwrap_or(1).to_le_bytes());
+        out.extend([u8::from(envelope.must_write), u8::from(envelope.sharded)]);
+        let mut last = 0;
+        for group in groups() {
+            last += group.len() as u16;
+            group.iter().for_each(|op| write_op(op, last, &mut arguments, out));
+        }
+    });
+    command.push_with(|out| envelope.keyspace.write_inbox_start(slot, out));
+    for argument in arguments.list {
+        match argument {
+            Argument::Terms(kind, terms) => push_terms(&mut command, envelope.process, kind, terms),
+            Argument::Text(text) => command.push(text),
+            Argument::Id(id) => command.push(id),
+        }
+    }
+    command
+}
+
+fn write_op<'a>(op: &'a Op, group_last: u16, arguments: &mut Arguments<'a>, out: &mut Vec<u8>) {
+    let kind = op.lock.kind;
+    let on = |terms| Some(Argument::Terms(kind, terms));
+    let hints = op.lock.hint_channel.as_deref().map(Argument::Text);
+    let (code, first, second, reserve, amount) = match &op.action {
+        Action::Acquire { terms, waits, reserve } => {
+            (if *waits && hints.is_none() { 2 } else { 1 }, on(terms), None, *reserve, 0)
+        }
+        Action::Resume { terms, from, token } => {
+            (3, on(terms), Some(Argument::Id(from.to_bytes())), 0, *token)
+        }
+        Action::Plant { terms, token, reserve } => (4, on(terms), None, *reserve, *token),
+        Action::PassGate { terms, token, courtesy_ms, .. } => {
+            (5, on(terms), hints, *courtesy_ms, *token)
+        }
+        Action::Keep { terms, .. } => (6, on(terms), None, 0, 0),
+        Action::Leave(_) => (7, hints, None, 0, 0),
+        Action::Detach(duration) => (8, None, None, 0, millis(*duration)),
+        Action::Peek(terms) => (9, on(terms), None, 0, 0),
+        Action::Evict(field) => (10, hints, Some(Argument::Text(field)), 0, 0),
+    };
+    // The thin path would extend a fixed lease.
+    let may_be_thin = matches!(kind, Kind::Mutex | Kind::Redisson)
+        && !matches!(&op.action, Action::Keep { terms, .. } if terms.is_fixed);
+    out.extend([code, may_be_thin.into()]);
+    out.extend(op.entry.to_bytes());
+    out.extend(first.map_or(0, |first| arguments.add(first, second)).to_le_bytes());
+    out.extend(group_last.to_le_bytes());
+    out.extend(u16::to_le_bytes(reserve));
+    out.extend((amount as f64).to_le_bytes());
+}
+
+fn push_terms(command: &mut Command, process: &str, kind: Kind, terms: &Terms) {
+    command.push_with(|out| write_decimal(out, millis(terms.lease)));
+    command.push_with(|out| {
+        out.extend_from_slice(process.as_bytes());
+        out.extend_from_slice(terms.label.as_deref().unwrap_or_default().as_bytes());
+    });
+    command.push_with(|out| {
+        out.extend(kind.form());
+        out.extend((terms.weight as f64).to_le_bytes());
+        out.extend((terms.limit as f64).to_le_bytes());
+        out.push(terms.is_fixed.into());
+    });
+}
+
+/// Rounds up, so that the server never holds for less than the holder believes.
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000) as u64
+}
+
+/// The server's time in ms and each operation's outcome; `None` if this is not the call's reply.
+pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec<Outcome>)> {
+    let ([echo, now, token, reserved], reports) = reply.as_array()?.split_first_chunk()?;
+    if echo.as_count()? != nonce {
+        return None;
+    }
+    let (now, token, reserved) = (now.as_count()?, token.as_count()?, reserved.as_count()?);
+    let granted = |terms: &Terms, token, reserved| {
+        Outcome::Granted(Grant { token, reserved, lease_left: terms.lease })
+    };
+    let plain_success = |op: &&Op| match &op.action {
+        Action::Acquire { terms, reserve, .. } => {
+            granted(terms, token, reserved.min((*reserve).into()))
+        }
+        Action::Keep { terms, token }
+        | Action::Plant { terms, token, .. }
+        | Action::PassGate { terms, token, .. } => granted(terms, *token, 1),
+        _ => Outcome::Done,
+    };
+    let mut outcomes: Vec<_> = ops.iter().map(plain_success).collect();
+
+    let until = |time: &Value| Some(Duration::from_millis(time.as_count()?.saturating_sub(now)));
+    let (reports, []) = reports.as_chunks() else { return None };
+    for [index, code, first, second, third] in reports {
+        let index = usize::try_from(index.as_count()?).ok()?.checked_sub(1)?;
+        let lock = &ops.get(index)?.lock;
+        outcomes[index] = match code.as_int()? {
+            1 => Outcome::Granted(Grant {
+                lease_left: until(first)?,
+                token: second.as_count()?,
+                reserved: third.as_count()?,
+            }),
+            2 => Outcome::Queued { retry_in: until(first)? },
+            3 => Outcome::Busy { retry_in: until(first)?, used: second.as_count()? },
+            4 => Outcome::Gone,
+            5 => Outcome::Failed(Failure::not_run(Error::Unreachable(
+                "the request reached the server too late".into(),
+            ))),
+            6 => Outcome::Failed(Failure::not_run(lock.in_use_as(first.as_bytes()?))),
+            7 => {
+                let error = Error::from_server(&String::from_utf8_lossy(first.as_bytes()?));
+                let error = error.map_cause(|cause| format!("key {:?}: {cause}", lock.key));
+                Outcome::Failed(Failure::unknown(error))
+            }
+            _ => return None,
+        };
+    }
+    Some((now, outcomes))
+}

@@ -1,0 +1,142 @@
+//! The names of keys and channels, and their Cluster slots.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, LazyLock};
+
+use super::{ClientId, Kind, Lock};
+
+pub(crate) const SLOTS: usize = 16384;
+
+/// The part of a key that Cluster hashes in place of the whole.
+pub(crate) fn hash_tag(key: &str) -> Option<&str> {
+    let (tag, _) = key.split_once('{')?.1.split_once('}')?;
+    (!tag.is_empty()).then_some(tag)
+}
+
+pub(crate) fn slot_of(key: &str) -> u16 {
+    let hashed = hash_tag(key).unwrap_or(key);
+    crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % SLOTS as u16
+}
+
+/// For each slot, the smallest number whose decimal digits hash to it.
+static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    let mut tags = vec![u32::MAX; SLOTS];
+    let (mut missing, mut number) = (SLOTS, 0_u32);
+    while missing > 0 {
+        let tag = &mut tags[usize::from(slot_of(&number.to_string()))];
+        if *tag == u32::MAX {
+            (*tag, missing) = (number, missing - 1);
+        }
+        number += 1;
+    }
+    tags
+});
+
+/// How a deployment spreads its locks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Spread {
+    OnePrimary,
+    Cluster,
+    Quorum,
+}
+
+/// Names everything that one client stores or listens to.
+#[derive(Clone, Debug)]
+pub(crate) struct Keyspace {
+    pub(crate) prefix: String,
+    pub(crate) spread: Spread,
+}
+
+impl Keyspace {
+    pub(crate) const LOCKS: &str = "lock:";
+    /// Where dlock's own clients queue for a lock that is shared with Redisson.
+    pub(crate) const REDISSON_QUEUES: &str = "redisson:";
+
+    pub(crate) fn lock(&self, family: &str, name: &str, kind: Kind) -> Arc<Lock> {
+        let key = [&self.prefix, family, name].concat();
+        let hint_channel = (self.spread == Spread::Quorum).then(|| key.clone());
+        self.describe(key, name, kind, hint_channel)
+    }
+
+    pub(crate) fn redisson_gate(&self, name: &str) -> Arc<Lock> {
+        let channel = if name.contains('{') {
+            format!("redisson_lock__channel:{name}")
+        } else {
+            format!("redisson_lock__channel:{{{name}}}")
+        };
+        self.describe(name.into(), name, Kind::Redisson, Some(channel))
+    }
+
+    fn describe(&self, key: String, name: &str, kind: Kind, hints: Option<String>) -> Arc<Lock> {
+        Arc::new(Lock {
+            digest: foldhash::fast::FixedState::default().hash_one(&key),
+            name_at: key.len() - name.len(),
+            slot: self.slot(&key),
+            key: key.into(),
+            kind,
+            hint_channel: hints.map(Into::into),
+        })
+    }
+
+    pub(crate) fn slot(&self, key: &str) -> u16 {
+        if self.spread == Spread::Cluster { slot_of(key) } else { 0 }
+    }
+
+    /// The high-water mark of the tokens of a server, or of one slot.
+    pub(crate) fn write_mark(&self, slot: u16, out: &mut Vec<u8>) {
+        self.write_in_slot("token", slot, out);
+    }
+
+    /// A client's wake-up channel is this, followed by its id.
+    pub(crate) fn write_inbox_start(&self, slot: u16, out: &mut Vec<u8>) {
+        self.write_in_slot("wake", slot, out);
+        out.push(b':');
+    }
+
+    pub(crate) fn inbox(&self, slot: u16, client: &ClientId) -> String {
+        let mut name = Vec::with_capacity(self.prefix.len() + 32);
+        self.write_inbox_start(slot, &mut name);
+        name.extend_from_slice(client);
+        String::from_utf8(name).unwrap_or_default()
+    }
+
+    pub(crate) fn roster(&self) -> String {
+        format!("{}quorum", self.prefix)
+    }
+
+    fn write_in_slot(&self, family: &str, slot: u16, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.prefix.as_bytes());
+        out.extend_from_slice(family.as_bytes());
+        if self.spread == Spread::Cluster {
+            out.extend_from_slice(b":{");
+            crate::backend::write_decimal(out, SLOT_TAGS[usize::from(slot)].into());
+            out.push(b'}');
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_match_the_cluster_specification() {
+        assert_eq!(slot_of("123456789"), 0x31C3);
+        assert_eq!(slot_of("a{123456789}b{c}"), 0x31C3);
+        assert_ne!(slot_of("{}{123456789}"), 0x31C3);
+    }
+
+    #[test]
+    fn the_mark_and_the_inbox_share_the_slot_of_any_name() {
+        for prefix in ["dlock:", "", "{shop}:", "}"] {
+            let keyspace = Keyspace { prefix: prefix.into(), spread: Spread::Cluster };
+            for name in ["a", "{", "}", "{}", "{a}", "}{", "{{a}}", "é{ü}"] {
+                let slot = keyspace.lock(Keyspace::LOCKS, name, Kind::Mutex).slot;
+                let mut mark = Vec::new();
+                keyspace.write_mark(slot, &mut mark);
+                assert_eq!(slot_of(str::from_utf8(&mark).unwrap()), slot);
+                assert_eq!(slot_of(&keyspace.inbox(slot, b"0123456789abcdef")), slot);
+            }
+        }
+    }
+}

@@ -1,0 +1,41 @@
+-- The stored format, version 1, which every script shares. See docs/protocol.md.
+
+local call, pack, unpack_at, sub = redis.call, struct.pack, struct.unpack, string.sub
+
+-- The hash's one permanent field. Its value starts with the version and a letter for its form.
+local STATE = 'dlock'
+-- A mutex with one holder and no waiter. The key's TTL is the holder's deadline.
+local THIN, MUTEX = '1T', '1M'
+-- After THIN and the id: token, granted at. Who holds it follows.
+local THIN_STAMP = '<dd'
+-- Form, weight in use, holders, waiters, earliest deadline, key expiry, first and last waiter.
+local HEADER = '<c2dddddc24c24'
+-- Role, weight, limit, lease, deadline, since, token, tokens reserved, previous and next waiter.
+-- Who it is follows.
+local ENTRY = '<c1dddddddc24c24'
+local WAITING, HOLDING, DETACHED = 'w', 'h', 'd'
+local ID_BYTES = 24
+local NOBODY = '........................'
+-- The field for a holder's latest fenced write: this and its id, or this alone in a mutex.
+local LAST_WRITE = 'wrote'
+-- Form, count, id of the call that set it.
+local LATCH, LATCH_FORM = '<c2dc24', '1C'
+
+local function clock()
+  local time = call('TIME')
+  local micros = time[1] * 1000000 + time[2]
+  return (micros - micros % 1000) / 1000, micros
+end
+
+local function is_thin_hold(state, id)
+  return state and sub(state, 1, 2 + ID_BYTES) == THIN .. id
+end
+
+-- Returns the state's form, with a thin mutex reported as a mutex.
+local function form_of(state)
+  if sub(state, 1, 1) ~= '1' then
+    error({ err = 'NEWER_FORMAT' })
+  end
+  local form = sub(state, 1, 2)
+  return form == THIN and MUTEX or form
+end

@@ -1,0 +1,52 @@
+-- Runs a key's operations from `from` to `last`, whatever they are and whatever state it is in.
+
+return function(lock_key, from, last, state)
+  local is_open = false
+  key = lock_key
+  for index = from, last do
+    local code, _, id, arguments, _, reserve, amount =
+      unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
+    -- The codes up to PASS_GATE are those that can make an entry.
+    if code <= PASS_GATE and now > not_after then
+      report(index, LATE)
+    elseif code == PLANT or code == PASS_GATE or code == EVICT then
+      if is_open then
+        save()
+      end
+      is_open, state = false, nil
+      if code == PLANT then
+        plant(index, id, arguments, reserve, amount)
+      elseif code == EVICT then
+        evict_java(index, arguments)
+      else
+        pass_gate(index, id, arguments, reserve, amount)
+      end
+    else
+      if not is_open then
+        open(lock_key, state)
+        is_open = true
+        if earliest <= now then
+          sweep()
+        end
+        promote()
+      end
+      if code <= WAIT then
+        acquire(index, code, id, arguments, reserve)
+      elseif code == LEAVE then
+        leave(index, id, arguments)
+      elseif code == KEEP then
+        keep(index, id, arguments)
+      elseif code == DETACH then
+        detach(index, id, amount)
+      elseif code == RESUME then
+        resume(index, id, arguments, amount)
+      elseif code == PEEK and take_form(index, sub(ARGV[arguments + 2], 1, 2)) then
+        report(index, BUSY, earliest, used)
+      end
+      promote()
+    end
+  end
+  if is_open then
+    save()
+  end
+end

@@ -1,0 +1,42 @@
+-- The countdown latch.
+--
+-- KEYS[1]  the latch, and the channel on which its waiters are woken
+-- ARGV     'read' | 'set' id count ttl | 'down' participant;
+--          then the command that publishes here, and not after
+-- Reply    form ('' if unset), count, the id of the call that set it
+
+local key, verb = KEYS[1], ARGV[1]
+-- Long enough for every waiter's next poll to see the zero.
+local LEAST_TTL_AT_ZERO = 5000
+
+if verb ~= 'read' and clock() > tonumber(ARGV[#ARGV]) then
+  return redis.error_reply('LATE')
+end
+
+local function wake_waiters()
+  redis.pcall(ARGV[#ARGV - 1], key, '0')
+end
+
+local state = call('HGET', key, STATE)
+if not state and verb == 'set' then
+  state = pack(LATCH, LATCH_FORM, ARGV[3], ARGV[2])
+  call('HSET', key, STATE, state)
+  call('PEXPIRE', key, ARGV[4])
+  wake_waiters()
+elseif not state or form_of(state) ~= LATCH_FORM then
+  return { state and form_of(state) or '', 0, '' }
+end
+
+local _, count, setter = unpack_at(LATCH, state)
+if verb ~= 'read' then
+  if verb == 'down' and count > 0 and call('HSETNX', key, 'by' .. ARGV[2], '') == 1 then
+    count = count - 1
+    if count == 0 then
+      call('PEXPIRE', key, math.max(call('PTTL', key), LEAST_TTL_AT_ZERO))
+      wake_waiters()
+    end
+  end
+  -- Written even by a repeat, so that a WAIT after it proves something.
+  call('HSET', key, STATE, pack(LATCH, LATCH_FORM, count, setter))
+end
+return { LATCH_FORM, count, setter }

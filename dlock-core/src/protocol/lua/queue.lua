@@ -1,0 +1,142 @@
+-- The weighted FIFO queue under the mutex, the read-write lock and the semaphore.
+
+-- Form, weight, limit, whether the lease is fixed.
+local SHAPE = '<c2ddB'
+local WAITER_LEASE = 3500
+local CLIENT_ID_BYTES = 16
+
+local function admit(id, entry, deadline)
+  entry.role, entry.since = HOLDING, now
+  entry.token, entry.reserved = draw_tokens(entry.reserved)
+  used, holders = used + entry.weight, holders + 1
+  set_holder_deadline(id, entry, deadline)
+end
+
+-- Grants to waiters from the front for as long as they fit, and tells each one's client.
+local function promote()
+  while head ~= NOBODY and mark_key and not (form == MUTEX and used > 0) do
+    local id, entry = head, get(head)
+    if entry.deadline <= now then
+      remove(id, entry)
+    elseif used + entry.weight <= entry.limit then
+      dequeue(id, entry)
+      -- Only the waiter's own short lease, since it may be dead. A live one extends it.
+      admit(id, entry, math.min(entry.deadline, now + entry.lease))
+      post(sharded == 1 and 'SPUBLISH' or 'PUBLISH', ARGV[2] .. sub(id, 1, CLIENT_ID_BYTES),
+        pack('<c24ddd', id, entry.token, entry.reserved, entry.deadline))
+    else
+      return
+    end
+  end
+end
+
+local function get_live(id)
+  local entry = get(id)
+  if entry and entry.deadline <= now then
+    remove(id, entry)
+    return false
+  end
+  return entry
+end
+
+local function report_entry(index, id, entry)
+  if entry.role == WAITING then
+    report(index, QUEUED, id == head and earliest or NEVER)
+  else
+    report(index, GRANTED, entry.deadline, entry.token, entry.reserved)
+  end
+end
+
+-- Whether the lock is, or now becomes, of the wanted form.
+local function take_form(index, wanted)
+  if form ~= wanted and holders + waiters > 0 then
+    sweep()
+  end
+  if form == LATCH_FORM or (form ~= wanted and holders + waiters > 0) then
+    report(index, WRONG_KIND, form)
+    return false
+  end
+  form = wanted
+  return true
+end
+
+local function acquire(index, code, id, arguments, reserve)
+  local wanted_form, weight, limit = unpack_at(SHAPE, ARGV[arguments + 2])
+  if not take_form(index, wanted_form) then
+    return
+  end
+  local entry = get_live(id)
+  if entry then
+    -- A repeat. It writes, so that a WAIT after it proves something.
+    touch(id, entry)
+    return report_entry(index, id, entry)
+  end
+  local is_free = waiters == 0 and used + weight <= limit
+  if not is_free and code == TRY then
+    return report(index, BUSY, earliest, used)
+  end
+  entry = {
+    role = WAITING, weight = weight, limit = limit, lease = tonumber(ARGV[arguments]),
+    deadline = now + WAITER_LEASE, since = now, token = 0, reserved = reserve,
+    previous = NOBODY, following = NOBODY, who = ARGV[arguments + 1],
+  }
+  if is_free then
+    admit(id, entry, now + entry.lease)
+  else
+    enqueue(id, entry)
+  end
+  report_entry(index, id, entry)
+end
+
+-- Extends a holder's lease or a waiter's place. A lower weight is a downgrade.
+local function keep(index, id, arguments)
+  local entry = get_live(id)
+  if not entry or entry.role == DETACHED then
+    return report(index, GONE)
+  elseif entry.role == WAITING then
+    entry.deadline = math.max(entry.deadline, now + WAITER_LEASE)
+    touch(id, entry)
+  else
+    local _, weight, _, is_fixed = unpack_at(SHAPE, ARGV[arguments + 2])
+    if weight < entry.weight then
+      used, entry.weight = used - entry.weight + weight, weight
+    end
+    local from = is_fixed == 1 and entry.since or now
+    set_holder_deadline(id, entry, math.max(entry.deadline, from + ARGV[arguments]))
+  end
+  report_entry(index, id, entry)
+end
+
+local function leave(index, id, arguments)
+  local entry = get_live(id)
+  if not entry then
+    return report(index, GONE)
+  end
+  remove(id, entry)
+  if arguments > 0 then
+    announce(ARGV[arguments])
+  end
+end
+
+local function detach(index, id, duration)
+  local entry = get_live(id)
+  if not entry or entry.role == WAITING then
+    return report(index, GONE)
+  end
+  local deadline = entry.role == HOLDING and now + duration or entry.deadline
+  entry.role = DETACHED
+  set_holder_deadline(id, entry, deadline)
+end
+
+-- Moves a detached hold to a new id, which is what makes its ticket good only once.
+local function resume(index, id, arguments, token)
+  local detached_id = ARGV[arguments + 3]
+  local entry = get_live(detached_id)
+  if not entry or entry.role ~= DETACHED then
+    return keep(index, id, arguments)
+  end
+  touch(detached_id, false)
+  entry.role, entry.token, entry.reserved, entry.who = HOLDING, token, 1, ARGV[arguments + 1]
+  set_holder_deadline(id, entry, now + ARGV[arguments])
+  report_entry(index, id, entry)
+end

@@ -1,0 +1,160 @@
+-- One lock's hash, read on demand and written back once, with its waiters as a linked list.
+
+local NEVER = 2 ^ 52
+-- More arguments than this in one call can overflow Lua's stack.
+local CALL_ARGUMENTS = 1000
+
+local key, existed, changed, stored_expiry
+local form, used, holders, waiters, earliest, expiry, head, tail
+-- By id: the entries read so far (false if absent), and which of them to write or delete.
+local entries, dirty
+
+local function get(id)
+  local entry = entries[id]
+  if entry == nil then
+    local text = existed and call('HGET', key, id)
+    entry = text and read_entry(text)
+    entries[id] = entry
+  end
+  return entry
+end
+
+local function touch(id, entry)
+  entries[id], dirty[id], changed = entry, true, true
+  if entry and entry.deadline > expiry then
+    expiry = entry.deadline
+  end
+end
+
+local function open(lock_key, state)
+  if state == nil then
+    state = call('HGET', lock_key, STATE)
+  end
+  key, existed, changed, entries, dirty = lock_key, state and true, false, {}, {}
+  form, used, holders, waiters, earliest, expiry, head, tail = nil, 0, 0, 0, NEVER, 0, NOBODY, NOBODY
+  if state then
+    form = form_of(state)
+    if sub(state, 1, 2) == THIN then
+      local id, holder = thin_entry(key, state)
+      entries[id], dirty[id] = holder, true
+      used, holders, earliest, expiry = 1, 1, holder.deadline, holder.deadline
+    elseif form ~= LATCH_FORM then
+      form, used, holders, waiters, earliest, expiry, head, tail = unpack_at(HEADER, state)
+    end
+  end
+  stored_expiry = expiry
+end
+
+local function call_in_chunks(command, values, length)
+  for from = 1, length, CALL_ARGUMENTS do
+    call(command, key, unpack(values, from, math.min(from + CALL_ARGUMENTS - 1, length)))
+  end
+end
+
+local function save()
+  if not changed then
+    return
+  elseif holders + waiters == 0 then
+    call('DEL', key)
+    return
+  end
+  local header = pack(HEADER, form, used, holders, waiters, earliest, expiry, head, tail)
+  local written, written_length, deleted, deleted_length = { STATE, header }, 2, { NOBODY }, 1
+  for id in pairs(dirty) do
+    local entry = entries[id]
+    if entry then
+      written[written_length + 1], written[written_length + 2] = id, entry_text(entry)
+      written_length = written_length + 2
+    else
+      deleted_length = deleted_length + 1
+      deleted[deleted_length] = id
+      if form ~= MUTEX then
+        deleted_length = deleted_length + 1
+        deleted[deleted_length] = LAST_WRITE .. id
+      end
+    end
+  end
+  -- A full server lets a script write once it has deleted, even if it deleted nothing.
+  if existed then
+    call_in_chunks('HDEL', deleted, deleted_length)
+  end
+  call_in_chunks('HSET', written, written_length)
+  if expiry ~= stored_expiry then
+    call('PEXPIREAT', key, expiry)
+  end
+end
+
+local function enqueue(id, entry)
+  entry.role, entry.previous = WAITING, tail
+  if tail == NOBODY then
+    head = id
+  else
+    local last = get(tail)
+    last.following = id
+    touch(tail, last)
+  end
+  tail, waiters = id, waiters + 1
+  touch(id, entry)
+end
+
+-- The first waiter's `previous` is never read, which saves a write on every hand-off.
+local function dequeue(id, entry)
+  local previous, following = id == head and NOBODY or entry.previous, entry.following
+  if previous == NOBODY then
+    head = following
+  else
+    get(previous).following = following
+    touch(previous, entries[previous])
+  end
+  if following == NOBODY then
+    tail = previous
+  elseif previous ~= NOBODY then
+    get(following).previous = previous
+    touch(following, entries[following])
+  end
+  waiters = waiters - 1
+end
+
+local function set_holder_deadline(id, entry, deadline)
+  entry.deadline = deadline
+  if holders == 1 or deadline < earliest then
+    earliest = deadline
+  end
+  if holders == 1 and waiters == 0 then
+    expiry = deadline
+  end
+  touch(id, entry)
+end
+
+local function remove(id, entry)
+  if entry.role == WAITING then
+    dequeue(id, entry)
+  else
+    used, holders = used - entry.weight, holders - 1
+    if holders == 0 then
+      earliest = NEVER
+    end
+  end
+  touch(id, false)
+end
+
+-- Removes every expired entry.
+local function sweep()
+  local fields = call('HGETALL', key)
+  for at = 1, #fields, 2 do
+    local id = fields[at]
+    if #id == ID_BYTES and entries[id] == nil then
+      entries[id] = read_entry(fields[at + 1])
+    end
+  end
+  local soonest = NEVER
+  for id, entry in pairs(entries) do
+    if entry and entry.deadline <= now then
+      remove(id, entry)
+    elseif entry and entry.role ~= WAITING and entry.deadline < soonest then
+      soonest = entry.deadline
+    end
+  end
+  -- Spacing sweeps by their cost keeps many holders that expire one by one from taking n * n.
+  earliest, changed = math.max(soonest, now + math.floor(holders / 50)), true
+end

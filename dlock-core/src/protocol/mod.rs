@@ -1,0 +1,286 @@
+//! The operations that the lock script runs, and what comes of them. See `docs/protocol.md`.
+
+pub(crate) mod batch;
+pub(crate) mod keys;
+pub(crate) mod script;
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Error;
+use crate::clock::Instant;
+
+/// What a name is used as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// A plain or a fair mutex.
+    Mutex,
+    /// A read-write lock.
+    RwLock,
+    /// A semaphore.
+    Semaphore,
+    /// A countdown latch.
+    Latch,
+    /// A mutex shared with Redisson.
+    Redisson,
+}
+
+impl Kind {
+    /// A short name for people and metric labels.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Mutex => "mutex",
+            Self::RwLock => "rwlock",
+            Self::Semaphore => "semaphore",
+            Self::Latch => "latch",
+            Self::Redisson => "redisson",
+        }
+    }
+
+    /// How the stored state of this kind starts.
+    pub(crate) fn form(self) -> &'static [u8; 2] {
+        match self {
+            Self::Mutex | Self::Redisson => b"1M",
+            Self::RwLock => b"1R",
+            Self::Semaphore => b"1S",
+            Self::Latch => b"1C",
+        }
+    }
+
+    pub(crate) fn from_form(form: &[u8]) -> Option<Self> {
+        let kinds = [Self::Mutex, Self::RwLock, Self::Semaphore, Self::Latch];
+        kinds.into_iter().find(|kind| kind.form() == form)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// One key on the server. A lock of kind `Redisson` is the gate on Redisson's own key.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Lock {
+    pub(crate) digest: u64,
+    pub(crate) key: Box<str>,
+    pub(crate) name_at: usize,
+    pub(crate) kind: Kind,
+    /// Its Cluster slot; 0 on any other topology.
+    pub(crate) slot: u16,
+    /// Set where waiters have no queue, and listen here for a release.
+    pub(crate) hint_channel: Option<Box<str>>,
+}
+
+impl Hash for Lock {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.digest);
+    }
+}
+
+impl Lock {
+    pub(crate) fn name(&self) -> &str {
+        &self.key[self.name_at..]
+    }
+
+    pub(crate) fn lost(&self) -> Error {
+        Error::Lost(self.name().into())
+    }
+
+    pub(crate) fn timed_out(&self) -> Error {
+        Error::TimedOut(self.name().into())
+    }
+
+    pub(crate) fn in_use_as(&self, form: &[u8]) -> Error {
+        let other = Kind::from_form(form).map_or("kind unknown to this version", Kind::as_str);
+        let (name, kind) = (self.name(), self.kind);
+        Error::BadInput(format!("{name:?} is in use as a {other}, so it cannot be a {kind}"))
+    }
+}
+
+/// What a hold asks for. It is admitted while the weights of all holders fit its limit.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Terms {
+    pub(crate) weight: u64,
+    pub(crate) limit: u64,
+    pub(crate) lease: Duration,
+    pub(crate) is_fixed: bool,
+    pub(crate) label: Option<Arc<str>>,
+}
+
+/// A writer's weight, and the limit of a read-write lock. A reader weighs 1.
+pub(crate) const WRITE_WEIGHT: u64 = 1 << 40;
+
+/// 16 random hex digits, drawn for each client.
+pub(crate) type ClientId = [u8; 16];
+
+/// Names one attempt to take a lock, and the hold that comes of it. Never used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct EntryId {
+    pub(crate) client: ClientId,
+    pub(crate) number: u64,
+}
+
+impl EntryId {
+    pub(crate) fn to_bytes(self) -> [u8; 24] {
+        let mut bytes = [0; 24];
+        bytes[..16].copy_from_slice(&self.client);
+        bytes[16..].copy_from_slice(&self.number.to_le_bytes());
+        bytes
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (client, number) = bytes.split_first_chunk()?;
+        Some(Self { client: *client, number: u64::from_le_bytes(number.try_into().ok()?) })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Op {
+    pub(crate) lock: Arc<Lock>,
+    pub(crate) entry: EntryId,
+    pub(crate) action: Action,
+}
+
+impl Op {
+    /// Whether its sender goes on waiting after this outcome, and so needs wake-ups.
+    pub(crate) fn waits_after(&self, outcome: &Outcome) -> bool {
+        match outcome {
+            Outcome::Queued { .. } => true,
+            Outcome::Busy { .. } => matches!(
+                self.action,
+                Action::Acquire { waits: true, .. } | Action::PassGate { waits: true, .. }
+            ),
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    /// Takes the lock with `reserve` tokens, or joins its queue if `waits`.
+    Acquire { terms: Terms, waits: bool, reserve: u16 },
+    /// Takes Redisson's key. If Java is waiting, a free one is left to it for `courtesy_ms`.
+    PassGate { terms: Terms, waits: bool, token: u64, courtesy_ms: u16 },
+    /// Extends a hold or a place in the queue. Never creates one.
+    Keep { terms: Terms, token: u64 },
+    /// Ends a hold or gives up a place.
+    Leave(Urgency),
+    /// Leaves the hold standing for this long, with no holder.
+    Detach(Duration),
+    /// Takes over a detached hold.
+    Resume { terms: Terms, from: Box<EntryId>, token: u64 },
+    /// Records on one server of a quorum what the majority has granted.
+    Plant { terms: Terms, token: u64, reserve: u16 },
+    /// Reads the weight in use.
+    Peek(Terms),
+    /// Removes a Java holder by its field.
+    Evict(Box<str>),
+}
+
+impl Action {
+    /// Whether it can make an entry exist.
+    pub(crate) fn creates(&self) -> bool {
+        matches!(
+            self,
+            Self::Acquire { .. } | Self::PassGate { .. } | Self::Resume { .. } | Self::Plant { .. }
+        )
+    }
+}
+
+/// How a release travels where replicas must confirm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Urgency {
+    /// Someone awaits it: it never waits for replicas.
+    Awaited,
+    /// It rides with confirmed traffic unless that would delay it.
+    Dropped,
+    /// It must reach the replicas, and stay in order with what follows it.
+    Confirmed,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Answer {
+    pub(crate) outcome: Outcome,
+    /// No later than when the request was sent.
+    pub(crate) sent: Instant,
+    /// The server's clock when it ran the request.
+    pub(crate) server_ms: u64,
+    /// False for a release that replicas have yet to confirm.
+    pub(crate) is_durable: bool,
+}
+
+impl Answer {
+    pub(crate) fn new(outcome: Outcome, sent: Instant) -> Self {
+        Self { outcome, sent, server_ms: 0, is_durable: true }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Outcome {
+    Granted(Grant),
+    /// In the queue. The first in line learns when a holder's lease may next run out.
+    Queued {
+        retry_in: Duration,
+    },
+    /// `used` is the weight that dlock's holders have.
+    Busy {
+        retry_in: Duration,
+        used: u64,
+    },
+    /// There is no such entry.
+    Gone,
+    Done,
+    Failed(Failure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Grant {
+    pub(crate) token: u64,
+    /// How many tokens from `token` on belong to this hold.
+    pub(crate) reserved: u64,
+    pub(crate) lease_left: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Failure {
+    pub(crate) error: Error,
+    /// Whether the request may have taken effect, or still may.
+    pub(crate) may_have_run: bool,
+}
+
+impl Failure {
+    pub(crate) fn not_run(error: Error) -> Self {
+        Self { error, may_have_run: false }
+    }
+
+    pub(crate) fn unknown(error: Error) -> Self {
+        Self { error, may_have_run: true }
+    }
+}
+
+/// The message by which the server hands a lock to a waiter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Push {
+    pub(crate) entry: EntryId,
+    pub(crate) token: u64,
+    pub(crate) reserved: u64,
+    pub(crate) deadline_ms: u64,
+}
+
+impl Push {
+    pub(crate) fn decode(payload: &[u8]) -> Option<Self> {
+        let (entry, numbers) = payload.split_at_checked(24)?;
+        let ([token, reserved, deadline], []) = numbers.as_chunks() else { return None };
+        let number = |bytes: &[u8; 8]| f64::from_le_bytes(*bytes) as u64;
+        Some(Self {
+            entry: EntryId::from_bytes(entry)?,
+            token: number(token),
+            reserved: number(reserved),
+            deadline_ms: number(deadline),
+        })
+    }
+}

@@ -1,0 +1,54 @@
+//! A client's settings.
+
+use std::time::Duration;
+
+use crate::limits::{self, check};
+use crate::protocol::keys;
+use crate::{Error, Result};
+
+/// A client's settings. The facade's builder documents and sets each of them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The start of every key and channel.
+    pub prefix: String,
+    /// How long a hold lasts with no renewal.
+    pub lease: Duration,
+    /// How long to try to reach a server.
+    pub connect_timeout: Duration,
+    /// How long to wait for one reply.
+    pub response_timeout: Duration,
+    /// How long a caller that is already waiting rides out an outage.
+    pub outage_tolerance: Duration,
+    /// How many replicas must confirm; `None` finds out.
+    pub replicas: Option<u32>,
+    /// Whether the user vouches that the server does not evict keys.
+    pub assume_no_eviction: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            prefix: "dlock:".into(),
+            lease: Duration::from_secs(30),
+            connect_timeout: Duration::from_secs(3),
+            response_timeout: Duration::from_secs(2),
+            outage_tolerance: Duration::from_secs(45),
+            replicas: None,
+            assume_no_eviction: false,
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn check(&self) -> Result<()> {
+        check("the prefix's length in bytes", self.prefix.len(), limits::LABEL_BYTES)?;
+        check("the lease", self.lease, limits::LEASE)?;
+        check("the connect timeout", self.connect_timeout, limits::TIMEOUT)?;
+        check("the response timeout", self.response_timeout, limits::TIMEOUT)?;
+        if self.prefix.contains('{') && keys::hash_tag(&self.prefix).is_none() {
+            return Err(Error::bad_input("a { in the prefix must open a whole tag, as in {shop}:"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,273 @@
+//! Which servers to talk to, and how a URL says so.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::{Error, Result};
+
+const DEFAULT_PORT: u16 = 6379;
+const DEFAULT_SENTINEL_PORT: u16 = 26379;
+
+/// Where a server listens.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Address {
+    /// A host name or IP address, without brackets, and a port.
+    Tcp(String, u16),
+    /// A unix socket.
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// Reads `host:port`, where an IPv6 host may or may not be in brackets.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        Some(Self::tcp(host, port.parse().ok()?))
+    }
+
+    fn tcp(host: &str, port: u16) -> Self {
+        Self::Tcp(host.trim_matches(['[', ']']).into(), port)
+    }
+
+    /// Fills in the host that Cluster leaves out when it means "the one you are talking to".
+    pub(crate) fn or_host_of(self, asked: &Self) -> Self {
+        match (self, asked) {
+            (Self::Tcp(host, port), Self::Tcp(asked, _)) if host.is_empty() => {
+                Self::Tcp(asked.clone(), port)
+            }
+            (address, _) => address,
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self::Tcp(host, port) => write!(f, "{host}:{port}"),
+            Self::Unix(path) => path.display().fmt(f),
+        }
+    }
+}
+
+/// A user name and a password. `Debug` hides the password.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Credentials {
+    /// The ACL user; the default user if `None`.
+    pub username: Option<String>,
+    /// The password.
+    pub password: Option<String>,
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").field("username", &self.username).finish_non_exhaustive()
+    }
+}
+
+/// Certificates for TLS, each as PEM. `Debug` hides them.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Certificates {
+    /// The authorities to trust, in place of the system's.
+    pub root_ca: Option<Vec<u8>>,
+    /// The client's certificate chain and its private key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+impl fmt::Debug for Certificates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Certificates").finish_non_exhaustive()
+    }
+}
+
+/// One server and how to log in to it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// Where it listens.
+    pub address: Address,
+    /// Who to log in as.
+    pub credentials: Credentials,
+    /// The database to select.
+    pub database: u32,
+    /// Whether to use TLS. A backend that cannot must fail.
+    pub tls: bool,
+}
+
+impl Endpoint {
+    pub(crate) fn at(&self, address: Address) -> Self {
+        Self { address, ..self.clone() }
+    }
+}
+
+/// How to find the server that has a lock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Discovery {
+    /// The address is a primary, or a node of a Cluster.
+    Direct,
+    /// The addresses are nodes of a Cluster.
+    Cluster,
+    /// The addresses are Sentinels.
+    Sentinel {
+        /// The name under which they monitor the primary.
+        service: String,
+        /// How to log in to the Sentinels themselves.
+        credentials: Credentials,
+    },
+}
+
+/// A deployment: what one URL names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// The first address, and how to log in to every data server.
+    pub endpoint: Endpoint,
+    /// More addresses at which to start discovery.
+    pub more_seeds: Vec<Address>,
+    /// What the addresses are.
+    pub discovery: Discovery,
+}
+
+impl Target {
+    /// Reads a URL. Errors never quote it, since any part of a mistyped URL may be the password.
+    pub fn parse(text: &str) -> Result<Self> {
+        let text = text.trim();
+        let text = if text.contains(":/") { text.into() } else { format!("redis://{text}") };
+        let url = Url::parse(&text).map_err(|cause| bad_url(&cause.to_string()))?;
+        let scheme = url.scheme().replacen("valkey", "redis", 1);
+        let (transport, kind) = scheme.split_once(['-', '+']).unwrap_or((&scheme, ""));
+        let is_unix = matches!((transport, kind), ("unix", "") | ("redis", "unix"));
+        let mut discovery = match (transport, kind) {
+            _ if is_unix => Discovery::Direct,
+            ("redis" | "rediss", "") => Discovery::Direct,
+            ("redis" | "rediss", "cluster") => Discovery::Cluster,
+            ("redis" | "rediss", "sentinel") => {
+                Discovery::Sentinel { service: String::new(), credentials: Credentials::default() }
+            }
+            _ => {
+                return Err(Error::bad_input(
+                    "the URL must start with redis://, rediss://, redis+unix://, \
+                     redis[s]-cluster:// or redis[s]-sentinel://, or the same with valkey",
+                ));
+            }
+        };
+        let port = if kind == "sentinel" { DEFAULT_SENTINEL_PORT } else { DEFAULT_PORT };
+        if url.fragment().is_some() {
+            return Err(bad_url("it has a #"));
+        }
+        let (address, database) = match url.host_str() {
+            _ if is_unix => (Address::Unix(decode(url.path())?.into()), ""),
+            Some(host) if !host.is_empty() => {
+                (Address::tcp(host, url.port().unwrap_or(port)), url.path().trim_matches('/'))
+            }
+            _ => return Err(bad_url("it has no host")),
+        };
+        let decode_some = |text: &str| (!text.is_empty()).then(|| decode(text)).transpose();
+        let mut endpoint = Endpoint {
+            address,
+            credentials: Credentials {
+                username: decode_some(url.username())?,
+                password: decode_some(url.password().unwrap_or_default())?,
+            },
+            database: if database.is_empty() { 0 } else { parse_database(database)? },
+            tls: transport == "rediss",
+        };
+        let mut more_seeds = Vec::new();
+        for (name, value) in url.query_pairs() {
+            let value = value.into_owned();
+            match (&*name, &mut discovery) {
+                ("db", _) => endpoint.database = parse_database(&value)?,
+                ("user" | "username", _) => endpoint.credentials.username = Some(value),
+                ("pass" | "password", _) => endpoint.credentials.password = Some(value),
+                // Common in URLs written for redis-rs. dlock always speaks RESP3.
+                ("protocol", _) => {}
+                ("node", Discovery::Cluster | Discovery::Sentinel { .. }) => {
+                    more_seeds.push(Address::parse(&value).unwrap_or(Address::tcp(&value, port)));
+                }
+                ("sentinelServiceName", Discovery::Sentinel { service, .. }) => *service = value,
+                ("sentinelUsername", Discovery::Sentinel { credentials, .. }) => {
+                    credentials.username = Some(value);
+                }
+                ("sentinelPassword", Discovery::Sentinel { credentials, .. }) => {
+                    credentials.password = Some(value);
+                }
+                _ => {
+                    return Err(bad_url(
+                        "it has a parameter that its scheme does not take. Known are db, username \
+                         and password; node for Cluster and Sentinel; sentinelServiceName, \
+                         sentinelUsername and sentinelPassword for Sentinel",
+                    ));
+                }
+            }
+        }
+        if matches!(&discovery, Discovery::Sentinel { service, .. } if service.is_empty()) {
+            return Err(Error::bad_input("a Sentinel URL needs ?sentinelServiceName=NAME"));
+        }
+        Ok(Self { endpoint, more_seeds, discovery })
+    }
+
+    pub(crate) fn seeds(&self) -> Vec<Address> {
+        [&self.endpoint.address].into_iter().chain(&self.more_seeds).cloned().collect()
+    }
+}
+
+fn bad_url(cause: &str) -> Error {
+    Error::BadInput(format!(
+        "cannot read the URL: {cause}. If a password has any of / ? # %, percent-encode it"
+    ))
+}
+
+fn decode(text: &str) -> Result<String> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    decoded.map(Into::into).map_err(|_| bad_url("a percent-encoded part is not UTF-8"))
+}
+
+fn parse_database(text: &str) -> Result<u32> {
+    text.parse().map_err(|_| bad_url("its database is not a number"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_urls_as_people_type_them() {
+        for (text, address, tls) in [
+            ("redis://cache", "cache:6379", false),
+            (" localhost:7000\n", "localhost:7000", false),
+            ("VALKEYS://[::1]:1/", "[::1]:1", true),
+            ("rediss-cluster://a?node=b:2", "a:6379", true),
+            ("valkey-sentinel://a?sentinelServiceName=m", "a:26379", false),
+            ("redis+unix:///run/my%20redis.sock?db=2", "/run/my redis.sock", false),
+        ] {
+            let endpoint = Target::parse(text).unwrap().endpoint;
+            assert_eq!((endpoint.address.to_string().as_str(), endpoint.tls), (address, tls));
+        }
+    }
+
+    #[test]
+    fn decodes_credentials_and_the_database() {
+        let endpoint = Target::parse("redis://app:p%2Fw@d@cache/3").unwrap().endpoint;
+        assert_eq!(endpoint.credentials.username.as_deref(), Some("app"));
+        assert_eq!(endpoint.credentials.password.as_deref(), Some("p/w@d"));
+        assert_eq!(endpoint.database, 3);
+        assert!(!format!("{endpoint:?}").contains("p/w"));
+    }
+
+    #[test]
+    fn a_mistyped_url_is_an_error_that_does_not_quote_it() {
+        for text in [
+            "redis://:hunter/2@cache",
+            "redis://app:12/hunter@cache",
+            "redis://app:12?hunter@cache",
+            "redis://app:12#hunter@cache",
+            "hunter://cache",
+            "redis-sentinel://:hunter@cache",
+            "",
+        ] {
+            let error = Target::parse(text).unwrap_err();
+            assert!(matches!(error, Error::BadInput(_)), "{text}");
+            assert!(!error.to_string().contains("hunter"), "{error}");
+        }
+    }
+}
