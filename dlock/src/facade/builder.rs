@@ -1,0 +1,231 @@
+//! Connecting.
+
+use std::time::Duration;
+
+use dlock_core::target::{Certificates, Credentials, Target};
+use dlock_core::{Client, Connector, Error, Result, Settings};
+
+use super::blocking::Block;
+use super::{Backend, Runtime, Source};
+
+/// Connects with the default settings. See [`Source`] for URLs.
+///
+/// ```no_run
+/// # async fn example() -> dlock::Result<()> {
+/// let locks = dlock::connect("redis://127.0.0.1").await?;
+/// # Ok(()) }
+/// ```
+pub async fn connect(source: impl Into<Source>) -> Result<Client> {
+    builder(source).connect().await
+}
+
+/// Starts a [`Builder`] for one deployment. See [`Source`] for URLs.
+pub fn builder(source: impl Into<Source>) -> Builder {
+    Builder::new(vec![source.into()], false)
+}
+
+/// Starts a [`Builder`] for RedLock over three or more independent servers, of which a majority
+/// must grant each lock. A quorum offers the mutex and the multi-lock.
+///
+/// ```no_run
+/// # async fn example() -> dlock::Result<()> {
+/// let locks = dlock::quorum(["redis://a", "redis://b", "redis://c"]).connect().await?;
+/// # Ok(()) }
+/// ```
+pub fn quorum(sources: impl IntoIterator<Item: Into<Source>>) -> Builder {
+    Builder::new(sources.into_iter().map(Into::into).collect(), true)
+}
+
+/// A client's settings.
+///
+/// ```no_run
+/// # async fn example() -> dlock::Result<()> {
+/// let locks = dlock::builder("redis://127.0.0.1")
+///     .lease(std::time::Duration::from_secs(10))
+///     .prefix("shop:")
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "nothing connects until `connect` is awaited"]
+pub struct Builder {
+    sources: Vec<Source>,
+    is_quorum: bool,
+    settings: Settings,
+    credentials: Credentials,
+    database: Option<u32>,
+    certificates: Option<Certificates>,
+    backend: Option<Backend>,
+    runtime: Option<Runtime>,
+}
+
+impl Builder {
+    fn new(sources: Vec<Source>, is_quorum: bool) -> Self {
+        Self {
+            sources,
+            is_quorum,
+            settings: Settings::default(),
+            credentials: Credentials::default(),
+            database: None,
+            certificates: None,
+            backend: None,
+            runtime: None,
+        }
+    }
+
+    /// How long a hold lasts if its process dies. It is renewed every third of this. Default: 30 s.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.settings.lease = lease;
+        self
+    }
+
+    /// The start of every key and channel. Clients share locks only if they share this.
+    /// Default: `dlock:`.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.settings.prefix = prefix.into();
+        self
+    }
+
+    /// How long to wait for a connection, and for how long a new call is retried after its first
+    /// failure. Default: 3 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.connect_timeout = timeout;
+        self
+    }
+
+    /// How long to wait for one reply. Replicas get a quarter of it to confirm. Default: 2 s.
+    pub fn response_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.response_timeout = timeout;
+        self
+    }
+
+    /// For how long a caller that is already waiting for a lock rides out an outage.
+    /// Default: 45 s, which covers a failover with Sentinel's and Cluster's defaults.
+    pub fn outage_tolerance(mut self, tolerance: Duration) -> Self {
+        self.settings.outage_tolerance = tolerance;
+        self
+    }
+
+    /// The ACL user, in place of the URL's.
+    pub fn username(mut self, username: impl Into<String>) -> Self {
+        self.credentials.username = Some(username.into());
+        self
+    }
+
+    /// The password, in place of the URL's. It needs no percent-encoding here.
+    pub fn password(mut self, password: impl Into<String>) -> Self {
+        self.credentials.password = Some(password.into());
+        self
+    }
+
+    /// The database, in place of the URL's.
+    pub fn database(mut self, database: u32) -> Self {
+        self.database = Some(database);
+        self
+    }
+
+    /// How many replicas must confirm each grant and renewal. By default all of them must, and
+    /// dlock finds out how many there are. With fewer, a failover to one that had not confirmed
+    /// can give two holders.
+    pub fn replicas(mut self, replicas: u32) -> Self {
+        self.settings.replicas = Some(replicas);
+        self
+    }
+
+    /// Vouches that the server never evicts keys, where dlock cannot check that. An evicted lock
+    /// has two holders.
+    pub fn assume_no_eviction(mut self) -> Self {
+        self.settings.assume_no_eviction = true;
+        self
+    }
+
+    /// Trusts the authorities in this PEM text, in place of the system's. Needs the `tls` feature.
+    pub fn tls_root_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.certificates.get_or_insert_default().root_ca = Some(pem.into());
+        self
+    }
+
+    /// Presents this client certificate and its key, both as PEM text. Needs the `tls` feature.
+    pub fn tls_identity(
+        mut self,
+        certificate: impl Into<Vec<u8>>,
+        key: impl Into<Vec<u8>>,
+    ) -> Self {
+        self.certificates.get_or_insert_default().identity = Some((certificate.into(), key.into()));
+        self
+    }
+
+    /// Chooses among the backends that are built in.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.backend = Some(backend);
+        self
+    }
+
+    /// Chooses among the runtimes that are built in.
+    pub fn runtime(mut self, runtime: Runtime) -> Self {
+        self.runtime = Some(runtime);
+        self
+    }
+
+    /// Connects, and refuses a server that is set up so that it could lose a lock.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it closes whatever it had opened.
+    pub async fn connect(self) -> Result<Client> {
+        let runtime = self.runtime.unwrap_or_else(Runtime::of_caller);
+        self.connect_on(runtime, false).await
+    }
+
+    /// Connects with no async runtime; see [`blocking`](crate::blocking).
+    pub fn connect_blocking(self) -> Result<Client> {
+        let runtime = self.runtime.unwrap_or(Runtime::ALL[0]);
+        self.connect_on(runtime, true).block()
+    }
+
+    async fn connect_on(self, runtime: Runtime, own_thread: bool) -> Result<Client> {
+        let targets = self.sources.iter().map(|source| self.target(source));
+        let mut targets = targets.collect::<Result<Vec<_>>>()?;
+        let configured = self.sources.iter().find_map(|source| source.configured.clone());
+        let backend = match configured {
+            None => self.backend.unwrap_or(Backend::ALL[0]).build(self.certificates.as_ref())?,
+            Some((kind, backend))
+                if self.backend.is_none_or(|it| it == kind) && self.certificates.is_none() =>
+            {
+                backend
+            }
+            Some((kind, _)) => {
+                let cause =
+                    format!("a {kind} configuration sets the backend and the certificates itself");
+                return Err(Error::BadInput(cause));
+            }
+        };
+        let connector =
+            Connector { settings: self.settings, backend, runtime: runtime.build(own_thread)? };
+        if self.is_quorum {
+            connector.connect_quorum(targets).await
+        } else {
+            connector.connect(targets.remove(0)).await
+        }
+    }
+
+    fn target(&self, source: &Source) -> Result<Target> {
+        let mut target = source.target.clone()?;
+        let (endpoint, Credentials { username, password }) =
+            (&mut target.endpoint, self.credentials.clone());
+        endpoint.credentials.username = username.or(endpoint.credentials.username.take());
+        endpoint.credentials.password = password.or(endpoint.credentials.password.take());
+        endpoint.database = self.database.unwrap_or(endpoint.database);
+        if endpoint.credentials.username.as_ref().is_some_and(|name| name != "default") {
+            // Both clients would otherwise skip the login, and act as the default user.
+            endpoint.credentials.password.get_or_insert_default();
+        }
+        if self.certificates.is_some() && !endpoint.tls {
+            return Err(Error::BadInput(
+                "certificates are set, but the URL is not rediss://".into(),
+            ));
+        }
+        Ok(target)
+    }
+}

@@ -1,0 +1,67 @@
+//! Distributed locks and synchronizers on Redis and Valkey.
+//!
+//! ```
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let server = dlock_testkit::Server::start()?;
+//! # let url = server.url();
+//! let locks = dlock::connect(url).await?;
+//! let guard = locks.mutex("stock:42").lock().await?;
+//! println!("no other process has stock:42; the fencing token is {}", guard.token());
+//! guard.release().await?; // or just drop it
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | let one holder in at a time | [`Client::mutex`], [`Client::fair_mutex`] |
+//! | let in many readers or one writer | [`Client::rwlock`] |
+//! | let in at most n | [`Client::semaphore`] |
+//! | lock several names at once | [`Client::multi`] |
+//! | wait until n things are done | [`Client::latch`] |
+//! | run work once per key and period | [`Client::once`] |
+//! | choose a leader | [`Client::election`] |
+//! | pass a hold to another process | [`Guard::detach`], [`Client::resume`] |
+//! | share a lock with Java | [`Client::redisson_lock`] |
+//! | do any of this without async | [`blocking`] |
+//!
+//! A process can be paused for longer than its lease, and no lock can stop it from carrying on
+//! afterwards. Where a late write must never land, use [`Held::fenced`] or [`Held::token`].
+//!
+//! # Features
+//!
+//! At least one backend and one runtime must be on. Features only add.
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `redis-rs` | yes | the backend on the `redis` crate |
+//! | `fred` | | the backend on `fred` |
+//! | `tokio` | yes | the runtime adapter for tokio |
+//! | `async-std` | | the runtime adapter for async-std and smol |
+//! | `tls` | | `rediss://`, on rustls |
+//! | `metrics` | | wait and hold times, renewal failures and losses, through `metrics` |
+
+#[cfg(not(all(
+    any(feature = "redis-rs", feature = "fred"),
+    any(feature = "tokio", feature = "async-std")
+)))]
+compile_error!(
+    "dlock needs a backend feature (`redis-rs` or `fred`) and a runtime feature (`tokio` or `async-std`)"
+);
+
+#[cfg(all(
+    any(feature = "redis-rs", feature = "fred"),
+    any(feature = "tokio", feature = "async-std")
+))]
+mod facade;
+
+pub use dlock_core::{
+    Access, Acquire, Client, Election, Error, Guard, Held, Kind, Latch, LatchWait, Leadership,
+    MultiLock, Mutex, Once, OnceOutcome, OnceRun, OnceStart, Owner, Participant, Result, RwLock,
+    Semaphore, ServerFacts, ServerReport, Status, TryAcquire, Value, Write, limits,
+};
+#[cfg(all(
+    any(feature = "redis-rs", feature = "fred"),
+    any(feature = "tokio", feature = "async-std")
+))]
+pub use facade::*;
