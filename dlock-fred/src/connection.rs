@@ -182,7 +182,7 @@ fn from_value(value: fred::types::Value) -> Value {
 /// A server's errors start with a code in capitals, and fred's own with a sentence.
 fn is_reply(error: &fred::error::Error) -> bool {
     let code = error.details().split(' ').next().unwrap_or_default();
-    !matches!(error.kind(), ErrorKind::IO | ErrorKind::Canceled | ErrorKind::Tls)
+    !matches!(error.kind(), ErrorKind::IO | ErrorKind::Canceled)
         && code.len() > 2
         && code.bytes().all(|letter| letter.is_ascii_uppercase() || letter == b'_')
 }
