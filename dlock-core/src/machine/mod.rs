@@ -7,6 +7,8 @@ mod claim;
 mod departures;
 mod holding;
 mod line;
+#[cfg(test)]
+mod simulation;
 mod timers;
 mod waiters;
 

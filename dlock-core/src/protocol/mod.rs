@@ -2,6 +2,10 @@
 
 pub(crate) mod batch;
 pub(crate) mod keys;
+#[cfg(test)]
+pub(crate) mod model;
+#[cfg(test)]
+mod model_test;
 pub(crate) mod script;
 
 use std::fmt;

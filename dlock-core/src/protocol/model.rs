@@ -1,0 +1,194 @@
+//! What the lock script should do, written as plainly as possible. One test checks the real Lua
+//! against it, and the simulation uses it as its server.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::batch::millis;
+use super::{Action, EntryId, Failure, Grant, Kind, Op, Outcome, Push, Terms};
+use crate::Error;
+
+const WAITER_LEASE_MS: u64 = 3500;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Waiting,
+    Holding,
+    Detached,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) id: EntryId,
+    pub(crate) role: Role,
+    pub(crate) deadline: u64,
+    kind: Kind,
+    terms: Terms,
+    since: u64,
+    token: u64,
+    reserved: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Model {
+    /// By key, in order of arrival.
+    locks: BTreeMap<Box<str>, Vec<Entry>>,
+    mark: u64,
+    pub(crate) pushes: Vec<Push>,
+}
+
+impl Model {
+    pub(crate) fn live(&self, key: &str, now: u64) -> impl Iterator<Item = &Entry> {
+        self.locks.get(key).into_iter().flatten().filter(move |entry| entry.deadline > now)
+    }
+
+    pub(crate) fn run(&mut self, op: &Op, now: u64, not_after: u64) -> Outcome {
+        if op.action.creates() && now > not_after {
+            return Outcome::Failed(Failure::not_run(Error::Unreachable("late".into())));
+        }
+        let entries = self.live(&op.lock.key, now).cloned().collect();
+        let mut lock = Open { entries, now, mark: &mut self.mark, pushes: &mut self.pushes };
+        lock.promote();
+        let outcome = lock.run(op);
+        lock.promote();
+        let entries = lock.entries;
+        self.locks.insert(op.lock.key.clone(), entries);
+        outcome
+    }
+}
+
+struct Open<'a> {
+    entries: Vec<Entry>,
+    now: u64,
+    mark: &'a mut u64,
+    pushes: &'a mut Vec<Push>,
+}
+
+impl Open<'_> {
+    fn run(&mut self, op: &Op) -> Outcome {
+        let (now, at) = (self.now, self.find(op.entry));
+        let other_kind =
+            self.entries.first().map(|it| it.kind).filter(|kind| *kind != op.lock.kind);
+        match (&op.action, at, other_kind) {
+            (Action::Acquire { .. } | Action::Peek(_), _, Some(other)) => {
+                Outcome::Failed(Failure::not_run(op.lock.in_use_as(other.form())))
+            }
+            (Action::Acquire { .. }, Some(at), _) => self.report(at),
+            (Action::Acquire { terms, waits, reserve }, None, _) => {
+                self.acquire(op, terms, *waits, *reserve)
+            }
+            (Action::Peek(_), ..) => self.busy(),
+            (Action::Resume { terms, from, token }, ..) => match self.find(**from) {
+                Some(at) if self.entries[at].role == Role::Detached => {
+                    let entry = &mut self.entries[at];
+                    (entry.id, entry.role, entry.token) = (op.entry, Role::Holding, *token);
+                    entry.deadline = now + millis(terms.lease);
+                    self.report(at)
+                }
+                _ => at.map_or(Outcome::Gone, |at| self.keep(at, terms)),
+            },
+            (Action::Keep { terms, .. }, Some(at), _) => self.keep(at, terms),
+            (Action::Leave(_), Some(at), _) => {
+                self.entries.remove(at);
+                Outcome::Done
+            }
+            (Action::Detach(duration), Some(at), _) if self.entries[at].role != Role::Waiting => {
+                let entry = &mut self.entries[at];
+                if std::mem::replace(&mut entry.role, Role::Detached) == Role::Holding {
+                    entry.deadline = now + millis(*duration);
+                }
+                Outcome::Done
+            }
+            _ => Outcome::Gone,
+        }
+    }
+
+    fn find(&self, id: EntryId) -> Option<usize> {
+        self.entries.iter().position(|entry| entry.id == id)
+    }
+
+    fn holders(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.role != Role::Waiting)
+    }
+
+    fn used(&self) -> u64 {
+        self.holders().map(|entry| entry.terms.weight).sum()
+    }
+
+    fn first_waiter(&self) -> Option<usize> {
+        self.entries.iter().position(|entry| entry.role == Role::Waiting)
+    }
+
+    fn until(&self, deadline: u64) -> Duration {
+        Duration::from_millis(deadline - self.now)
+    }
+
+    fn next_expiry(&self) -> Duration {
+        self.holders().map(|entry| self.until(entry.deadline)).min().unwrap_or(Duration::MAX)
+    }
+
+    fn busy(&self) -> Outcome {
+        Outcome::Busy { retry_in: self.next_expiry(), used: self.used() }
+    }
+
+    fn report(&self, at: usize) -> Outcome {
+        let Entry { role, token, reserved, deadline, .. } = self.entries[at];
+        match role {
+            Role::Waiting => Outcome::Queued { retry_in: self.next_expiry() },
+            _ => Outcome::Granted(Grant { token, reserved, lease_left: self.until(deadline) }),
+        }
+    }
+
+    fn acquire(&mut self, op: &Op, terms: &Terms, waits: bool, reserve: u16) -> Outcome {
+        let is_free = self.first_waiter().is_none() && self.used() + terms.weight <= terms.limit;
+        if !is_free && !waits {
+            return self.busy();
+        }
+        let at = self.entries.len();
+        self.entries.push(Entry {
+            id: op.entry,
+            role: Role::Waiting,
+            deadline: self.now + WAITER_LEASE_MS,
+            kind: op.lock.kind,
+            terms: terms.clone(),
+            since: self.now,
+            token: 0,
+            reserved: reserve.into(),
+        });
+        if is_free {
+            self.admit(at, u64::MAX);
+        }
+        self.report(at)
+    }
+
+    fn admit(&mut self, at: usize, latest_deadline: u64) {
+        let entry = &mut self.entries[at];
+        (entry.role, entry.since, entry.token) = (Role::Holding, self.now, *self.mark + 1);
+        entry.deadline = latest_deadline.min(self.now + millis(entry.terms.lease));
+        *self.mark += entry.reserved;
+    }
+
+    fn promote(&mut self) {
+        while let Some(at) = self.first_waiter()
+            && self.used() + self.entries[at].terms.weight <= self.entries[at].terms.limit
+        {
+            self.admit(at, self.entries[at].deadline);
+            let Entry { id, token, reserved, deadline, .. } = self.entries[at];
+            self.pushes.push(Push { entry: id, token, reserved, deadline_ms: deadline });
+        }
+    }
+
+    fn keep(&mut self, at: usize, terms: &Terms) -> Outcome {
+        let entry = &mut self.entries[at];
+        let extended = match entry.role {
+            Role::Detached => return Outcome::Gone,
+            Role::Waiting => self.now + WAITER_LEASE_MS,
+            Role::Holding => {
+                entry.terms.weight = entry.terms.weight.min(terms.weight);
+                millis(terms.lease) + if terms.is_fixed { entry.since } else { self.now }
+            }
+        };
+        entry.deadline = entry.deadline.max(extended);
+        self.report(at)
+    }
+}
