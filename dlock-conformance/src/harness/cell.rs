@@ -1,0 +1,51 @@
+//! One backend on one runtime.
+
+use std::fmt;
+
+use anyhow::Result;
+use dlock::{Backend, Runtime};
+use futures::FutureExt;
+use futures::future::RemoteHandle;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cell {
+    pub backend: Backend,
+    pub runtime: Runtime,
+}
+
+impl Cell {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let on_each = |&backend| Runtime::ALL.iter().map(move |&runtime| Self { backend, runtime });
+        Backend::ALL.iter().flat_map(on_each)
+    }
+
+    /// Runs `main` as an application would. Tasks have other threads, so `main` may block.
+    pub fn block_on<T>(self, main: impl Future<Output = Result<T>>) -> Result<T> {
+        if self.runtime == Runtime::Tokio {
+            let mut runtime = tokio::runtime::Builder::new_multi_thread();
+            return runtime.worker_threads(2).enable_all().build()?.block_on(main);
+        }
+        async_std::task::block_on(async {
+            assert!(tokio::runtime::Handle::try_current().is_err(), "async-std is inside tokio");
+            main.await
+        })
+    }
+
+    pub fn spawn<T: Send + 'static>(
+        self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> RemoteHandle<T> {
+        let (task, handle) = task.remote_handle();
+        match self.runtime {
+            Runtime::Tokio => drop(tokio::spawn(task)),
+            _ => drop(async_std::task::spawn(task)),
+        }
+        handle
+    }
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}::{}", self.backend, self.runtime)
+    }
+}

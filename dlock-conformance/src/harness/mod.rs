@@ -1,0 +1,30 @@
+//! What tests are written with, and what runs them.
+
+#[macro_use]
+mod registry;
+#[macro_use]
+mod waiting;
+
+mod cell;
+mod context;
+mod primitive;
+mod runner;
+mod worker;
+
+pub use runner::main;
+
+/// What every test module imports.
+pub mod prelude {
+    pub use std::time::{Duration, Instant};
+
+    pub use anyhow::{Context as _, Result};
+    pub use dlock::{Client, Error};
+    pub use dlock_testkit::{Fault, Options, Server, Then, Topology};
+
+    pub use super::context::{Context, LONG_LEASE, SHORT_LEASE};
+    pub use super::primitive::Primitive;
+    pub use super::registry::{ALL, QUEUED, QUORUM, SINGLE, Test};
+    pub use super::runner::stray_panics;
+    pub use super::waiting::*;
+    pub use super::worker::{Order, Reply};
+}
