@@ -1,5 +1,7 @@
 //! The project's own commands. Each subcommand is one module.
 
+mod bench;
+mod interop;
 mod lint;
 mod server;
 
@@ -9,6 +11,10 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure dlock's backends and runtimes beside other lock libraries
+    Bench(bench::HarnessOptions),
+    /// Check that dlock and Redisson can share a lock (needs Java and Maven)
+    Interop(bench::HarnessOptions),
     /// Check formatting, clippy and rustdoc on all code
     Lint,
     /// Print the path of a Redis or Valkey server, installing one if there is none
@@ -22,6 +28,8 @@ fn main() -> anyhow::Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     match Task::parse() {
+        Task::Bench(options) => bench::run(&shell, &options),
+        Task::Interop(options) => interop::run(&shell, &options),
         Task::Lint => lint::run(&shell),
         Task::Server { spec } => server::run(&shell, spec.as_deref()),
     }

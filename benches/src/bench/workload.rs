@@ -1,0 +1,105 @@
+//! What is measured.
+
+use super::contender::{Contender, Role};
+use super::options::Sizes;
+use crate::protocol::{Cycle, Naming, Primitive, Release, Section, Target, Topology};
+
+const WRITE_EVERY: usize = 10;
+const PERMITS: u32 = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Workload {
+    /// One task locks and drops
+    Solo,
+    /// One task locks and awaits the release
+    SoloAwaited,
+    /// Many tasks, a name each
+    Spread,
+    /// Many tasks on one name, with a yield inside
+    Hot,
+    /// As hot, with a GET and a SET inside
+    Stock,
+    /// Many clients on one fair lock
+    Relay,
+    /// As hot on a read-write lock; one turn in ten writes
+    ReadWrite,
+    /// As hot on a semaphore of 8 permits
+    Semaphore,
+    /// Many locks, held for three leases
+    Hold,
+    /// Server time for each primitive, with few and with many holders or waiters
+    Scaling,
+}
+
+/// A number of clients, and what their tasks do.
+pub struct Load {
+    pub clients: usize,
+    pub cycle: Cycle,
+}
+
+impl Workload {
+    /// Whether it is tasks that lock and release for a time, the same for every contender.
+    pub fn cycles(self) -> bool {
+        !matches!(self, Self::Hold | Self::Scaling)
+    }
+
+    pub fn is_contended(self) -> bool {
+        self.cycles() && !matches!(self, Self::Solo | Self::SoloAwaited | Self::Spread)
+    }
+
+    /// A quorum has no primitive that needs one queue.
+    pub fn fits(self, topology: Topology) -> bool {
+        topology != Topology::Quorum
+            || !matches!(self, Self::Relay | Self::ReadWrite | Self::Semaphore | Self::Scaling)
+    }
+
+    /// The number of clients, and of tasks on each.
+    pub fn size(self, sizes: &Sizes) -> (usize, usize) {
+        let (clients, tasks) = match self {
+            Self::Solo | Self::SoloAwaited => return (1, 1),
+            Self::Spread | Self::Hold | Self::Scaling => (1, 256),
+            Self::Relay => (16, 1),
+            Self::Hot | Self::Stock | Self::ReadWrite | Self::Semaphore => (4, 16),
+        };
+        (sizes.clients.map_or(clients, usize::from), sizes.tasks.map_or(tasks, usize::from))
+    }
+
+    fn release(self, contender: Contender, sizes: &Sizes) -> Release {
+        let drops = self == Self::Solo
+            || (contender.role() == Role::Dlock
+                && self != Self::SoloAwaited
+                && !sizes.await_release);
+        if drops { Release::Dropped } else { Release::Awaited }
+    }
+
+    pub fn load(self, contender: Contender, name: String, sizes: &Sizes) -> Load {
+        let primitive = match self {
+            Self::Relay => Primitive::FairMutex,
+            Self::ReadWrite => Primitive::ReadWrite,
+            Self::Semaphore => Primitive::Semaphore,
+            _ => Primitive::Mutex,
+        };
+        let (clients, tasks) = match contender.role() {
+            Role::Limit => (1, 1),
+            _ => self.size(sizes),
+        };
+        let cycle = Cycle {
+            naming: match self {
+                Self::Spread if sizes.fresh_names => Naming::PerCycle,
+                Self::Spread => Naming::PerTask,
+                _ => Naming::Shared,
+            },
+            write_every: (self == Self::ReadWrite).then_some(WRITE_EVERY),
+            section: match self {
+                Self::Stock => Section::Stock,
+                _ if self.is_contended() => Section::Yield,
+                _ => Section::Empty,
+            },
+            pause_us: sizes.hold_time.as_micros() as u64,
+            release: self.release(contender, sizes),
+            ..Cycle::new(Target { primitive, name, permits: PERMITS }, tasks)
+        };
+        Load { clients, cycle }
+    }
+}
