@@ -1,0 +1,127 @@
+//! The options that name a deployment, and connecting with them.
+
+use std::env::{self, VarError};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, iter};
+
+use clap::{Arg, ArgAction, ArgMatches};
+use dlock::{Builder, Client};
+
+use crate::duration;
+use crate::exit::bad_usage;
+
+const DEFAULT_URL: &str = "redis://127.0.0.1";
+const HEADING: &str = "Connection";
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = HEADING)]
+pub struct Connection {
+    #[arg(skip)]
+    urls: Vec<String>,
+    /// The start of every key and channel [default: dlock:]
+    #[arg(long, global = true, env = "DLOCK_PREFIX")]
+    prefix: Option<String>,
+    /// How many replicas must confirm a lock [default: all]
+    #[arg(long, global = true, env = "DLOCK_REPLICAS", value_name = "N")]
+    pub replicas: Option<u32>,
+    /// Vouch that the server never evicts keys
+    #[arg(long, global = true, env = "DLOCK_ASSUME_NO_EVICTION")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub assume_no_eviction: bool,
+    /// How long to try to reach the server [default: 3s]
+    #[arg(long, global = true, env = "DLOCK_CONNECT_TIMEOUT", value_name = "DURATION")]
+    #[arg(value_parser = duration::parse)]
+    connect_timeout: Option<Duration>,
+    /// Trust the authorities in this PEM file, in place of the system's
+    #[arg(long, global = true, env = "DLOCK_CACERT", value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// Present the client certificate in this PEM file
+    #[arg(long, global = true, env = "DLOCK_CERT", value_name = "FILE")]
+    cert: Option<PathBuf>,
+    /// The PEM file with its key [default: that of --cert]
+    #[arg(long, global = true, env = "DLOCK_KEY", value_name = "FILE")]
+    key: Option<PathBuf>,
+}
+
+/// Adds `--url` at every level. As a global option it would lose those of a quorum's URLs that
+/// come before the subcommand, when others come after it.
+pub fn accept_urls(command: clap::Command) -> clap::Command {
+    let url = Arg::new("url").long("url").value_name("URL").action(ArgAction::Append);
+    let help =
+        format!("The deployment; repeat it for a quorum [default: $DLOCK_URL, or {DEFAULT_URL}]");
+    command.arg(url.help(help).help_heading(HEADING).display_order(0)).mut_subcommands(accept_urls)
+}
+
+impl Connection {
+    pub fn take_urls(&mut self, matches: &ArgMatches) {
+        let levels = iter::successors(Some(matches), |level| Some(level.subcommand()?.1));
+        self.urls = levels.filter_map(|level| level.get_many("url")).flatten().cloned().collect();
+    }
+
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        Ok(self.builder()?.connect().await?)
+    }
+
+    pub fn builder(&self) -> anyhow::Result<Builder> {
+        let mut builder = match &self.urls()?[..] {
+            [url] => dlock::builder(url),
+            urls => dlock::quorum(urls),
+        };
+        if let Some(password) = variable("DLOCK_PASSWORD")?.filter(|it| !it.is_empty()) {
+            builder = builder.password(password);
+        }
+        if let Some(prefix) = &self.prefix {
+            builder = builder.prefix(prefix);
+        }
+        if let Some(replicas) = self.replicas {
+            builder = builder.replicas(replicas);
+        }
+        if self.assume_no_eviction {
+            builder = builder.assume_no_eviction();
+        }
+        if let Some(timeout) = self.connect_timeout {
+            builder = builder.connect_timeout(timeout);
+        }
+        if let Some(authorities) = &self.cacert {
+            builder = builder.tls_root_ca(read("--cacert", authorities)?);
+        }
+        match (&self.cert, &self.key) {
+            (None, None) => Ok(builder),
+            (None, Some(_)) => Err(bad_usage("--key needs --cert")),
+            (Some(cert), key) => Ok(builder
+                .tls_identity(read("--cert", cert)?, read("--key", key.as_ref().unwrap_or(cert))?)),
+        }
+    }
+
+    /// An empty URL is an error: falling back on this host's own server would exclude nobody.
+    fn urls(&self) -> anyhow::Result<Vec<String>> {
+        let (origin, lists) = match &self.urls[..] {
+            [] => ("DLOCK_URL", vec![variable("DLOCK_URL")?.unwrap_or(DEFAULT_URL.into())]),
+            urls => ("--url", urls.to_vec()),
+        };
+        if lists.iter().any(|list| list.trim().is_empty()) {
+            return Err(bad_usage(format!("{origin} is empty")));
+        }
+        Ok(lists.iter().flat_map(|list| list.split_whitespace()).map(String::from).collect())
+    }
+}
+
+/// Rewrites the builder methods that the library's errors advise as this command's options.
+pub fn name_options(message: &str) -> String {
+    message
+        .replace(".assume_no_eviction()", "--assume-no-eviction")
+        .replace(".replicas(n)", "--replicas N")
+        .replace(".replicas(0)", "--replicas 0")
+}
+
+fn variable(name: &str) -> anyhow::Result<Option<String>> {
+    match env::var(name) {
+        Err(VarError::NotUnicode(_)) => Err(bad_usage(format!("{name} is not UTF-8"))),
+        value => Ok(value.ok()),
+    }
+}
+
+fn read(option: &str, path: &Path) -> anyhow::Result<Vec<u8>> {
+    fs::read(path).map_err(|error| bad_usage(format!("{option} {}: {error}", path.display())))
+}

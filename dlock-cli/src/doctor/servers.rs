@@ -1,0 +1,128 @@
+//! Judging what one server says about itself.
+
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
+
+use dlock::{Error, ServerFacts, ServerReport};
+
+use super::finding::{Finding, Level};
+use crate::connection::Connection;
+use crate::duration::brief;
+
+const OLDEST_VERSION: [u32; 2] = [6, 2];
+const SLOW_ROUND_TRIP: Duration = Duration::from_millis(50);
+const NOTABLE_SKEW: Duration = Duration::from_millis(250);
+
+pub struct Context<'a> {
+    /// What the user has vouched for.
+    pub connection: &'a Connection,
+    pub is_quorum: bool,
+    /// When the servers read their clocks, by ours.
+    pub asked: Range<SystemTime>,
+}
+
+pub fn examine(report: &ServerReport, context: &Context) -> Vec<Finding> {
+    let (round_trip, clock) = match &report.timing {
+        Ok(timing) => *timing,
+        Err(error) => return vec![out_of_reach(error, context)],
+    };
+    let mut findings = match &report.facts {
+        Ok(facts) => vec![
+            version(&facts.product),
+            eviction(facts),
+            persistence(facts, context),
+            replicas(facts, report.required_replicas, context),
+        ],
+        Err(error) => {
+            vec![Finding::warn("settings", format!("cannot be checked: {error}")).fix("allow INFO")]
+        }
+    };
+    findings.extend([latency(round_trip), skew(clock, &context.asked)]);
+    findings
+}
+
+fn out_of_reach(error: &Error, context: &Context) -> Finding {
+    // Whether a majority is left shows when the scratch lock is taken.
+    let level = if context.is_quorum { Level::Warn } else { Level::Fail };
+    Finding::new(level, "reachable", error.to_string()).fix("bring this server back")
+}
+
+fn version(product: &str) -> Finding {
+    let numbers = product.split([' ', '.']).filter_map(|part| part.parse::<u32>().ok());
+    Finding::new(Level::Fail.only_if(numbers.lt(OLDEST_VERSION)), "version", product)
+        .fix("upgrade to Redis 6.2 or later, or to Valkey")
+}
+
+fn eviction(facts: &ServerFacts) -> Finding {
+    let Some(policy) = &facts.eviction else { return Finding::ok("eviction", "never evicts keys") };
+    Finding::fail("eviction", format!("{policy} can evict a held lock, which gives two holders"))
+        .fix("set maxmemory-policy to noeviction, or keep locks on another server")
+}
+
+fn persistence(facts: &ServerFacts, context: &Context) -> Finding {
+    match (facts.appends_to_file, context.is_quorum) {
+        (true, _) => Finding::ok("persistence", "append-only file"),
+        (false, true) => {
+            Finding::ok("persistence", "none needed: a restarted member sits out a lease")
+        }
+        (false, false) => Finding::warn("persistence", "a restart forgets the locks that are held")
+            .fix("set appendonly yes and appendfsync always, or let a restart take a whole lease"),
+    }
+}
+
+fn replicas(facts: &ServerFacts, required: u32, context: &Context) -> Finding {
+    let online = facts.replicas;
+    let counts = format!("{online} online, {required} must confirm each lock");
+    match context.connection.replicas {
+        _ if required > online => Finding::fail("replicas", counts)
+            .fix(format!("bring the others back, or pass --replicas {online}")),
+        Some(chosen) if chosen < online => {
+            Finding::warn("replicas", format!("{counts}: a failover can give two holders"))
+                .fix("leave out --replicas")
+        }
+        _ if online > 0 => {
+            Finding::ok("replicas", format!("{online} online, to confirm each lock"))
+        }
+        _ if context.is_quorum => Finding::ok("replicas", "none needed in a quorum"),
+        _ => Finding::warn("replicas", "none, so no lock can be had while this server is down")
+            .fix("add a replica under Sentinel or Cluster, or use a quorum"),
+    }
+}
+
+fn latency(round_trip: Duration) -> Finding {
+    let millis = format!("{:.2} ms", round_trip.as_secs_f64() * 1000.0);
+    Finding::new(Level::Warn.only_if(round_trip > SLOW_ROUND_TRIP), "round trip", millis)
+        .fix("every acquire takes at least this long: use a server nearer by")
+}
+
+fn skew(clock: SystemTime, asked: &Range<SystemTime>) -> Finding {
+    let ahead = clock.duration_since(asked.end).map(|by| (by, "ahead of"));
+    match ahead.or(asked.start.duration_since(clock).map(|by| (by, "behind"))) {
+        Ok((by, side)) if by > NOTABLE_SKEW => {
+            Finding::warn("clock skew", format!("{} {side} this host", brief(by))).fix(
+                "run NTP: a lease ends early if a server's clock jumps, or its replica's is ahead",
+            )
+        }
+        _ => Finding::ok("clock skew", "agrees with this host"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        let products = ["Redis 6.0.20", "Redis 6.2.0", "Redis 6.10.1", "Valkey 10.0.0"];
+        assert_eq!(products.map(|it| version(it).level == Level::Ok), [false, true, true, true]);
+    }
+
+    #[test]
+    fn a_slow_answer_is_not_taken_for_skew() {
+        let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        let report = |clock| skew(at(clock), &(at(100)..at(105))).to_string();
+        assert!(report(102).contains("agrees"));
+        assert!(report(97).contains("3.0s behind"));
+        assert!(report(107).contains("2.0s ahead"));
+    }
+}

@@ -1,0 +1,92 @@
+//! Catching signals, except those that were ignored when dlock started, as under nohup.
+
+use std::future::poll_fn;
+use std::mem::MaybeUninit;
+use std::task::Poll;
+use std::{fmt, io, ptr};
+
+use nix::libc;
+use nix::sys::signal::Signal::{self, *};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, killpg, raise, sigaction};
+use nix::unistd::getpgrp;
+use tokio::signal::unix;
+
+/// What people and programs send to end a process. The keeper covers all others.
+pub const ENDING: [Signal; 8] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU];
+
+/// The error with which dlock ends on a signal, once it has cleaned up.
+#[derive(Debug)]
+pub struct Interrupted(pub Signal);
+
+impl fmt::Display for Interrupted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ended by {}", self.0)
+    }
+}
+
+impl std::error::Error for Interrupted {}
+
+pub struct Signals(Vec<(Signal, unix::Signal)>);
+
+impl Signals {
+    pub fn catch(signals: &[Signal]) -> io::Result<Self> {
+        let wanted = signals.iter().filter(|signal| !is_ignored(**signal));
+        let listen = |&signal| Ok((signal, unix::signal((signal as i32).into())?));
+        wanted.map(listen).collect::<io::Result<_>>().map(Self)
+    }
+
+    pub async fn next(&mut self) -> Signal {
+        poll_fn(|context| {
+            let mut arrived = self.0.iter_mut().filter_map(|(signal, listener)| {
+                listener.poll_recv(context).is_ready().then_some(*signal)
+            });
+            arrived.next().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    /// Drops `work` if a signal comes first.
+    pub async fn interrupt<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Interrupted> {
+        tokio::select! {
+            biased;
+            signal = self.next() => Err(Interrupted(signal)),
+            output = work => Ok(output),
+        }
+    }
+}
+
+#[expect(unsafe_code, reason = "only sigaction tells how a signal is handled")]
+fn is_ignored(signal: Signal) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: With no new action the call changes nothing, and all zeros are a valid `sigaction`.
+    unsafe {
+        libc::sigaction(signal as i32, ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Reach {
+    Process,
+    /// Also the script or pipeline that dlock is part of, as when a terminal sends the signal.
+    Group,
+}
+
+pub fn send(signal: Signal, reach: Reach) {
+    let _ = match reach {
+        Reach::Process => raise(signal),
+        Reach::Group => killpg(getpgrp(), signal),
+    };
+}
+
+/// Takes a signal as if dlock had no handler for it. After a stop, it returns once continued.
+#[expect(unsafe_code, reason = "only sigaction lifts a handler and puts it back")]
+pub fn suffer(signal: Signal, reach: Reach) {
+    let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
+    // SAFETY: The default action runs none of our code.
+    let Ok(previous) = (unsafe { sigaction(signal, &default) }) else { return };
+    send(signal, reach);
+    // SAFETY: This is the very action that was installed a moment ago.
+    let _ = unsafe { sigaction(signal, &previous) };
+}

@@ -1,0 +1,95 @@
+//! `dlock run`
+
+mod options;
+mod supervise;
+mod take;
+
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+
+use dlock::{Client, Error};
+
+pub use self::options::Run;
+use self::supervise::{Ending, Timing};
+use self::take::Hold;
+use crate::connection::Connection;
+use crate::inspect::describe;
+use crate::process::signals::{self, ENDING, Interrupted, Reach, Signals};
+use crate::{exit, waiting};
+
+impl Run {
+    pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
+        let timing = Timing::new(self.lease, self.grace)?;
+        let mut signals = Signals::catch(&ENDING)?;
+        let connecting = connection.builder()?.lease(self.lease).connect();
+        let locks = signals.interrupt(connecting).await??;
+        let outcome = self.take_and_run(&locks, timing, &mut signals).await;
+        if outcome.is_err() {
+            // This sees a place in the queue given up, even if a signal is to end the process.
+            locks.shutdown().await;
+        }
+        outcome
+    }
+
+    async fn take_and_run(
+        &self,
+        locks: &Client,
+        timing: Timing,
+        signals: &mut Signals,
+    ) -> anyhow::Result<u8> {
+        let lock = self.lock.on(locks);
+        let state = async || Ok(describe::wait(&lock.status().await?));
+        let taking = waiting::show_during(self.take(locks, timing), lock.name(), state);
+        match signals.interrupt(taking).await?? {
+            Some(hold) => self.run_under(hold, timing, signals).await,
+            None => {
+                if (self.verbose || waiting::is_watched())
+                    && let Ok(status) = signals.interrupt(lock.status()).await?
+                {
+                    exit::warn(format!("{:?} is {}", lock.name(), describe::holders(&status)));
+                }
+                // That another host runs the job is the normal course of a shared crontab.
+                let default = if self.once_per.is_some() { exit::SUCCESS } else { exit::NO };
+                Ok(self.patience.exit_code(default))
+            }
+        }
+    }
+
+    async fn run_under(
+        &self,
+        hold: Hold,
+        timing: Timing,
+        signals: &mut Signals,
+    ) -> anyhow::Result<u8> {
+        let (name, token) = (&self.lock.name, hold.held().token());
+        if self.verbose {
+            exit::warn(format!("took {name:?} with token {token}"));
+        }
+        let mut command = self.command();
+        command.env("DLOCK_NAME", name).env("DLOCK_TOKEN", token.to_string());
+        let program = command.get_program().to_owned();
+        match supervise::run(command, hold.held(), timing, signals).await {
+            Ending::Exited(status) => {
+                hold.end(status.success()).await?;
+                Ok(status.signal().map_or(status.code().unwrap_or(0) as u8, exit::by_signal))
+            }
+            Ending::NotStarted(error) => {
+                exit::warn(format!("cannot run {}: {error}", program.display()));
+                hold.end(false).await?;
+                let is_missing = error.kind() == ErrorKind::NotFound;
+                Ok(if is_missing { exit::NOT_FOUND } else { exit::CANNOT_EXECUTE })
+            }
+            Ending::Signalled(signal, reach) => {
+                let _ = hold.end(false).await;
+                if let Reach::Group = reach {
+                    signals::send(signal, reach);
+                }
+                Err(Interrupted(signal).into())
+            }
+            Ending::Lost(why) => {
+                let lost = anyhow::Error::new(Error::Lost(name.clone()));
+                Err(lost.context(format!("ended the command, as {why}")))
+            }
+        }
+    }
+}

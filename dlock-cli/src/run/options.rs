@@ -1,0 +1,102 @@
+//! The options of `dlock run`. Those that flock has mean what they mean there.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use clap::{ArgGroup, ValueHint};
+
+use crate::duration;
+use crate::inspect::Named;
+use crate::waiting::Patience;
+
+const USAGE: &str = "\
+dlock run [OPTIONS] <NAME> [--] <COMMAND>...
+       dlock run [OPTIONS] <NAME> -c <SCRIPT>";
+
+const AFTER_HELP: &str = "\
+The command gets DLOCK_NAME and DLOCK_TOKEN, the fencing token. It never outlives its lock: if that
+is lost, or dlock is signalled or killed, its process group gets TERM and then KILL.
+
+Examples:
+  dlock run deploy -- ./deploy.sh             Wait for the lock
+  dlock run -n -E 0 sync -- rsync -a a/ b/    Skip this turn if it is busy
+  dlock run -w 2m db -c 'pg_dump | gzip >db'  Wait two minutes at most
+  dlock run --permits 3 builds -- make        Three at a time
+  dlock run --once-per 1h report -- ./report  In the crontab of every host
+
+Exit codes:
+  The command's own, or 128 + n after signal n. Else 1 busy, 69 server unreachable, 75 lock lost,
+  126 command cannot be run, 127 command not found.";
+
+#[derive(clap::Args)]
+#[command(override_usage = USAGE, after_help = AFTER_HELP, args_override_self = true)]
+#[command(group = ArgGroup::new("kind").args(["shared", "fair", "permits", "once_per", "redisson"]))]
+pub struct Run {
+    #[command(flatten)]
+    pub(super) patience: Patience,
+    /// Share the lock with others that use -s
+    #[arg(short, long, overrides_with = "exclusive")]
+    pub(super) shared: bool,
+    /// Hold the lock alone (the default)
+    #[arg(short = 'x', short_alias = 'e', long, overrides_with = "shared")]
+    exclusive: bool,
+    /// Insist on strict order of arrival, which a quorum cannot give
+    #[arg(long)]
+    pub(super) fair: bool,
+    /// Let up to N commands hold the lock at a time
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(conflicts_with = "exclusive")]
+    pub(super) permits: Option<u32>,
+    /// Skip the command, with exit code 0 or that of -E, if it is running or has succeeded in this
+    /// period on any host
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(conflicts_with = "timeout")]
+    pub(super) once_per: Option<Duration>,
+    #[command(flatten)]
+    pub(super) lock: Named,
+    /// How long the lock outlasts a host that dies; it is renewed while the command runs
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "30s")]
+    pub(super) lease: Duration,
+    /// The time between TERM and KILL: up to a third of the lease [default: a sixth]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    pub(super) grace: Option<Duration>,
+    /// What others see as the holder [default: the program's name]
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+    /// Say whether the lock was taken, even with no terminal
+    #[arg(short, long)]
+    pub(super) verbose: bool,
+    /// Run this through $SHELL, or /bin/sh
+    #[arg(short = 'c', long = "command", conflicts_with = "words")]
+    #[arg(value_hint = ValueHint::CommandString)]
+    script: Option<OsString>,
+    /// The program and its arguments, with no shell
+    #[arg(value_name = "COMMAND", required_unless_present = "script", trailing_var_arg = true)]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
+    words: Vec<OsString>,
+}
+
+impl Run {
+    pub(super) fn command(&self) -> Command {
+        let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty());
+        let words = match &self.script {
+            Some(script) => &[shell.unwrap_or("/bin/sh".into()), "-c".into(), script.clone()],
+            None => &self.words[..],
+        };
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
+        command
+    }
+
+    /// The default leaves out the arguments, which may hold secrets.
+    pub(super) fn label(&self) -> String {
+        self.label.clone().unwrap_or_else(|| {
+            let command = self.command();
+            let program = Path::new(command.get_program()).file_name();
+            program.unwrap_or_default().to_string_lossy().into()
+        })
+    }
+}

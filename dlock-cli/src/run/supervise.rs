@@ -1,0 +1,122 @@
+//! Keeping a command inside the life of its lock.
+
+use std::io;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use dlock::Held;
+use nix::sys::signal::Signal;
+use tokio::time::{sleep, timeout};
+
+use crate::process::signals::{self, Reach, Signals};
+use crate::process::{Change, Job, Moment};
+use crate::{duration, exit, waiting};
+
+/// How the end of a lease is used: TERM, the grace period, KILL, and a margin.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    lease: Duration,
+    grace: Duration,
+}
+
+impl Timing {
+    pub fn new(lease: Duration, grace: Option<Duration>) -> anyhow::Result<Self> {
+        let grace = grace.unwrap_or(lease / 6);
+        // Two thirds are left when a renewal is due, and it needs time to be retried.
+        if grace > lease / 3 {
+            let (grace, lease) = (duration::brief(grace), duration::brief(grace.saturating_mul(3)));
+            return Err(exit::bad_usage(format!("--grace {grace} needs --lease {lease} or more")));
+        }
+        Ok(Self { lease, grace })
+    }
+
+    /// A hold that was waited for is not: it has a few seconds, until its first renewal.
+    pub fn is_fresh(self, held: &Held) -> bool {
+        held.valid_for() > self.lease / 3 * 2
+    }
+
+    /// For KILL to take effect, on a busy machine.
+    fn margin(self) -> Duration {
+        (self.lease / 20).min(Duration::from_secs(1))
+    }
+
+    fn deadline(self, held: &Held) -> Moment {
+        // With the clock read first, a pause in between can only make it earlier.
+        Moment::now() + held.valid_for().saturating_sub(self.margin())
+    }
+
+    fn until_term(self, job: &Job) -> Duration {
+        job.time_left().saturating_sub(self.grace)
+    }
+}
+
+pub enum Ending {
+    NotStarted(io::Error),
+    Exited(ExitStatus),
+    /// With those who should have had the signal.
+    Signalled(Signal, Reach),
+    Lost(&'static str),
+}
+
+/// Returns once the command's whole process group is gone.
+pub async fn run(command: Command, held: &Held, timing: Timing, signals: &mut Signals) -> Ending {
+    let mut job = match Job::start(command, timing.grace, timing.deadline(held)) {
+        Ok(job) => job,
+        Err(error) => return Ending::NotStarted(error),
+    };
+    let ending = watch(&mut job, held, timing, signals).await;
+    // These block, which is safe: the lock is renewed on a thread of its own.
+    let is_gone = if let Ending::Exited(_) = ending { job.finish() } else { job.end() };
+    if !is_gone {
+        exit::warn("a process of the command's has survived KILL");
+    }
+    ending
+}
+
+async fn watch(job: &mut Job, held: &Held, timing: Timing, signals: &mut Signals) -> Ending {
+    let too_late = Ending::Lost("its lock was not renewed in time");
+    loop {
+        job.postpone(timing.deadline(held));
+        let until_term = timing.until_term(job);
+        if until_term.is_zero() {
+            return too_late;
+        }
+        tokio::select! {
+            biased;
+            signal = signals.next() => return Ending::Signalled(signal, Reach::Process),
+            () = held.lost() => return match job.time_left() {
+                Duration::ZERO => too_late,
+                _ => Ending::Lost("its lock is gone from the server"),
+            },
+            change = job.next_change() => match change {
+                // Then it was the keeper that killed it.
+                _ if job.time_left().is_zero() => return too_late,
+                Change::Exited(status) => return Ending::Exited(status),
+                Change::Interrupted(key) => return Ending::Signalled(key, Reach::Group),
+                Change::Stopped(signal, reach) => suspend(job, held, timing, signal, reach).await,
+            },
+            () = sleep(until_term.min(timing.margin())) => {}
+        }
+    }
+}
+
+/// Nothing renews the lock of a stopped job, so the keeper kills it unless it is resumed in time.
+async fn suspend(job: &mut Job, held: &Held, timing: Timing, signal: Signal, reach: Reach) {
+    job.freeze();
+    renew(job, held, timing).await;
+    if waiting::is_watched() {
+        let left = duration::brief(job.time_left());
+        exit::warn(format!("stopped; resume within {left}, or the command ends with its lock"));
+    }
+    signals::suffer(signal, reach);
+    renew(job, held, timing).await;
+    if held.is_held() && !timing.until_term(job).is_zero() {
+        job.thaw();
+    }
+}
+
+async fn renew(job: &mut Job, held: &Held, timing: Timing) {
+    // A failure shows in the deadline.
+    let _ = timeout(job.time_left().min(timing.margin()), held.renew()).await;
+    job.postpone(timing.deadline(held));
+}

@@ -1,0 +1,119 @@
+//! Taking the kind of lock that the options ask for, and giving it back.
+
+use std::time::{Duration, Instant};
+
+use dlock::{Acquire, Client, Error, Guard, Held, Kind, OnceRun, OnceStart, Result};
+use tokio::time::sleep;
+
+use super::{Run, Timing};
+use crate::exit;
+
+/// How often `-s` looks whether a mutex of its name has become free.
+const READER_POLLS_EVERY: Duration = Duration::from_millis(100);
+
+pub enum Hold {
+    Lock(Guard),
+    Once(OnceRun),
+}
+
+impl Hold {
+    pub fn held(&self) -> &Held {
+        match self {
+            Self::Lock(guard) => guard,
+            Self::Once(run) => run,
+        }
+    }
+
+    /// A server that is out of reach by now is only worth a warning: the work had its lock.
+    pub async fn end(self, has_succeeded: bool) -> Result<()> {
+        let (ended, risk) = match self {
+            Self::Once(run) if has_succeeded => (run.finish().await, "the job may run again"),
+            Self::Once(run) => (run.give_up().await, "a retry may be skipped for a lease"),
+            Self::Lock(guard) => (guard.release().await, "the lock may stay taken for a lease"),
+        };
+        match ended {
+            Err(error) if error.is_transient() => exit::warn(format!("{risk}: {error}")),
+            ended => ended?,
+        }
+        Ok(())
+    }
+}
+
+impl Run {
+    /// Gives a hold with time enough left to start a command under it, or `None` for "busy".
+    pub(super) async fn take(&self, locks: &Client, timing: Timing) -> Result<Option<Hold>> {
+        let started = Instant::now();
+        loop {
+            let Some(hold) = self.take_any(locks, started).await? else { return Ok(None) };
+            if timing.is_fresh(hold.held()) {
+                return Ok(Some(hold));
+            }
+            match hold.held().renew().await {
+                // It came while this process was stopped. Nothing has run, so it can ask again.
+                Err(Error::Lost(_)) if self.patience_left(started) != Duration::ZERO => {}
+                renewed => return renewed.map(|()| Some(hold)),
+            }
+        }
+    }
+
+    async fn take_any(&self, locks: &Client, started: Instant) -> Result<Option<Hold>> {
+        let Some(period) = self.once_per else {
+            return match self.take_lock(locks, started).await {
+                Err(Error::TimedOut(_)) => Ok(None),
+                taken => taken.map(Hold::Lock).map(Some),
+            };
+        };
+        match locks.once(&self.lock.name, period).scheduled().label(self.label()).start().await? {
+            OnceStart::Yours(run) => Ok(Some(Hold::Once(run))),
+            OnceStart::DoneBefore | OnceStart::RunningElsewhere => Ok(None),
+        }
+    }
+
+    /// A name is a mutex or a read-write lock, never both at once. So that `-s` and `-x` still
+    /// exclude each other, `-x` queues as a writer while there are readers, and `-s` waits until
+    /// there is no mutex.
+    async fn take_lock(&self, locks: &Client, started: Instant) -> Result<Guard> {
+        let (name, mut joins_readers) = (&self.lock.name, false);
+        loop {
+            let left = self.patience_left(started);
+            let acquire = match joins_readers {
+                true => locks.rwlock(name).write(),
+                false => self.acquire(locks),
+            };
+            let taken = acquire.label(self.label()).timeout(left).await;
+
+            match taken.as_ref().err().and_then(in_use_as) {
+                None => return taken,
+                Some(Kind::Mutex) if self.shared && left.is_zero() => {
+                    return Err(Error::TimedOut(name.clone()));
+                }
+                Some(Kind::Mutex) if self.shared => sleep(left.min(READER_POLLS_EVERY)).await,
+                Some(kind) => joins_readers = kind == Kind::RwLock,
+            }
+        }
+    }
+
+    fn acquire(&self, locks: &Client) -> Acquire {
+        let name = &self.lock.name;
+        match self.permits {
+            Some(limit) => locks.semaphore(name, limit).acquire(),
+            None if self.shared => locks.rwlock(name).read(),
+            None if self.fair => locks.fair_mutex(name).lock(),
+            None => self.lock.on(locks).lock(),
+        }
+    }
+
+    fn patience_left(&self, started: Instant) -> Duration {
+        self.patience.limit().map_or(Duration::MAX, |it| it.saturating_sub(started.elapsed()))
+    }
+}
+
+/// Which of the two a name was found to be, if it was asked for as the other.
+fn in_use_as(error: &Error) -> Option<Kind> {
+    let Error::BadInput(cause) = error else { return None };
+    let clashes = [(Kind::Mutex, Kind::RwLock), (Kind::RwLock, Kind::Mutex)];
+    let tells = |(found, asked): &(Kind, Kind)| {
+        cause.ends_with(&format!("is in use as a {found}, so it cannot be a {asked}"))
+    };
+    clashes.into_iter().find(tells).map(|(found, _)| found)
+}

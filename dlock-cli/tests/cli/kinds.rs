@@ -1,0 +1,122 @@
+//! Shared locks, permits, once, latches and Redisson's lock.
+
+use crate::site::{Site, eventually};
+
+#[test]
+fn readers_share_and_a_writer_queues_behind_them() {
+    let site = Site::single();
+    let readers = [site.hold("-s x"), site.hold("-x -s x")];
+    site.sh("dlock run -n x true").exits(1).prints("");
+    site.sh("dlock run -n -s -x x true").exits(1).prints("");
+
+    let writer = site.queue("x");
+    site.await_waiters("x", 1);
+    site.sh("dlock run -n -s x true").exits(1);
+    assert!(!writer.has_started());
+    readers.into_iter().for_each(|reader| reader.stop());
+    writer.await_start();
+    site.sh("dlock run -n x true").exits(1);
+}
+
+#[test]
+fn readers_wait_for_a_mutex_and_then_enter_together() {
+    let site = Site::single();
+    let writer = site.hold("x");
+    let readers = [site.queue("-s x"), site.queue("-s x")];
+    site.sh("dlock run -s -n x true").exits(1).prints("");
+    site.sh("dlock run -s -w 0.3 x true").exits(1).prints("");
+    assert!(!readers.iter().any(|reader| reader.has_started()));
+    writer.stop();
+    readers.iter().for_each(|reader| reader.await_start());
+}
+
+#[test]
+fn the_default_excludes_a_programs_mutex() {
+    let site = Site::single();
+    let locks = dlock::builder(&site.urls[0]).connect_blocking().unwrap();
+    let try_lock = || futures::executor::block_on(locks.mutex("x").try_lock()).unwrap();
+    let holder = site.hold("x");
+    assert!(try_lock().is_none());
+    holder.stop();
+    let _guard = try_lock().unwrap();
+    site.sh("dlock run -n x true").exits(1);
+}
+
+#[test]
+fn fair_waiters_run_in_order() {
+    let site = Site::single();
+    let holder = site.hold("x");
+    let waiters = [1, 2, 3].map(|place| {
+        let waiter = site.start(&format!("exec dlock run --fair x -c 'echo {place} >>order'"));
+        site.await_waiters("x", place);
+        waiter
+    });
+    holder.stop();
+    waiters.into_iter().for_each(|waiter| drop(waiter.finish().exits(0)));
+    site.sh("cat order").prints("1\n2\n3\n");
+}
+
+#[test]
+fn permits_admit_that_many() {
+    let site = Site::single();
+    let (first, _second) = (site.hold("--permits 2 x"), site.hold("--permits 2 x"));
+    site.sh("dlock run -n --permits 2 x true").exits(1);
+    site.sh("dlock run -n x true").exits(64).mentions("semaphore");
+    first.stop();
+    site.sh("dlock run -n --permits 2 x true").exits(0);
+}
+
+#[test]
+fn once_records_only_success() {
+    let site = Site::single();
+    site.sh("dlock run --once-per 1h job -c 'echo ran; exit 3'").exits(3).prints("ran\n");
+
+    let interrupted = site.start(
+        "exec dlock run --once-per 1h job -c 'trap \"exit 0\" TERM; echo started; sleep 600 & wait'",
+    );
+    interrupted.await_start();
+    site.sh("dlock run --once-per 1h job echo ran").exits(0).prints("");
+    interrupted.stop();
+
+    site.sh("dlock run --once-per 1h job echo ran").exits(0).prints("ran\n");
+    site.sh("dlock run --once-per 1h job echo ran").exits(0).prints("");
+    site.sh("dlock run --once-per 1h -E 4 job echo ran").exits(4).prints("");
+}
+
+#[test]
+fn once_runs_again_in_the_next_period() {
+    let site = Site::single();
+    let has_run = || site.sh("dlock run --once-per 1s job echo ran").exits(0).out == "ran\n";
+    assert!(has_run());
+    eventually("the next run", has_run);
+}
+
+#[test]
+fn a_latch_opens_at_zero() {
+    let site = Site::single();
+    site.sh("dlock latch down gate").exits(1).mentions("not set");
+    let waiter = site.start("exec dlock latch wait gate");
+    site.sh("dlock latch set gate 2").exits(0).prints("");
+    site.sh("dlock latch set gate 5").exits(1).mentions("already");
+    site.sh("dlock latch down gate --id a; dlock latch down gate --id a").prints("1\n1\n");
+    site.sh("dlock latch wait gate -w 0.1 -E 3").exits(3).prints("");
+    site.sh("dlock ls").mentions("latch(1)");
+    site.sh("dlock latch down gate").prints("0\n");
+    waiter.finish().exits(0).prints("");
+}
+
+#[test]
+fn redissons_lock_is_shared_with_java() {
+    let site = Site::single();
+    let server = site.server();
+    server.query::<()>(&["HSET", "order", "some-client:17", "1"]).unwrap();
+    server.query::<()>(&["PEXPIRE", "order", "600000"]).unwrap();
+    site.sh("dlock run --redisson -n order true").exits(1);
+    site.sh("dlock show --redisson order").mentions("java").mentions("some-client:17");
+    site.sh("dlock unlock --force --redisson order").exits(0).mentions("java");
+
+    let holder = site.hold("--redisson order");
+    assert_eq!(server.keys("order").unwrap(), ["order"]);
+    holder.stop();
+    assert!(server.keys("order").unwrap().is_empty());
+}

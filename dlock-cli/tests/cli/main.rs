@@ -1,0 +1,10 @@
+//! The real binary against real servers.
+
+mod connecting;
+mod doctor;
+mod flock;
+mod inspect;
+mod kinds;
+mod lifetime;
+mod site;
+mod terminal;
