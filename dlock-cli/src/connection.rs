@@ -20,27 +20,33 @@ pub struct Connection {
     #[arg(skip)]
     urls: Vec<String>,
     /// The start of every key and channel [default: dlock:]
-    #[arg(long, global = true, env = "DLOCK_PREFIX")]
+    #[arg(long, global = true, env = "DLOCK_PREFIX", hide_env_values = true)]
     prefix: Option<String>,
     /// How many replicas must confirm a lock [default: all]
-    #[arg(long, global = true, env = "DLOCK_REPLICAS", value_name = "N")]
+    #[arg(long, global = true, env = "DLOCK_REPLICAS", hide_env_values = true, value_name = "N")]
     pub replicas: Option<u32>,
     /// Vouch that the server never evicts keys
-    #[arg(long, global = true, env = "DLOCK_ASSUME_NO_EVICTION")]
+    #[arg(long, global = true, env = "DLOCK_ASSUME_NO_EVICTION", hide_env_values = true)]
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
     pub assume_no_eviction: bool,
     /// How long to try to reach the server [default: 3s]
-    #[arg(long, global = true, env = "DLOCK_CONNECT_TIMEOUT", value_name = "DURATION")]
+    #[arg(
+        long,
+        global = true,
+        env = "DLOCK_CONNECT_TIMEOUT",
+        hide_env_values = true,
+        value_name = "DURATION"
+    )]
     #[arg(value_parser = duration::parse)]
     connect_timeout: Option<Duration>,
     /// Trust the authorities in this PEM file, in place of the system's
-    #[arg(long, global = true, env = "DLOCK_CACERT", value_name = "FILE")]
+    #[arg(long, global = true, env = "DLOCK_CACERT", hide_env_values = true, value_name = "FILE")]
     cacert: Option<PathBuf>,
     /// Present the client certificate in this PEM file
-    #[arg(long, global = true, env = "DLOCK_CERT", value_name = "FILE")]
+    #[arg(long, global = true, env = "DLOCK_CERT", hide_env_values = true, value_name = "FILE")]
     cert: Option<PathBuf>,
     /// The PEM file with its key [default: that of --cert]
-    #[arg(long, global = true, env = "DLOCK_KEY", value_name = "FILE")]
+    #[arg(long, global = true, env = "DLOCK_KEY", hide_env_values = true, value_name = "FILE")]
     key: Option<PathBuf>,
 }
 

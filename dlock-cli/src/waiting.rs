@@ -55,7 +55,7 @@ pub async fn show_during<T>(
             if is_watched() {
                 let state = describe().await.unwrap_or_else(|error| error.to_string());
                 let waited = duration::brief(started.elapsed());
-                let message = format!("waiting {waited} for {name}: {state}");
+                let message = format!("{name}: {state}; waited {waited}");
                 line.get_or_insert_with(new_line).set_message(escape(&message).into_owned());
             }
         }
