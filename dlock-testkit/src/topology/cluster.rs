@@ -144,12 +144,22 @@ impl Cluster {
     /// Has a replica take over `slot`'s primary with `CLUSTER FAILOVER`, which loses no write, and
     /// returns it once the Cluster has settled.
     pub fn failover(&self, slot: u16) -> Result<&Server> {
+        self.have_heir_take_over(slot, &["CLUSTER", "FAILOVER"])
+    }
+
+    /// Like [`failover`](Self::failover), with `FORCE`: the replica does not wait for the primary's
+    /// last writes, and the primary takes more of them until it hears of the election.
+    pub fn force_failover(&self, slot: u16) -> Result<&Server> {
+        self.have_heir_take_over(slot, &["CLUSTER", "FAILOVER", "FORCE"])
+    }
+
+    fn have_heir_take_over(&self, slot: u16, command: &[&str]) -> Result<&Server> {
         let heir = self.heir_of(slot)?;
         let mut asked: Option<Instant> = None;
         wait_until("the replica to take over", PATIENCE, || {
             if asked.is_none_or(|asked| asked.elapsed() > MANUAL_FAILOVER_RETRY) {
                 asked = Some(Instant::now());
-                heir.query::<()>(&["CLUSTER", "FAILOVER"])?;
+                heir.query::<()>(command)?;
             }
             is_primary(heir)
         })?;

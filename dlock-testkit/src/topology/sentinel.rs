@@ -143,14 +143,33 @@ impl Sentinel {
     /// Waits until the running servers replicate from one primary, and the running Sentinels know
     /// them and each other, so that a failover can begin.
     pub fn wait_until_settled(&self) -> Result<()> {
-        wait_until("the Sentinel deployment to settle", PATIENCE, || {
+        wait_until("the Sentinel deployment to settle", PATIENCE, || self.is_settled())
+    }
+
+    /// Like [`wait_until_settled`](Self::wait_until_settled), but lets any failover end and then
+    /// [demotes](Self::demote_deposed) the old primary. For after a fault that may have caused one.
+    pub fn restore(&self) -> Result<()> {
+        wait_until("the Sentinel deployment to recover", PATIENCE, || {
             let primary = self.primary()?;
-            let replicas = running(self.nodes.all_but(primary));
-            Ok(primary.is_running()
-                && is_primary(primary)?
-                && all_running(&self.sentinels, |it| self.is_informed(it, primary, &replicas))?
-                && are_confirming(primary, &replicas)?)
+            let port = self.nodes.public_port(primary);
+            let is_calm = |it: &Server| Ok(healthy(&[primary_report(it)?], port).is_some());
+            // In this order, a replica that is being promoted is not taken for a deposed primary.
+            if !all_running(self.nodes.all_but(primary), |it| Ok(!is_primary(it)?))?
+                && all_running(&self.sentinels, is_calm)?
+            {
+                self.demote_deposed()?;
+            }
+            self.is_settled()
         })
+    }
+
+    fn is_settled(&self) -> Result<bool> {
+        let primary = self.primary()?;
+        let replicas = running(self.nodes.all_but(primary));
+        Ok(primary.is_running()
+            && is_primary(primary)?
+            && all_running(&self.sentinels, |it| self.is_informed(it, primary, &replicas))?
+            && are_confirming(primary, &replicas)?)
     }
 
     fn is_informed(
