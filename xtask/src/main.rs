@@ -1,6 +1,8 @@
 //! The project's own commands. Each subcommand is one module.
 
 mod bench;
+mod chaos;
+mod demo;
 mod interop;
 mod lint;
 mod server;
@@ -13,6 +15,10 @@ use xshell::Shell;
 enum Task {
     /// Measure dlock's backends and runtimes beside other lock libraries
     Bench(bench::HarnessOptions),
+    /// Run every primitive under random faults, and check the history
+    Chaos(bench::HarnessOptions),
+    /// Run a flash sale without a lock, with dlock, and with holders that die and stall
+    Demo(demo::Options),
     /// Check that dlock and Redisson can share a lock (needs Java and Maven)
     Interop(bench::HarnessOptions),
     /// Check formatting, clippy and rustdoc on all code
@@ -29,6 +35,8 @@ fn main() -> anyhow::Result<()> {
     shell.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     match Task::parse() {
         Task::Bench(options) => bench::run(&shell, &options),
+        Task::Chaos(options) => chaos::run(&shell, &options),
+        Task::Demo(options) => demo::run(&shell, options),
         Task::Interop(options) => interop::run(&shell, &options),
         Task::Lint => lint::run(&shell),
         Task::Server { spec } => server::run(&shell, spec.as_deref()),

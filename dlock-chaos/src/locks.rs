@@ -1,0 +1,91 @@
+//! The locks that workers fight over, and what each of them allows.
+
+use std::time::Duration;
+
+use dlock_testkit::Topology;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter, IntoEnumIterator};
+
+/// Short, so that a pause of a second or two outlasts it.
+pub const LEASE: Duration = Duration::from_secs(1);
+/// The number of worker processes of a topology: one for each backend and runtime.
+pub const WORKERS: usize = 4;
+/// A latch opens once every worker has counted down.
+pub const LATCH_COUNT: usize = WORKERS;
+pub const SPREAD_NAMES: u8 = 100;
+pub const PERMITS: u8 = 3;
+pub const PREFIX: &str = "chaos:";
+/// In the Cluster slot of [`Lock::Counter`].
+pub const COUNTER_KEY: &str = "{counter}:value";
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, EnumIter,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Lock {
+    /// Held so briefly that the tasks of one process hand it to each other.
+    HotMutex,
+    /// One of [`SPREAD_NAMES`], which is mostly free. The server stores a free mutex's holder in
+    /// another form, and requests for many names travel together.
+    SpreadMutex(u8),
+    FairMutex,
+    /// Taken alone, and as a multi-lock with the next.
+    MultiLeft,
+    MultiRight,
+    Rwlock,
+    Semaphore,
+    Ticket,
+    Once,
+    Election,
+    Redisson,
+    /// Guards a counter that is read and written back.
+    Counter,
+    /// A new latch for each round.
+    Latch,
+}
+
+impl Lock {
+    /// One lock of each family that the topology offers.
+    pub fn all_on(topology: Topology) -> impl Iterator<Item = Self> {
+        use Lock::*;
+        Self::iter().filter(move |lock| {
+            topology != Topology::Quorum
+                || matches!(
+                    lock,
+                    HotMutex | SpreadMutex(_) | MultiLeft | MultiRight | Election | Counter
+                )
+        })
+    }
+
+    /// The weight that may be held at once. A hold of all of it is exclusive.
+    pub fn capacity(self) -> u8 {
+        match self {
+            Self::Rwlock => u8::MAX,
+            Self::Semaphore => PERMITS,
+            _ => 1,
+        }
+    }
+
+    /// Its name for dlock, whose hash tag is its family.
+    pub fn name(self) -> String {
+        match self {
+            Self::SpreadMutex(number) => format!("{{{self}}}:{number}"),
+            _ => format!("{{{self}}}"),
+        }
+    }
+
+    pub fn is_like(self, other: Self) -> bool {
+        std::mem::discriminant(&self) == std::mem::discriminant(&other)
+    }
+
+    /// Whether it is taken over and over, with no rest and for no time.
+    pub fn is_hurried(self) -> bool {
+        matches!(self, Self::HotMutex | Self::SpreadMutex(_))
+    }
+}
+
+/// Whether a key may stay once nobody holds or wants a lock.
+pub fn is_permanent(key: &str) -> bool {
+    let own = key.strip_prefix(PREFIX);
+    key == COUNTER_KEY || own.is_some_and(|it| it.starts_with("token") || it == "quorum")
+}

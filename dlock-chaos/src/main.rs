@@ -1,0 +1,147 @@
+//! Runs dlock on real servers under random faults, and checks what its users saw.
+//!
+//! For each topology, [`worker`] processes use every primitive and write a [`history`], while
+//! [`faults`] strike them, the servers and the links. Afterwards [`check`] judges the history.
+
+mod check;
+mod clock;
+mod crew;
+mod faults;
+mod history;
+mod locks;
+mod stage;
+mod summary;
+mod timeline;
+mod trial;
+mod worker;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use anyhow::{Context, ensure};
+use clap::Parser;
+use dlock_testkit::{Binary, Server, Topology};
+use strum::VariantArray;
+
+use crate::check::Violation;
+use crate::faults::Fault;
+use crate::trial::{Plan, Trial};
+
+const XTASK_OPTIONS: &str = "\
+Options of cargo xtask:
+      --release  Build with optimizations, as a long run should
+      --ci       The self-check and a short round, on the build that the tests use";
+const SELF_CHECK_LENGTH: Duration = Duration::from_secs(5);
+
+/// Runs dlock on real servers under random faults, and checks the recorded history
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask chaos", after_help = XTASK_OPTIONS)]
+struct Arguments {
+    /// Picks the faults and the workers' choices, though not their timing [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// For how long faults strike
+    #[arg(long, value_name = "M", default_value = "1", value_parser = minutes)]
+    minutes: Duration,
+    /// single, replicated, sentinel, cluster or quorum; may be repeated [default: all at once]
+    #[arg(long, value_name = "T")]
+    topology: Vec<Topology>,
+    /// How many replicas must confirm; 0 gives up safety across a failover [default: dlock's own]
+    #[arg(long, value_name = "N")]
+    replicas: Option<u32>,
+    /// The Redis or Valkey program to run
+    #[arg(long, value_name = "PATH")]
+    server: Option<PathBuf>,
+    /// Test the checker: fail over with --replicas 0, and pass only if it finds two holders
+    #[arg(long, conflicts_with_all = ["minutes", "topology", "replicas"])]
+    self_check: bool,
+}
+
+fn minutes(text: &str) -> anyhow::Result<Duration> {
+    let minutes: f64 = text.parse()?;
+    ensure!(minutes > 0.0 && minutes <= 24.0 * 60.0, "it must be above 0, and a day at most");
+    Ok(Duration::from_secs_f64(minutes * 60.0))
+}
+
+fn main() -> ExitCode {
+    // A backtrace of this program would say nothing about a violation.
+    obey().map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn obey() -> anyhow::Result<()> {
+    if let Ok(orders) = env::var(worker::ORDERS_VARIABLE) {
+        return worker::run(serde_json::from_str(&orders)?);
+    }
+    let Arguments { seed, minutes, mut topology, replicas, server, self_check } =
+        Arguments::parse();
+    let binary = server.map_or_else(Binary::find, Binary::at)?;
+    let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
+    println!("Seed {seed}, on {binary}");
+    let server = Server::builder().binary(binary);
+    let plan = Plan { seed, length: minutes, replicas, server, faults: Fault::VARIANTS };
+    if self_check {
+        return check_the_checker(plan);
+    }
+    if topology.is_empty() {
+        topology = Topology::ALL.into();
+    }
+    topology.sort();
+    topology.dedup();
+    run(&plan, &topology)
+}
+
+fn run(plan: &Plan, topologies: &[Topology]) -> anyhow::Result<()> {
+    println!("Faults strike for {:.0?}\n", plan.length);
+    let outcomes: Vec<_> = thread::scope(|scope| {
+        let start = |&topology| scope.spawn(move || Trial::run(plan, topology));
+        let running: Vec<_> = topologies.iter().map(start).collect();
+        running.into_iter().map(|trial| trial.join().expect("a trial does not panic")).collect()
+    });
+    let mut trials = Vec::new();
+    for (topology, outcome) in topologies.iter().zip(outcomes) {
+        match outcome {
+            Ok(trial) => trials.push(trial),
+            Err(error) => eprintln!("{topology} broke off: {error:#}"),
+        }
+    }
+    summary::print_table(&trials);
+    println!();
+    trials.iter().for_each(summary::print_violations);
+    save_timeline(&trials, "timeline.svg")?;
+
+    let violations: usize = trials.iter().map(|trial| trial.violations.len()).sum();
+    ensure!(violations == 0, "{violations} violations with --seed {}", plan.seed);
+    ensure!(trials.len() == topologies.len(), "a topology broke off with --seed {}", plan.seed);
+    println!("No violation");
+    Ok(())
+}
+
+fn check_the_checker(plan: Plan) -> anyhow::Result<()> {
+    let faults = &[Fault::ForcedFailover];
+    let plan = Plan { length: SELF_CHECK_LENGTH, replicas: Some(0), faults, ..plan };
+    let trial = Trial::run(&plan, Topology::Replicated)?;
+    save_timeline(std::slice::from_ref(&trial), "self-check.svg")?;
+    let mut overlaps = trial.violations.iter().filter(|it| matches!(it, Violation::Overlap { .. }));
+    let first = overlaps.next().context("the checker found no two holders with .replicas(0)")?;
+    println!("With .replicas(0) the checker found {} overlaps, as it must:", overlaps.count() + 1);
+    println!("{first}");
+    Ok(())
+}
+
+/// Saves it in `chaos` under the target directory, which this program is two levels below.
+fn save_timeline(trials: &[Trial], name: &str) -> anyhow::Result<()> {
+    let program = env::current_exe()?;
+    let directory = program.ancestors().nth(2).unwrap_or(Path::new(".")).join("chaos");
+    fs::create_dir_all(&directory)?;
+    fs::write(directory.join(name), timeline::draw(trials)?)?;
+    println!("Timeline: {}", directory.join(name).display());
+    Ok(())
+}

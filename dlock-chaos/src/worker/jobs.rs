@@ -1,0 +1,198 @@
+//! One round of work on each primitive.
+
+use std::fs;
+use std::time::Duration;
+
+use dlock::{Acquire, Mutex, OnceStart, Result, TryAcquire};
+
+use super::span::Span;
+use super::task::{Round, Task};
+use crate::clock::Time;
+use crate::history::{Origin, Record};
+use crate::locks::{LATCH_COUNT, Lock, PERMITS, SPREAD_NAMES};
+
+const DETACH_FOR: Duration = Duration::from_millis(200);
+const ONCE_PERIOD: Duration = Duration::from_millis(200);
+/// The server counts a period in whole milliseconds, and on another clock than ours.
+const ONCE_SLACK: Duration = Duration::from_millis(10);
+const LATCH_ROUND: Duration = Duration::from_millis(700);
+
+/// How many tasks of each worker want this lock.
+pub fn tasks_for(lock: Lock) -> usize {
+    match lock {
+        _ if lock.is_hurried() => 8,
+        Lock::Rwlock | Lock::Semaphore | Lock::Counter | Lock::FairMutex => 2,
+        _ => 1,
+    }
+}
+
+fn ways_into(mutex: &Mutex) -> (Acquire, TryAcquire) {
+    (mutex.lock(), mutex.try_lock())
+}
+
+impl Task {
+    pub async fn round(&mut self) -> Result<Round> {
+        let (client, lock) = (self.shared.client.clone(), self.lock);
+        let name = lock.name();
+        match lock {
+            Lock::MultiLeft | Lock::MultiRight if self.random.bool() => {
+                let mut locks = [Lock::MultiLeft, Lock::MultiRight];
+                self.random.shuffle(&mut locks);
+                let multi = client.multi(locks.map(Lock::name));
+                self.take_and_hold((multi.lock(), multi.try_lock()), &locks, 1).await
+            }
+            Lock::HotMutex | Lock::MultiLeft | Lock::MultiRight => {
+                self.take_and_hold(ways_into(&client.mutex(name)), &[lock], 1).await
+            }
+            Lock::SpreadMutex(_) => {
+                let lock = Lock::SpreadMutex(self.random.u8(..SPREAD_NAMES));
+                self.take_and_hold(ways_into(&client.mutex(lock.name())), &[lock], 1).await
+            }
+            Lock::FairMutex => {
+                self.take_and_hold(ways_into(&client.fair_mutex(name)), &[lock], 1).await
+            }
+            Lock::Redisson => {
+                self.take_and_hold(ways_into(&client.redisson_lock(name)), &[lock], 1).await
+            }
+            Lock::Semaphore => {
+                let weight = self.random.u8(1..=PERMITS);
+                let (semaphore, permits) = (client.semaphore(name, PERMITS.into()), weight.into());
+                let ways = (semaphore.acquire_many(permits), semaphore.try_acquire_many(permits));
+                self.take_and_hold(ways, &[lock], weight).await
+            }
+            Lock::Rwlock if self.one_in(3) => self.write_and_downgrade().await,
+            Lock::Rwlock => {
+                let rwlock = client.rwlock(name);
+                self.take_and_hold((rwlock.read(), rwlock.try_read()), &[lock], 1).await
+            }
+            Lock::Ticket if self.one_in(3) => self.detach().await,
+            Lock::Ticket => self.resume().await,
+            Lock::Once => self.run_once().await,
+            Lock::Election => self.lead().await,
+            Lock::Counter => self.count().await,
+            Lock::Latch => self.meet_at_latch().await,
+        }
+    }
+
+    async fn take_and_hold(
+        &mut self,
+        ways: (Acquire, TryAcquire),
+        locks: &[Lock],
+        weight: u8,
+    ) -> Result<Round> {
+        let Some((guard, origin)) = self.take(ways).await? else { return Ok(Round::GaveUp) };
+        self.hold_all(&guard, locks, (origin, weight), None).await;
+        self.let_go(guard).await
+    }
+
+    async fn write_and_downgrade(&mut self) -> Result<Round> {
+        let rwlock = self.shared.client.rwlock(self.lock.name());
+        let Some((guard, origin)) = self.take((rwlock.write(), rwlock.try_write())).await? else {
+            return Ok(Round::GaveUp);
+        };
+        self.hold(&guard, (origin, self.lock.capacity())).await;
+        if self.random.bool() {
+            return self.let_go(guard).await;
+        }
+        // The reading counts from before the call, so a writer that slips in is an overlap.
+        let since = Some(Time::now());
+        let Some(guard) = self.maybe_cancel(guard.downgrade()).await? else {
+            return Ok(Round::Served);
+        };
+        self.hold_all(&guard, &[self.lock], (Origin::Downgraded, 1), since).await;
+        self.let_go(guard).await
+    }
+
+    async fn detach(&mut self) -> Result<Round> {
+        let mutex = self.shared.client.mutex(self.lock.name());
+        let Some((guard, origin)) = self.take(ways_into(&mutex)).await? else {
+            return Ok(Round::GaveUp);
+        };
+        self.hold(&guard, (origin, 1)).await;
+        if let Some(ticket) = self.maybe_cancel(guard.detach_for(DETACH_FOR)).await? {
+            // Renamed into place, so that nobody reads half of it.
+            let draft = self.shared.ticket.with_extension(std::process::id().to_string());
+            let posted = fs::write(&draft, ticket).and(fs::rename(&draft, &self.shared.ticket));
+            posted.expect("the run's directory can be written");
+        }
+        Ok(Round::Served)
+    }
+
+    /// The ticket stays where it is, so that many try it and only one may succeed.
+    async fn resume(&mut self) -> Result<Round> {
+        let shared = self.shared.clone();
+        if let Ok(ticket) = fs::read_to_string(&shared.ticket)
+            && let Some(guard) = self.maybe_cancel(shared.client.resume(ticket)).await?
+        {
+            self.hold(&guard, (Origin::Resumed, 1)).await;
+            return self.let_go(guard).await;
+        }
+        Ok(Round::GaveUp)
+    }
+
+    async fn run_once(&mut self) -> Result<Round> {
+        let once = self.shared.client.once(self.lock.name(), ONCE_PERIOD);
+        let Some(OnceStart::Yours(run)) = self.maybe_cancel(once.start()).await? else {
+            return Ok(Round::GaveUp);
+        };
+        let (shared, how) = (self.shared.clone(), (Origin::Granted, 1));
+        let Some(mut span) = Span::begin(&shared, &run, &[self.lock], how, None) else {
+            return Ok(Round::GaveUp);
+        };
+        span.stay(self.hold_time()).await;
+        let (id, until) = (span.id, Time::now() + (ONCE_PERIOD - ONCE_SLACK));
+        drop(span);
+        if self.one_in(4) {
+            self.maybe_cancel(run.give_up()).await?;
+        } else if self.maybe_cancel(run.finish()).await?.is_some() {
+            shared.recorder.write(&Record::Remembered { span: id, until });
+        }
+        Ok(Round::Served)
+    }
+
+    async fn lead(&mut self) -> Result<Round> {
+        let election = self.shared.client.election(self.lock.name());
+        let campaign = election.campaign(&std::process::id().to_string());
+        let Some(term) = self.maybe_cancel(campaign).await? else { return Ok(Round::GaveUp) };
+        self.hold(&term, (Origin::Granted, 1)).await;
+        self.maybe_cancel(term.resign()).await?;
+        Ok(Round::Served)
+    }
+
+    /// It writes even if the hold was lost meanwhile: stopping that is the fence's job.
+    async fn count(&mut self) -> Result<Round> {
+        let shared = self.shared.clone();
+        let ways = ways_into(&shared.client.mutex(self.lock.name()));
+        let Some((guard, origin)) = self.take(ways).await? else { return Ok(Round::GaveUp) };
+        let mut span = Span::begin(&shared, &guard, &[self.lock], (origin, 1), None);
+        let value = shared.counter.read(&guard).await? + 1;
+        if let Some(span) = &mut span
+            && self.random.bool()
+        {
+            span.stay(self.hold_time()).await;
+        }
+        let written = self.maybe_cancel(shared.counter.write(&guard, value)).await?;
+        drop(span);
+        let Some(()) = written else { return Ok(Round::GaveUp) };
+        shared.recorder.write(&Record::Counted { token: guard.token(), value });
+        self.let_go(guard).await
+    }
+
+    /// All workers find the same latch by the clock, and count it down at different times.
+    async fn meet_at_latch(&mut self) -> Result<Round> {
+        let (shared, length) = (self.shared.clone(), LATCH_ROUND.as_micros() as u64);
+        let round = Time::now().0 / length + 1;
+        super::sleep(shared.runtime, Time(round * length) - Time::now()).await;
+        let latch = shared.client.latch(format!("{}:{round}", self.lock.name()));
+        let latch = latch.lifetime(LATCH_ROUND * 2);
+        latch.try_set_count(LATCH_COUNT as u32).await?;
+        self.rest(0..150).await;
+        shared.recorder.write(&Record::CountingDown { round, at: Time::now() });
+        latch.count_down().await?;
+        if self.maybe_cancel(latch.wait().timeout(LATCH_ROUND / 3)).await == Ok(Some(())) {
+            shared.recorder.write(&Record::LatchOpened { round, at: Time::now() });
+        }
+        // Workers that have finished no longer come, so nobody is owed an open latch.
+        Ok(Round::Served)
+    }
+}

@@ -1,0 +1,137 @@
+//! One task's loop, and the random ways in which it waits for a lock and lets go of it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use dlock::{Acquire, Error, Guard, Held, Result, TryAcquire};
+use futures::FutureExt;
+
+use super::span::Span;
+use super::{Shared, sleep};
+use crate::clock::{Time, some_millis};
+use crate::history::{Origin, Record};
+use crate::locks::{LEASE, Lock};
+
+pub struct Task {
+    pub shared: Arc<Shared>,
+    pub lock: Lock,
+    pub random: fastrand::Rng,
+}
+
+/// Whether a round got what it asked for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Round {
+    Served,
+    GaveUp,
+}
+
+impl Task {
+    pub fn new(shared: Arc<Shared>, lock: Lock, random: fastrand::Rng) -> Self {
+        Self { shared, lock, random }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            let is_last = self.shared.is_finishing.load(SeqCst);
+            let round = self.round().await;
+            match &round {
+                Ok(Round::Served) if is_last => break,
+                Ok(_) | Err(Error::TimedOut(_) | Error::Lost(_) | Error::NoLatch(_)) => {}
+                Err(error) if error.is_transient() => {}
+                Err(error) => {
+                    let cause = format!("{}: {error}", self.lock);
+                    self.shared.recorder.write(&Record::Failed { at: Time::now(), cause });
+                }
+            }
+            if !self.lock.is_hurried() || round.is_err() || self.one_in(50) {
+                self.rest(0..300).await;
+            }
+        }
+        self.shared.recorder.write(&Record::Served(self.lock));
+    }
+
+    pub fn one_in(&mut self, times: u32) -> bool {
+        self.random.u32(..times) == 0
+    }
+
+    pub async fn rest(&mut self, millis: Range<u64>) {
+        sleep(self.shared.runtime, some_millis(&mut self.random, millis)).await;
+    }
+
+    /// Now and then drops `future` part of the way through, and gives `None`.
+    pub async fn maybe_cancel<T>(
+        &mut self,
+        future: impl Future<Output = Result<T>>,
+    ) -> Result<Option<T>> {
+        if !self.one_in(8) {
+            return future.await.map(Some);
+        }
+        // Spread over magnitudes, to strike within a round trip as well as within a wait.
+        let limit = Duration::from_micros(1 << self.random.u32(..17));
+        futures::select_biased! {
+            outcome = future.fuse() => outcome.map(Some),
+            () = sleep(self.shared.runtime, limit).fuse() => Ok(None),
+        }
+    }
+
+    /// Takes the lock by one of the two futures, with random options.
+    pub async fn take(
+        &mut self,
+        (wait, attempt): (Acquire, TryAcquire),
+    ) -> Result<Option<(Guard, Origin)>> {
+        // These break up the turns that the hot mutex is there for.
+        let rarity = if self.lock == Lock::HotMutex { 200 } else { 10 };
+        let (guard, origin) = match self.random.u32(..rarity) {
+            0 => (self.maybe_cancel(attempt).await?.flatten(), Origin::Granted),
+            1 => {
+                let timeout = some_millis(&mut self.random, 0..100);
+                (self.maybe_cancel(wait.timeout(timeout)).await?, Origin::Granted)
+            }
+            2 => {
+                let lease = some_millis(&mut self.random, 100..300);
+                (self.maybe_cancel(wait.fixed_lease(lease)).await?, Origin::GrantedFixed)
+            }
+            _ => (self.maybe_cancel(wait).await?, Origin::Granted),
+        };
+        Ok(guard.map(|guard| (guard, origin)))
+    }
+
+    /// Mostly brief, and sometimes longer than the lease.
+    pub fn hold_time(&mut self) -> Duration {
+        let is_hurried = self.lock.is_hurried();
+        if self.one_in(if is_hurried { 5000 } else { 50 }) {
+            LEASE.mul_f64(1.5 * self.random.f64())
+        } else if is_hurried && !self.one_in(500) {
+            Duration::ZERO
+        } else {
+            some_millis(&mut self.random, 0..80)
+        }
+    }
+
+    /// Holds the task's own lock for a while, on record.
+    pub async fn hold(&mut self, held: &Held, how: (Origin, u8)) {
+        self.hold_all(held, &[self.lock], how, None).await;
+    }
+
+    pub async fn hold_all(
+        &mut self,
+        held: &Held,
+        locks: &[Lock],
+        how: (Origin, u8),
+        since: Option<Time>,
+    ) {
+        let duration = self.hold_time();
+        if let Some(mut span) = Span::begin(&self.shared, held, locks, how, since) {
+            span.stay(duration).await;
+        }
+    }
+
+    pub async fn let_go(&mut self, guard: Guard) -> Result<Round> {
+        if self.one_in(3) {
+            self.maybe_cancel(guard.release()).await?;
+        }
+        Ok(Round::Served)
+    }
+}
