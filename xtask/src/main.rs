@@ -6,6 +6,7 @@ mod demo;
 mod interop;
 mod lint;
 mod server;
+mod test;
 
 use clap::Parser;
 use xshell::Shell;
@@ -21,6 +22,8 @@ enum Task {
     Demo(demo::Options),
     /// Check that dlock and Redisson can share a lock (needs Java and Maven)
     Interop(bench::HarnessOptions),
+    /// Run all tests, and the conformance suite on each backend, runtime and topology
+    Test(test::Options),
     /// Check formatting, clippy and rustdoc on all code
     Lint,
     /// Print the path of a Redis or Valkey server, installing one if there is none
@@ -38,6 +41,7 @@ fn main() -> anyhow::Result<()> {
         Task::Chaos(options) => chaos::run(&shell, &options),
         Task::Demo(options) => demo::run(&shell, options),
         Task::Interop(options) => interop::run(&shell, &options),
+        Task::Test(options) => test::run(&shell, &options),
         Task::Lint => lint::run(&shell),
         Task::Server { spec } => server::run(&shell, spec.as_deref()),
     }
