@@ -4,12 +4,53 @@
 //! Tests must pass on a busy machine: they wait for conditions, compare the order of events, and
 //! assert no bound on time but those that dlock promises.
 
-#[allow(dead_code, unused_imports, reason = "most of its users are still to come")]
 #[macro_use]
 mod harness;
 
+mod connecting;
+mod election;
+mod every_primitive;
+mod fair_mutex;
+mod fencing;
+mod garbage;
+mod hosts;
+mod input;
+mod latch;
+mod multi;
 mod mutex;
+mod once;
+mod outages;
+mod redisson;
+mod round_trips;
+mod rwlock;
+mod scale;
+mod semaphore;
+mod server_state;
+mod telemetry;
+mod tickets;
 
 fn main() -> std::process::ExitCode {
-    harness::main([mutex::tests()])
+    harness::main([
+        connecting::tests(),
+        election::tests(),
+        every_primitive::tests(),
+        fair_mutex::tests(),
+        fencing::tests(),
+        garbage::tests(),
+        hosts::tests(),
+        input::tests(),
+        latch::tests(),
+        multi::tests(),
+        mutex::tests(),
+        once::tests(),
+        outages::tests(),
+        redisson::tests(),
+        round_trips::tests(),
+        rwlock::tests(),
+        scale::tests(),
+        semaphore::tests(),
+        server_state::tests(),
+        telemetry::tests(),
+        tickets::tests(),
+    ])
 }

@@ -138,6 +138,22 @@ impl Context {
         Ok(keys)
     }
 
+    /// This test's channels that have a subscriber.
+    pub fn channels(&self) -> Result<Vec<String>> {
+        let (pattern, mut channels) = (format!("*{}*", self.prefix), Vec::new());
+        for server in self.deployment().primaries()? {
+            let sharded = (server.version().major >= 7).then_some("SHARDCHANNELS");
+            for kind in sharded.into_iter().chain(["CHANNELS"]) {
+                channels.extend(server.query::<Vec<String>>(&["PUBSUB", kind, &pattern])?);
+            }
+        }
+        Ok(channels)
+    }
+
+    pub async fn wait_until_subscribed(&self) -> Result<()> {
+        eventually("a waiter subscribes", async || Ok(!self.channels()?.is_empty())).await
+    }
+
     pub async fn wait_until_no_keys(&self) -> Result<()> {
         eventually("no key is left", async || Ok(self.keys()?.is_empty())).await
     }

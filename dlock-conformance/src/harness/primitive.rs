@@ -78,6 +78,16 @@ impl Subject {
         }
     }
 
+    /// Opens the connection and loads the scripts, so that a fault strikes the request it is meant
+    /// for. Returns a token that has been used.
+    pub async fn warm_up(&self) -> Result<u64> {
+        let hold = self.acquire().await?;
+        let token = hold.token();
+        hold.release().await?;
+        self.status().await?;
+        Ok(token)
+    }
+
     pub async fn is_taken(&self) -> Result<bool> {
         match self.exclusive().timeout(std::time::Duration::ZERO).await {
             Ok(guard) => Ok(guard.release().await.map(|()| false)?),

@@ -7,6 +7,7 @@ use dlock_testkit::Topology::{self, Cluster, Quorum, Replicated, Sentinel, Singl
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
+use super::cell::Cell;
 use super::context::Context;
 use super::primitive::Primitive;
 
@@ -16,8 +17,8 @@ pub const QUEUED: &[Topology] = &[Single, Replicated, Sentinel, Cluster];
 pub const SINGLE: &[Topology] = &[Single];
 pub const QUORUM: &[Topology] = &[Quorum];
 
-/// Lists a module's tests, as `TOPOLOGIES => [test, ..]`. `TOPOLOGIES, each_primitive => [..]`
-/// lists tests that take a [`Primitive`] too.
+/// Lists a module's tests, as `TOPOLOGIES => [test, ..]`. After the topologies may come the name of
+/// another of [`Test`]'s constructors, as in `ALL, each_primitive => [..]`.
 macro_rules! tests {
     ($($topologies:expr $(, $make:ident)? => $bodies:tt),* $(,)?) => {
         [$(tests!(@group $topologies, $bodies $(, $make)?)),*].concat()
@@ -37,6 +38,7 @@ pub struct Test {
     pub topologies: Vec<Topology>,
     pub body: Arc<Body>,
     pub needs_own_process: bool,
+    pub runs_in: fn(Cell) -> bool,
     pub is_ignored: bool,
 }
 
@@ -51,6 +53,7 @@ impl Test {
             topologies: topologies.into(),
             body: Arc::new(move |cx| body(cx).boxed_local()),
             needs_own_process: false,
+            runs_in: |_| true,
             is_ignored: false,
         }]
     }

@@ -64,7 +64,8 @@ fn trials_of(test: &Test) -> Vec<Trial> {
         })
         .with_ignored_flag(test.is_ignored)
     };
-    let in_each_cell = |&topology| Cell::all().map(move |cell| trial(topology, cell));
+    let cells = || Cell::all().filter(|cell| (test.runs_in)(*cell));
+    let in_each_cell = |&topology| cells().map(move |cell| trial(topology, cell));
     test.topologies.iter().flat_map(in_each_cell).collect()
 }
 

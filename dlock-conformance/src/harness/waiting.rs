@@ -14,6 +14,11 @@ pub const SLACK: Duration = Duration::from_secs(2);
 /// How long something that must not happen is given to do so.
 pub const A_WHILE: Duration = Duration::from_millis(300);
 
+/// The most that dead waiters may cost the living.
+pub const DEAD_WAITERS_COST: Duration = Duration::from_secs(5);
+/// The most that a lost wake-up may cost.
+pub const LOST_WAKE_UP_COST: Duration = Duration::from_secs(2);
+
 macro_rules! assert_matches {
     ($value:expr, $pattern:pat $(if $guard:expr)? $(,)?) => {
         match &$value {
@@ -66,6 +71,10 @@ pub async fn eventually(what: &str, mut is_so: impl AsyncFnMut() -> Result<bool>
 pub async fn wait_for_waiters(locks: &dlock::Client, name: &str, count: usize) -> Result<()> {
     let is_so = async || Ok(locks.status(name).await?.waiters.len() == count);
     eventually(&format!("{count} wait for {name:?}"), is_so).await
+}
+
+pub async fn wait_until_fired(rule: &dlock_testkit::Rule) -> Result<()> {
+    eventually("the fault strikes", async || Ok(rule.fired())).await
 }
 
 #[track_caller]

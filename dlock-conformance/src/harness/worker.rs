@@ -7,6 +7,7 @@ use std::{env, io};
 
 use anyhow::{Context as _, Result, bail};
 use dlock::{OnceStart, Write};
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::cell::Cell;
@@ -46,6 +47,8 @@ pub enum Order {
     Exit,
     /// Tells the wall clock, in seconds.
     Clock,
+    /// Tells the processor time used so far, in milliseconds.
+    ProcessorTime,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -174,6 +177,10 @@ async fn obey(
             std::process::exit(0);
         }
         Order::Clock => return Ok(Reply::Number(std::time::UNIX_EPOCH.elapsed()?.as_secs())),
+        Order::ProcessorTime => {
+            let used = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime))?;
+            return Ok(Reply::Number(used.as_millis().try_into()?));
+        }
     }
     Ok(Reply::Done)
 }

@@ -1,0 +1,147 @@
+//! Logs and metrics, and what must never be in them.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
+
+use crate::harness::prelude::*;
+
+pub fn tests() -> Vec<Test> {
+    tests![SINGLE, own_process => [
+        events_tell_the_story_of_a_hold,
+        metrics_have_no_names_as_labels,
+        no_password_reaches_a_log_an_error_or_debug,
+    ]]
+}
+
+/// Text that any thread can add to.
+#[derive(Clone, Default)]
+struct Transcript(Arc<Mutex<Vec<u8>>>);
+
+impl Transcript {
+    /// Everything that this process logs from now on, the Redis clients included.
+    fn of_logs() -> Self {
+        let logs = Self::default();
+        let writer = logs.clone();
+        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
+        subscriber.with_writer(move || writer.clone()).init();
+        logs
+    }
+
+    fn add(&self, bytes: impl AsRef<[u8]>) {
+        self.0.lock().unwrap().extend(bytes.as_ref());
+    }
+
+    fn lines_with(&self, text: &str) -> Vec<String> {
+        let all = String::from_utf8_lossy(&self.0.lock().unwrap()).into_owned();
+        all.lines().filter(|line| line.contains(text)).map(String::from).collect()
+    }
+}
+
+impl io::Write for Transcript {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.add(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Notes each metric that is used, with its labels.
+impl metrics::Recorder for Transcript {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
+        self.add(format!("{key}\n"));
+        Counter::noop()
+    }
+
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
+        self.add(format!("{key}\n"));
+        Gauge::noop()
+    }
+
+    fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
+        self.add(format!("{key}\n"));
+        Histogram::noop()
+    }
+}
+
+const NAME: &str = "order:17";
+
+/// One hold that is released, and one that is lost after its renewals fail.
+async fn release_one_and_lose_one(cx: &Context) -> Result<()> {
+    let locks = cx.with_lease(SHORT_LEASE).connect().await?;
+    locks.mutex(NAME).lock().await?.release().await?;
+    let guard = locks.mutex(NAME).lock().await?;
+    cx.proxy().refuse();
+    soon("the lease ends", guard.lost()).await
+}
+
+async fn events_tell_the_story_of_a_hold(cx: Context) -> Result<()> {
+    let logs = Transcript::of_logs();
+    release_one_and_lose_one(&cx.with_proxy()?).await?;
+    for (level, event) in
+        [("DEBUG", "acquired"), ("DEBUG", "released"), ("WARN", "renewal failed"), ("WARN", "lost")]
+    {
+        let is_it = |line: &String| line.contains(level) && line.contains(NAME);
+        let is_logged = async || Ok(logs.lines_with(&format!("dlock: {event}")).iter().any(is_it));
+        eventually(&format!("{event:?} is logged"), is_logged).await?;
+    }
+    Ok(())
+}
+
+async fn metrics_have_no_names_as_labels(cx: Context) -> Result<()> {
+    let used = Transcript::default();
+    metrics::set_global_recorder(used.clone())?;
+    release_one_and_lose_one(&cx.with_proxy()?).await?;
+    for metric in ["wait_seconds", "hold_seconds", "renewal_failures_total", "losses_total"] {
+        let is_recorded = async || Ok(!used.lines_with(&format!("dlock_{metric}")).is_empty());
+        eventually(&format!("{metric} is recorded"), is_recorded).await?;
+    }
+    assert_eq!(used.lines_with(NAME), [""; 0]);
+    Ok(())
+}
+
+async fn no_password_reaches_a_log_an_error_or_debug(cx: Context) -> Result<()> {
+    const SECRET: &str = "hunter2";
+    let server = Server::builder().password(SECRET);
+    let cx = cx.with_own_servers(&Options::default().server(server.clone()).proxied())?;
+    let without_hello = server.config("rename-command", "HELLO \"\"").start()?;
+    let (seen, url) = (Transcript::of_logs(), cx.server().url());
+    let show = |value: &dyn std::fmt::Debug| seen.add(format!("{value:?}\n"));
+
+    let locks = cx.connect().await?;
+    let (mutex, guard) = (locks.mutex("a"), locks.mutex("a").lock().await?);
+    show(&(&locks, &mutex, mutex.lock(), &guard, locks.latch("b").wait(), locks.election("c")));
+    show(&(locks.once("d", LONG_LEASE), locks.multi(["e"]), locks.servers().await));
+    release_one_and_lose_one(&cx).await?;
+
+    let failing = [
+        cx.builder(),
+        cx.builder_for(&url).password(format!("{SECRET}, mistyped")),
+        cx.builder_for(without_hello.url()),
+        cx.builder_for(url.replace("redis", "http")),
+        cx.builder_for(format!("{url}/not-a-number")),
+        cx.builder_for(format!("{url}?unknown={SECRET}")),
+        cx.builder_for(url.replace("redis://", "")),
+        cx.builder_for(url.replace(SECRET, &format!("/{SECRET}"))),
+        cx.builder_for(redis::Client::open(&*url)?).database(99),
+        cx.builder_for(fred::types::config::Config::from_url(&url)?).database(99),
+    ];
+    for builder in failing {
+        show(&builder);
+        show(&builder.connect_timeout(SLACK).connect().await.map_err(|it| it.to_string()));
+    }
+    assert_ne!(seen.lines_with("WRONGPASS"), [""; 0]);
+    let as_bytes = format!("{:?}", SECRET.as_bytes());
+    for spelling in [SECRET, as_bytes.trim_matches(['[', ']'])] {
+        assert_eq!(seen.lines_with(spelling), [""; 0]);
+    }
+    Ok(())
+}
