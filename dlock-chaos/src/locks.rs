@@ -78,7 +78,7 @@ impl Lock {
         std::mem::discriminant(&self) == std::mem::discriminant(&other)
     }
 
-    /// Whether it is taken over and over, with no rest and for no time.
+    /// Whether it is taken over and over, and mostly for no time.
     pub fn is_hurried(self) -> bool {
         matches!(self, Self::HotMutex | Self::SpreadMutex(_))
     }

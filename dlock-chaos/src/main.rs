@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
 use clap::Parser;
 use dlock_testkit::{Binary, Server, Topology};
 use strum::VariantArray;
@@ -33,7 +33,9 @@ const XTASK_OPTIONS: &str = "\
 Options of cargo xtask:
       --release  Build with optimizations, as a long run should
       --ci       The self-check and a short round, on the build that the tests use";
-const SELF_CHECK_LENGTH: Duration = Duration::from_secs(5);
+const SELF_CHECK_LENGTH: Duration = Duration::from_secs(4);
+/// On a machine that is badly overloaded, the workers may hold too little for one to do.
+const SELF_CHECK_TRIES: usize = 3;
 
 /// Runs dlock on real servers under random faults, and checks the recorded history
 #[derive(Parser)]
@@ -127,13 +129,17 @@ fn run(plan: &Plan, topologies: &[Topology]) -> anyhow::Result<()> {
 fn check_the_checker(plan: Plan) -> anyhow::Result<()> {
     let faults = &[Fault::ForcedFailover];
     let plan = Plan { length: SELF_CHECK_LENGTH, replicas: Some(0), faults, ..plan };
-    let trial = Trial::run(&plan, Topology::Replicated)?;
-    save_timeline(std::slice::from_ref(&trial), "self-check.svg")?;
-    let mut overlaps = trial.violations.iter().filter(|it| matches!(it, Violation::Overlap { .. }));
-    let first = overlaps.next().context("the checker found no two holders with .replicas(0)")?;
-    println!("With .replicas(0) the checker found {} overlaps, as it must:", overlaps.count() + 1);
-    println!("{first}");
-    Ok(())
+    for _ in 0..SELF_CHECK_TRIES {
+        let trial = Trial::run(&plan, Topology::Replicated)?;
+        let is_overlap = |it: &&Violation| matches!(it, Violation::Overlap { .. });
+        let overlaps: Vec<_> = trial.violations.iter().filter(is_overlap).collect();
+        if let Some(first) = overlaps.first() {
+            let count = overlaps.len();
+            println!("With .replicas(0) the checker finds {count} overlaps, such as\n{first}");
+            return save_timeline(&[trial], "self-check.svg");
+        }
+    }
+    bail!("the checker did not find two holders with .replicas(0)")
 }
 
 /// Saves it in `chaos` under the target directory, which this program is two levels below.

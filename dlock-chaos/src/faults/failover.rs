@@ -17,11 +17,14 @@ const REPLICAS_NOTICED_WITHIN: Duration = Duration::from_millis(1500);
 const UPTIME_ROUNDING: Duration = Duration::from_millis(1500);
 
 impl Injector<'_> {
+    /// Keeps a fault from adding up with the one before to more than dlock withstands.
     pub(super) fn wait_for_turn_of(&self, fault: Fault) {
+        use {Fault::*, Topology as On};
         let rest = match (fault, self.stage.deployment.topology()) {
-            (Fault::CrashFailover | Fault::ForcedFailover, _) => REPLICAS_NOTICED_WITHIN,
-            (Fault::PauseServer, Topology::Sentinel | Topology::Cluster) => REPLICAS_NOTICED_WITHIN,
-            (Fault::RestartServer, Topology::Quorum) => LEASE + UPTIME_ROUNDING,
+            (CrashFailover | ForcedFailover, _)
+            | (PauseServer | RefuseLinks | BlackholeLinks, On::Sentinel)
+            | (PauseServer, On::Cluster) => REPLICAS_NOTICED_WITHIN,
+            (RestartServer | PauseServer, On::Quorum) => LEASE + UPTIME_ROUNDING,
             _ => Duration::ZERO,
         };
         thread::sleep((self.settled_at + rest) - Time::now());

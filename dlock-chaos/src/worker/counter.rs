@@ -19,14 +19,14 @@ pub enum Counter {
     /// Beside the lock, behind [`Held::fenced`].
     WithTheLock,
     /// On a server of its own, which compares tokens.
-    Apart(Mutex<redis::Connection>),
+    Apart(Box<Mutex<redis::Connection>>),
 }
 
 impl Counter {
     pub fn new(store_url: Option<&str>) -> anyhow::Result<Self> {
         Ok(match store_url {
             None => Self::WithTheLock,
-            Some(url) => Self::Apart(redis::Client::open(url)?.get_connection()?.into()),
+            Some(url) => Self::Apart(Box::new(redis::Client::open(url)?.get_connection()?.into())),
         })
     }
 

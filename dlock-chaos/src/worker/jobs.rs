@@ -20,7 +20,8 @@ const LATCH_ROUND: Duration = Duration::from_millis(700);
 /// How many tasks of each worker want this lock.
 pub fn tasks_for(lock: Lock) -> usize {
     match lock {
-        _ if lock.is_hurried() => 8,
+        Lock::HotMutex => 8,
+        Lock::SpreadMutex(_) => 3,
         Lock::Rwlock | Lock::Semaphore | Lock::Counter | Lock::FairMutex => 2,
         _ => 1,
     }

@@ -27,6 +27,15 @@ pub enum Round {
     GaveUp,
 }
 
+/// The rests leave the processors some room, so that faults are not drowned in timeouts.
+fn rounds_between_rests(lock: Lock) -> u32 {
+    match lock {
+        Lock::HotMutex => 30,
+        Lock::SpreadMutex(_) => 2,
+        _ => 1,
+    }
+}
+
 impl Task {
     pub fn new(shared: Arc<Shared>, lock: Lock, random: fastrand::Rng) -> Self {
         Self { shared, lock, random }
@@ -45,7 +54,7 @@ impl Task {
                     self.shared.recorder.write(&Record::Failed { at: Time::now(), cause });
                 }
             }
-            if !self.lock.is_hurried() || round.is_err() || self.one_in(50) {
+            if round.is_err() || self.one_in(rounds_between_rests(self.lock)) {
                 self.rest(0..300).await;
             }
         }
@@ -101,7 +110,7 @@ impl Task {
     /// Mostly brief, and sometimes longer than the lease.
     pub fn hold_time(&mut self) -> Duration {
         let is_hurried = self.lock.is_hurried();
-        if self.one_in(if is_hurried { 5000 } else { 50 }) {
+        if self.one_in(if is_hurried { 10_000 } else { 50 }) {
             LEASE.mul_f64(1.5 * self.random.f64())
         } else if is_hurried && !self.one_in(500) {
             Duration::ZERO
