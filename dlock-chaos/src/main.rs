@@ -50,6 +50,9 @@ struct Arguments {
     /// single, replicated, sentinel, cluster or quorum; may be repeated [default: all at once]
     #[arg(long, value_name = "T")]
     topology: Vec<Topology>,
+    /// Strike with only these faults, separated by commas [default: all]
+    #[arg(long, value_name = "F", value_delimiter = ',')]
+    faults: Vec<Fault>,
     /// How many replicas must confirm; 0 gives up safety across a failover [default: dlock's own]
     #[arg(long, value_name = "N")]
     replicas: Option<u32>,
@@ -57,7 +60,7 @@ struct Arguments {
     #[arg(long, value_name = "PATH")]
     server: Option<PathBuf>,
     /// Test the checker: fail over with --replicas 0, and pass only if it finds two holders
-    #[arg(long, conflicts_with_all = ["minutes", "topology", "replicas"])]
+    #[arg(long, conflicts_with_all = ["minutes", "topology", "faults", "replicas"])]
     self_check: bool,
 }
 
@@ -82,13 +85,14 @@ fn obey() -> anyhow::Result<()> {
     if let Ok(orders) = env::var(worker::ORDERS_VARIABLE) {
         return worker::run(serde_json::from_str(&orders)?);
     }
-    let Arguments { seed, minutes, mut topology, replicas, server, self_check } =
+    let Arguments { seed, minutes, mut topology, faults, replicas, server, self_check } =
         Arguments::parse();
     let binary = server.map_or_else(Binary::find, Binary::at)?;
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     println!("Seed {seed}, on {binary}");
     let server = Server::builder().binary(binary);
-    let plan = Plan { seed, length: minutes, replicas, server, faults: Fault::VARIANTS };
+    let faults = if faults.is_empty() { Fault::VARIANTS.into() } else { faults };
+    let plan = Plan { seed, length: minutes, replicas, server, faults };
     if self_check {
         return check_the_checker(plan);
     }
@@ -127,7 +131,7 @@ fn run(plan: &Plan, topologies: &[Topology]) -> anyhow::Result<()> {
 }
 
 fn check_the_checker(plan: Plan) -> anyhow::Result<()> {
-    let faults = &[Fault::ForcedFailover];
+    let faults = vec![Fault::ForcedFailover];
     let plan = Plan { length: SELF_CHECK_LENGTH, replicas: Some(0), faults, ..plan };
     for _ in 0..SELF_CHECK_TRIES {
         let trial = Trial::run(&plan, Topology::Replicated)?;

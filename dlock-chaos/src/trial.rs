@@ -23,7 +23,7 @@ pub struct Plan {
     pub length: Duration,
     pub replicas: Option<u32>,
     pub server: ServerBuilder,
-    pub faults: &'static [Fault],
+    pub faults: Vec<Fault>,
 }
 
 pub struct Trial {
@@ -47,7 +47,7 @@ impl Trial {
         // A quorum is only taken for a new one if all its servers answer.
         crew.wait_until_connected()?;
         let calm = Time::now() + plan.length;
-        let strikes = faults::inject(plan.faults, &stage, &mut crew, calm, &mut random)?;
+        let strikes = faults::inject(&plan.faults, &stage, &mut crew, calm, &mut random)?;
         crew.finish()?;
         let during = (start, Time::now());
 

@@ -33,7 +33,9 @@ use crate::crew::Crew;
 use crate::locks::WORKERS;
 use crate::stage::Stage;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, VariantArray, clap::ValueEnum,
+)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Fault {
     KillWorker,
