@@ -8,6 +8,7 @@
 mod harness;
 
 mod connecting;
+mod deployments;
 mod election;
 mod every_primitive;
 mod fair_mutex;
@@ -32,6 +33,7 @@ mod tickets;
 fn main() -> std::process::ExitCode {
     harness::main([
         connecting::tests(),
+        deployments::tests(),
         election::tests(),
         every_primitive::tests(),
         fair_mutex::tests(),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use super::health::{Health, Outlook};
 use super::info::Incarnation;
@@ -15,6 +16,8 @@ use crate::protocol::batch::{self, Envelope, millis};
 use crate::protocol::script::{self, Script};
 use crate::protocol::{Answer, Failure, Op, Outcome};
 use crate::{Error, Result};
+
+const LEAST_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// A connection that is opened when a flight needs it.
 pub(super) struct Runway<'a> {
@@ -80,12 +83,18 @@ impl<'a> Runway<'a> {
         *open = None;
         let context = self.health.context.clone();
         let on_event = move |_: Event<'_>| context.with_driver(|driver| driver.reconnected());
-        let session =
+        let started = Instant::now();
+        let mut session =
             Session::open(&self.health.context, self.lane, &self.health.endpoint, on_event).await?;
         let [info, time] = Health::probe();
         let [info, time, wait] = session.ask([info, time, wait_for(0, &session)]).await?;
         let info = self.health.observe(&info, &time).map_err(|error| session.named(error))?;
         self.health.observe_wait(wait);
+        if self.lane == Lane::Watchdog {
+            // One silent connection must not use up a short lease, unless the link is that slow.
+            let third = self.health.context.settings.lease / 3;
+            session.shorten_timeout(third.max(started.elapsed() * 2).max(LEAST_TIMEOUT));
+        }
         let incarnation = info.and_then(|info| info.incarnation);
         Ok(open.insert(Arc::new(Open { session, incarnation })).clone())
     }

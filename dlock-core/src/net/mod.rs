@@ -16,7 +16,6 @@ mod sentinel;
 mod session;
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 pub(crate) use self::health::parse_time;
 pub(crate) use self::info::Info;
@@ -49,16 +48,6 @@ impl Context {
         match lane {
             Lane::Foreground => &self.foreground,
             Lane::Watchdog => &self.watchdog,
-        }
-    }
-
-    /// Shortens a timeout for the watchdog, so that one silent connection cannot use up a lease.
-    fn timeout_on(&self, lane: Lane, timeout: Duration) -> Duration {
-        match lane {
-            Lane::Foreground => timeout,
-            Lane::Watchdog => {
-                timeout.min((self.settings.lease / 3).max(Duration::from_millis(300)))
-            }
         }
     }
 

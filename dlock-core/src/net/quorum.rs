@@ -127,7 +127,7 @@ impl Quorum {
         let mut poll = self.ask(lane, &op, 0..self.members.len());
         let outcome = match &op.action {
             Action::Acquire { terms, .. } => self.acquire(lane, &op, terms, sent, &mut poll).await,
-            Action::Keep { .. } => self.keep(lane, &op, &mut poll).await,
+            Action::Keep { .. } => self.keep(lane, &mut poll).await,
             _ => self.leave(lane, &mut poll).await,
         };
         let is_durable = poll.ballots.iter().all(|(_, (answer, _))| answer.is_durable);
@@ -149,6 +149,9 @@ impl Quorum {
                     Interest::Entry(op.entry.number),
                 );
             }
+        } else if let (Action::Keep { .. }, Outcome::Gone) = (&op.action, &answer.outcome) {
+            // Not before the holder knows, since this lets the next one in.
+            self.undo(lane, &op, 0..self.members.len());
         } else if let (Action::Keep { terms, token }, Outcome::Granted(_)) =
             (&op.action, &answer.outcome)
             && !terms.is_fixed
@@ -248,14 +251,13 @@ impl Quorum {
         }
     }
 
-    async fn keep(&self, lane: Lane, op: &Op, poll: &mut Poll) -> Outcome {
+    async fn keep(&self, lane: Lane, poll: &mut Poll) -> Outcome {
         if self.count(lane, poll, |poll| poll.count(is_granted)).await {
             return poll.common_grant().map_or_else(|| poll.failure(), Outcome::Granted);
         }
         if self.members.len() - poll.count(|outcome| *outcome == Outcome::Gone) >= self.majority() {
             return poll.failure();
         }
-        self.undo(lane, op, 0..self.members.len());
         Outcome::Gone
     }
 

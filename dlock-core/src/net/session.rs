@@ -43,7 +43,7 @@ impl Session {
             event => events(event),
         });
         let runtime = context.runtime(lane).clone();
-        let limit = context.timeout_on(lane, context.settings.connect_timeout);
+        let limit = context.settings.connect_timeout;
         let connecting = context.backend.connect(endpoint, runtime.clone(), events);
         let connection = until(runtime.sleep(limit), connecting)
             .await
@@ -60,11 +60,16 @@ impl Session {
         Ok(Self {
             connection,
             address: endpoint.address.clone(),
-            timeout: context.timeout_on(lane, context.settings.response_timeout),
+            timeout: context.settings.response_timeout,
             runtime,
             is_closed,
             timer: Mutex::default(),
         })
+    }
+
+    pub(super) fn shorten_timeout(&mut self, most: Duration) {
+        self.timeout = self.timeout.min(most);
+        *self.timer.get_mut() = None;
     }
 
     pub(super) fn is_closed(&self) -> bool {

@@ -226,6 +226,12 @@ impl Builder {
                 "certificates are set, but the URL is not rediss://".into(),
             ));
         }
+        let root_ca = self.certificates.as_ref().and_then(|it| it.root_ca.as_deref());
+        if root_ca.is_some_and(|pem| !String::from_utf8_lossy(pem).contains("BEGIN CERTIFICATE")) {
+            return Err(Error::BadInput(
+                "the root CA must be the text of a PEM certificate".into(),
+            ));
+        }
         Ok(target)
     }
 }

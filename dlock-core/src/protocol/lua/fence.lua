@@ -7,7 +7,7 @@
 
 local locks, number, now = tonumber(ARGV[1]), tonumber(ARGV[2]), clock()
 if now > tonumber(ARGV[#ARGV]) then
-  return redis.error_reply('LATE')
+  return redis.error_reply('LATE the request reached the server too late')
 end
 
 local form

@@ -10,7 +10,7 @@ local key, verb = KEYS[1], ARGV[1]
 local LEAST_TTL_AT_ZERO = 5000
 
 if verb ~= 'read' and clock() > tonumber(ARGV[#ARGV]) then
-  return redis.error_reply('LATE')
+  return redis.error_reply('LATE the request reached the server too late')
 end
 
 local function wake_waiters()

@@ -5,8 +5,8 @@
 -- Reply    the longest lease recorded (0 if there is no roster), the founders' run ids
 
 local key = KEYS[1]
-local stored = call('HMGET', key, 'longest', 'founders')
-local longest, founders = tonumber(stored[1]) or 0, stored[2] or ''
+local longest = tonumber(call('HGET', key, 'longest')) or 0
+local founders = call('HGET', key, 'founders') or ''
 if tonumber(ARGV[1]) > 0 then
   longest = math.max(longest, tonumber(ARGV[1]))
   founders = founders == '' and ARGV[2] or founders

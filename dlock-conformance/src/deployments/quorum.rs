@@ -1,0 +1,142 @@
+//! RedLock: majorities, frozen servers and restarts.
+
+use super::{is_taken, renews};
+use crate::harness::prelude::*;
+
+pub fn tests() -> Vec<Test> {
+    tests![QUORUM => [
+        a_frozen_server_delays_nothing_and_keeps_no_late_grant,
+        a_long_hold_outlives_a_restart_of_every_server,
+        a_restarted_server_does_not_vote_for_a_second_holder,
+        a_restart_from_an_old_snapshot_counts_as_a_restart,
+        a_restarted_server_votes_again_after_a_lease,
+        tokens_rise_across_different_majorities,
+        no_majority_is_an_error_and_leaves_nothing,
+        the_same_server_twice_is_an_error,
+    ]]
+}
+
+fn own(cx: &Context) -> Result<Context> {
+    cx.with_own_servers(&Options::default())
+}
+
+fn has_lock(cx: &Context, server: &Server) -> Result<bool> {
+    Ok(!server.keys(&cx.lock_key("*"))?.is_empty())
+}
+
+async fn reaches(cx: &Context, server: &Server) -> Result<()> {
+    eventually("the server has the hold", async || has_lock(cx, server)).await
+}
+
+async fn a_frozen_server_delays_nothing_and_keeps_no_late_grant(cx: Context) -> Result<()> {
+    let cx = own(&cx)?;
+    // Anything that waited for the frozen server would outlast the test's patience.
+    let patient =
+        || cx.builder().connect_timeout(PATIENCE * 3).response_timeout(PATIENCE * 3).connect();
+    let before = patient().await?;
+    before.mutex("stock").lock().await?.release().await?;
+    let frozen = &cx.deployment().servers()[0];
+    frozen.pause()?;
+
+    let work = async {
+        let after = patient().await?;
+        for (holder, other) in [(&before, &after), (&after, &before)] {
+            let guard = holder.mutex("stock").lock().await?;
+            assert!(other.mutex("stock").try_lock().await?.is_none());
+            guard.release().await?;
+        }
+        anyhow::Ok(after)
+    };
+    let _after = soon("the majority has served", work).await??;
+    frozen.resume()?;
+    sleep(A_WHILE).await;
+    cx.wait_until_no_keys().await
+}
+
+async fn a_long_hold_outlives_a_restart_of_every_server(cx: Context) -> Result<()> {
+    let cx = own(&cx.with_lease(SHORT_LEASE))?;
+    let guard = cx.connect().await?.mutex("stock").lock().await?;
+    for server in cx.deployment().servers() {
+        server.restart()?;
+        sleep(SHORT_LEASE).await;
+        reaches(&cx, server).await?;
+    }
+    renews(&guard).await?;
+    assert!(is_taken(&cx.connect().await?, "stock").await?);
+    Ok(())
+}
+
+/// A holder's majority was servers 0 and 1. Then 0 is out of reach, and 1 restarts.
+async fn loses_its_majority_to_a_restart(cx: &Context) -> Result<()> {
+    let [gone, forgetful, _] = cx.deployment().servers() else { anyhow::bail!("not three") };
+    let connect = || cx.builder().connect_timeout(Duration::from_secs(3)).connect();
+    let early = connect().await?;
+    gone.kill()?;
+    forgetful.restart()?;
+
+    for locks in [early, connect().await?] {
+        let refused = locks.mutex("stock").try_lock().await;
+        assert_matches!(refused, Err(Error::Unreachable(cause)) if cause.contains("restarted"));
+    }
+    Ok(())
+}
+
+async fn a_restarted_server_does_not_vote_for_a_second_holder(cx: Context) -> Result<()> {
+    loses_its_majority_to_a_restart(&own(&cx)?).await
+}
+
+async fn a_restart_from_an_old_snapshot_counts_as_a_restart(cx: Context) -> Result<()> {
+    let cx = own(&cx)?;
+    let snapshot = &cx.deployment().servers()[1];
+    cx.connect().await?;
+    eventually("it has the roster", async || Ok(!snapshot.keys(&cx.unique("quorum"))?.is_empty()))
+        .await?;
+    snapshot.query::<()>(&["SAVE"])?;
+    loses_its_majority_to_a_restart(&cx).await
+}
+
+async fn a_restarted_server_votes_again_after_a_lease(cx: Context) -> Result<()> {
+    let cx = own(&cx.with_lease(SHORT_LEASE))?;
+    let (locks, servers) = (cx.connect().await?, cx.deployment().servers());
+    servers[0].kill()?;
+    let restarted_at = Instant::now();
+    servers[1].restart()?;
+    assert!(!is_taken(&locks, "stock").await?);
+    assert!(restarted_at.elapsed() >= SHORT_LEASE);
+    Ok(())
+}
+
+async fn tokens_rise_across_different_majorities(cx: Context) -> Result<()> {
+    let cx = own(&cx)?;
+    let (stock, servers) = (cx.connect().await?.mutex("stock"), cx.deployment().servers());
+    // As if this server's clock were years ahead.
+    let far_ahead = 4_000_000_000_000_000_u64;
+    servers[0].query::<()>(&["SET", &cx.unique("token"), &far_ahead.to_string()])?;
+    servers[2].pause()?;
+    let first = stock.lock().await?.token();
+    servers[2].resume()?;
+    servers[0].kill()?;
+    assert!(first > far_ahead && stock.lock().await?.token() > first);
+    Ok(())
+}
+
+async fn no_majority_is_an_error_and_leaves_nothing(cx: Context) -> Result<()> {
+    let cx = own(&cx)?;
+    let locks = cx.builder().connect_timeout(Duration::from_secs(3)).connect().await?;
+    let servers = cx.deployment().servers();
+    servers[1..].iter().try_for_each(Server::kill)?;
+    let refused = locks.mutex("stock").try_lock().await;
+    assert_matches!(refused, Err(Error::Unreachable(cause)) if cause.contains("no majority"));
+    eventually("the lone grant is undone", async || Ok(!has_lock(&cx, &servers[0])?)).await
+}
+
+async fn the_same_server_twice_is_an_error(cx: Context) -> Result<()> {
+    let urls = cx.urls();
+    for again in [urls[0].clone(), urls[0].replace("127.0.0.1", "localhost")] {
+        let twice = cx
+            .configure(dlock::quorum([&urls[0], &again, &urls[1]]))
+            .prefix(cx.unique(&again.len().to_string()));
+        assert_matches!(twice.connect().await, Err(Error::BadInput(cause)) if cause.contains("same server"));
+    }
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! A primary with replicas, behind a plain URL.
+
+use dlock_testkit::Replicated;
+
+use super::{is_taken, renews};
+use crate::harness::prelude::*;
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        &[Topology::Replicated] => [
+            a_lock_taken_while_replication_is_cut_is_not_granted,
+            with_no_confirmation_the_same_failover_gives_two_holders,
+            a_confirmed_hold_survives_a_promotion,
+            a_slow_replica_stops_grants_and_not_releases,
+            a_pushed_grant_is_confirmed_before_it_counts,
+            a_holder_whose_renewals_are_unconfirmed_loses_the_lock,
+        ],
+        SINGLE => [a_server_with_no_replica_never_waits, a_replica_that_joins_later_is_noticed],
+    ]
+}
+
+fn own(cx: &Context) -> Result<Context> {
+    cx.with_own_servers(&Options::default().replicas(1))
+}
+
+fn servers(cx: &Context) -> (&Replicated, &Server) {
+    let replicated = cx.deployment().as_replicated().expect("the topology has replicas");
+    (replicated, replicated.replicas()[0])
+}
+
+/// Gives up after one failure, and waits a second for replicas.
+async fn impatient(cx: &Context) -> Result<Client> {
+    let builder = cx.builder().response_timeout(Duration::from_secs(4));
+    Ok(builder
+        .connect_timeout(Duration::from_secs(3))
+        .outage_tolerance(Duration::ZERO)
+        .connect()
+        .await?)
+}
+
+async fn cut_replication(cx: &Context) -> Result<()> {
+    let (replicated, replica) = servers(cx);
+    replicated.link(replica)?.refuse();
+    let is_alone = async || Ok(replicated.primary().info("connected_slaves")? == "0");
+    eventually("the primary has lost its replica", is_alone).await
+}
+
+async fn a_lock_taken_while_replication_is_cut_is_not_granted(cx: Context) -> Result<()> {
+    let cx = own(&cx)?;
+    let early = impatient(&cx).await?;
+    cut_replication(&cx).await?;
+    for locks in [early, impatient(&cx).await?] {
+        let refused = locks.mutex("stock").lock().await;
+        assert_matches!(refused, Err(Error::Unconfirmed(cause)) if cause.contains(".replicas(n)"));
+    }
+    cx.wait_until_no_keys().await
+}
+
+async fn with_no_confirmation_the_same_failover_gives_two_holders(cx: Context) -> Result<()> {
+    let cx = own(&cx)?;
+    let (replicated, replica) = servers(&cx);
+    cut_replication(&cx).await?;
+    let first = cx.builder().replicas(0).connect().await?.mutex("stock").lock().await?;
+    replicated.promote(replica)?;
+    let second = cx.builder_for(replica.url()).connect().await?.mutex("stock").try_lock().await?;
+    assert!(first.is_held() && second.is_some());
+    Ok(())
+}
+
+async fn a_confirmed_hold_survives_a_promotion(cx: Context) -> Result<()> {
+    let cx = own(&cx)?;
+    let (replicated, replica) = servers(&cx);
+    let _guard = cx.connect().await?.mutex("stock").lock().await?;
+    replicated.primary().kill()?;
+    replicated.promote(replica)?;
+    assert!(is_taken(&cx.builder_for(replica.url()).connect().await?, "stock").await?);
+    Ok(())
+}
+
+async fn a_slow_replica_stops_grants_and_not_releases(cx: Context) -> Result<()> {
+    let cx = own(&cx)?;
+    // Replicas get a quarter of this, so a release that waited for them would fail the test.
+    let patient = cx.builder().response_timeout(PATIENCE * 8).connect().await?;
+    let (awaited, dropped) = (patient.mutex("a").lock().await?, patient.mutex("b").lock().await?);
+    let other = impatient(&cx).await?;
+    servers(&cx).1.pause()?;
+
+    let mut stuck = patient.mutex("c").lock();
+    assert!(stays_pending(&mut stuck).await);
+    soon("the release is done", awaited.release()).await??;
+    drop(dropped);
+    eventually("the dropped guard is released", async || Ok(!other.status("b").await?.is_locked()))
+        .await?;
+    assert_matches!(other.mutex("d").try_lock().await, Err(Error::Unconfirmed(_)));
+
+    servers(&cx).1.resume()?;
+    assert!(soon("the grant is confirmed", stuck).await??.is_held());
+    Ok(())
+}
+
+async fn a_pushed_grant_is_confirmed_before_it_counts(cx: Context) -> Result<()> {
+    let cx = own(&cx)?;
+    let (holder, waiter) = cx.pair().await?;
+    let guard = holder.mutex("stock").lock().await?;
+    let mut waiting = cx.spawn(waiter.mutex("stock").lock());
+    wait_for_waiters(&holder, "stock", 1).await?;
+    assert!(stays_pending(&mut waiting).await);
+
+    servers(&cx).1.pause()?;
+    guard.release().await?;
+    assert!(stays_pending(&mut waiting).await);
+    servers(&cx).1.resume()?;
+    assert!(soon("the waiter is served", waiting).await??.is_held());
+    Ok(())
+}
+
+async fn a_holder_whose_renewals_are_unconfirmed_loses_the_lock(cx: Context) -> Result<()> {
+    let cx = own(&cx.with_lease(SHORT_LEASE))?;
+    let guard = cx.connect().await?.mutex("stock").lock().await?;
+    renews(&guard).await?;
+    cut_replication(&cx).await?;
+    let cut_at = Instant::now();
+    soon("the holder is told", guard.lost()).await?;
+    assert_within(SHORT_LEASE, cut_at);
+    Ok(())
+}
+
+async fn a_server_with_no_replica_never_waits(cx: Context) -> Result<()> {
+    let cx = cx.with_proxy()?;
+    let stock = cx.connect().await?.mutex("stock");
+    let waits_for_replicas = |request: &dlock_testkit::Request| {
+        request.name().eq_ignore_ascii_case("WAIT") && !request.arguments().any(|it| it == b"0")
+    };
+    let rule = cx.proxy().on_next(waits_for_replicas, Fault::Observe);
+    for _ in 0..20 {
+        stock.lock().await?.release().await?;
+    }
+    assert!(!rule.fired());
+    Ok(())
+}
+
+async fn a_replica_that_joins_later_is_noticed(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    let stock = impatient(&cx).await?.mutex("stock");
+    stock.lock().await?.release().await?;
+
+    cx.server().set_config("repl-diskless-sync-delay", 0)?;
+    let replica = Server::start()?;
+    replica.query::<()>(&["REPLICAOF", "127.0.0.1", &cx.server().port().to_string()])?;
+    eventually("the replica is in sync", async || Ok(replica.info("master_link_status")? == "up"))
+        .await?;
+    replica.pause()?;
+    sleep(Duration::from_millis(1100)).await;
+    assert_matches!(stock.lock().await, Err(Error::Unconfirmed(_)));
+    Ok(())
+}
