@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
             a_lock_taken_while_replication_is_cut_is_not_granted,
             with_no_confirmation_the_same_failover_gives_two_holders,
             a_confirmed_hold_survives_a_promotion,
+            a_connection_to_a_primary_whose_address_has_moved_is_given_up,
             a_slow_replica_stops_grants_and_not_releases,
             a_pushed_grant_is_confirmed_before_it_counts,
             a_holder_whose_renewals_are_unconfirmed_loses_the_lock,
@@ -74,6 +75,25 @@ async fn a_confirmed_hold_survives_a_promotion(cx: Context) -> Result<()> {
     replicated.primary().kill()?;
     replicated.promote(replica)?;
     assert!(is_taken(&cx.builder_for(replica.url()).connect().await?, "stock").await?);
+    Ok(())
+}
+
+async fn a_connection_to_a_primary_whose_address_has_moved_is_given_up(cx: Context) -> Result<()> {
+    let cx = own(&cx.with_lease(SHORT_LEASE))?;
+    let (replicated, replica) = servers(&cx);
+    let address = dlock_testkit::Proxy::start(replicated.primary().port())?;
+    let locks = cx.builder_for(address.url()).connect().await?;
+    let kept = locks.mutex("kept").lock().await?;
+    // Before the first renewal, whose new connection then leads to the new primary.
+    address.redirect(replica.port());
+    replicated.promote(replica)?;
+
+    let has_moved = async || {
+        let guard = locks.mutex("stock").try_lock().await;
+        Ok(guard.is_ok() && !replica.keys(&cx.lock_key("stock"))?.is_empty())
+    };
+    eventually("locks are taken on the new primary", has_moved).await?;
+    drop(kept);
     Ok(())
 }
 

@@ -77,7 +77,9 @@ impl<'a> Runway<'a> {
 
     async fn connect(&self) -> Result<Arc<Open>> {
         let mut open = self.open.lock().await;
-        if let Some(open) = open.as_ref().filter(|open| !open.session.is_closed()) {
+        let is_good =
+            |it: &&Arc<Open>| !it.session.is_closed() && self.health.is_current(it.incarnation);
+        if let Some(open) = open.as_ref().filter(is_good) {
             return Ok(open.clone());
         }
         *open = None;
@@ -115,6 +117,11 @@ impl<'a> Runway<'a> {
             commands.push(wait_for(awaited, session));
         }
         let mut replies = session.send(&commands).await?;
+        if !self.health.is_current(open.incarnation) {
+            return Err(
+                session.named(Error::Unreachable("another server has its address now".into()))
+            );
+        }
         let mut confirmed = if awaited > 0 { replies.pop() } else { None };
         if let [info, time] = &replies.split_off(leg_commands)[..] {
             self.health.observe(info, time).inspect_err(|_| session.close())?;

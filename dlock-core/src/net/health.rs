@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::info::Incarnation;
 use super::{Context, Info};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
@@ -120,6 +121,13 @@ impl Health {
     /// Something went wrong that a fresh probe may explain.
     pub(super) fn doubt(&self) {
         self.facts.lock().probed_at = Instant::ZERO;
+    }
+
+    /// Whether the latest connection led to this run of the server. If not, the address has moved,
+    /// and a connection that is still open leads to a deposed primary.
+    pub(super) fn is_current(&self, run: Option<Incarnation>) -> bool {
+        let current = self.facts.lock().info.as_ref().ok().and_then(|info| info.incarnation);
+        current.zip(run).is_none_or(|(current, run)| current.id == run.id)
     }
 
     pub(super) fn info(&self) -> Option<Info> {
