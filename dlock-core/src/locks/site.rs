@@ -13,6 +13,9 @@ use crate::protocol::keys::Keyspace;
 use crate::protocol::{Kind, Lock, Terms};
 use crate::{Client, Result, telemetry};
 
+/// Whoever is first in line for Redisson's key is still a waiter, and may be a dead one.
+const TURN_AT_GATE: Duration = Duration::from_millis(3500);
+
 #[derive(Clone, Debug)]
 pub(crate) struct Site {
     pub(crate) client: Client,
@@ -27,20 +30,29 @@ pub(super) struct Wish {
     pub(super) weight: u64,
     pub(super) limit: u64,
     pub(super) fixed_lease: Option<Duration>,
+    /// Caps the client's lease.
+    longest_lease: Duration,
     pub(super) label: Option<Arc<str>>,
     pub(super) owner: Option<Owner>,
 }
 
 impl Wish {
     pub(super) fn weighing(weight: u64, limit: u64) -> Self {
-        Self { weight, limit, fixed_lease: None, label: None, owner: None }
+        Self {
+            weight,
+            limit,
+            fixed_lease: None,
+            longest_lease: Duration::MAX,
+            label: None,
+            owner: None,
+        }
     }
 
     pub(super) fn terms(&self, client: &Client) -> Terms {
         Terms {
             weight: self.weight,
             limit: self.limit,
-            lease: self.fixed_lease.unwrap_or(client.lease()),
+            lease: self.fixed_lease.unwrap_or(client.lease().min(self.longest_lease)),
             is_fixed: self.fixed_lease.is_some(),
             label: self.label.clone(),
         }
@@ -134,7 +146,10 @@ impl Site {
     }
 
     async fn pass_gate(&self, wish: &Wish, patience: Patience) -> Result<Option<Guard>> {
-        let (queue, in_line) = (self.redisson_queue(), Wish { fixed_lease: None, ..wish.clone() });
+        let (queue, in_line) = (
+            self.redisson_queue(),
+            Wish { fixed_lease: None, longest_lease: TURN_AT_GATE, ..wish.clone() },
+        );
         loop {
             let Some(turn) = queue.queue(&in_line, patience).await? else { return Ok(None) };
             let manner = Manner::PassGate { token: turn.token(), waits: patience.is_some() };

@@ -33,8 +33,9 @@ pub(super) struct Departure {
     receipt: Option<Receipt>,
     /// Until the server has done it once.
     is_pending: bool,
-    /// Once it is sent twice, "no such entry" may be the other copy's doing.
-    times_sent: u32,
+    /// While a copy is unanswered or may have run, "no such entry" may be that copy's doing.
+    unanswered: u32,
+    may_have_run: bool,
     failures: u32,
     /// When the caller is told of a failure that goes on.
     receipt_due: Instant,
@@ -53,7 +54,8 @@ impl Departure {
             action,
             receipt: None,
             is_pending: true,
-            times_sent: 0,
+            unanswered: 0,
+            may_have_run: false,
             failures: 0,
             receipt_due: Instant::NEVER,
             in_doubt_until: Instant::ZERO,
@@ -110,7 +112,7 @@ impl Machine {
         if let Some(earlier) = self.departures.remove(&key) {
             departure.alarm = earlier.alarm;
             departure.receipt = earlier.receipt;
-            departure.times_sent = earlier.times_sent;
+            departure.unanswered = earlier.unanswered;
         }
         self.departures.insert(key, departure);
         self.send_departure(now, key, lane);
@@ -155,7 +157,7 @@ impl Machine {
             .filter(|(_, it)| matches!(it.action, Action::Leave(_)))
             .take(8)
             .map(|(key, departure)| {
-                departure.times_sent += 1;
+                departure.unanswered += 1;
                 key.1
             })
             .collect();
@@ -179,7 +181,7 @@ impl Machine {
 
     fn send_departure(&mut self, now: Instant, key: DepartureKey, lane: Lane) {
         let Some(departure) = self.departures.get_mut(&key) else { return };
-        departure.times_sent += 1;
+        departure.unanswered += 1;
         let (lock, action) = (departure.lock.clone(), departure.action.clone());
         self.send(lane, lock, key.1, action);
         let due = if lane == Lane::Foreground { now + TAKE_OVER_AFTER } else { Instant::NEVER };
@@ -205,7 +207,9 @@ impl Machine {
     pub(super) fn departure_answered(&mut self, now: Instant, op: &Op, answer: Answer) {
         let key = (op.lock.digest, op.entry.number);
         let Some(departure) = self.departures.get_mut(&key) else { return };
+        departure.unanswered = departure.unanswered.saturating_sub(1);
         if let Outcome::Failed(failure) = answer.outcome {
+            departure.may_have_run |= failure.may_have_run;
             departure.failures += 1;
             departure.receipt_due = departure.receipt_due.min(now + self.settings.connect_timeout);
             let is_hopeless = !failure.error.is_transient() || now >= departure.pointless_from;
@@ -221,8 +225,10 @@ impl Machine {
         }
 
         let is_release = matches!(op.action, Action::Leave(_));
-        let was_lost =
-            answer.outcome == Outcome::Gone && (departure.times_sent == 1 || !is_release);
+        let was_lost = answer.outcome == Outcome::Gone && !(is_release && departure.may_have_run);
+        if was_lost && departure.receipt.is_some() && departure.unanswered > 0 {
+            return;
+        }
         let (receipt, in_doubt_until) = (departure.receipt.take(), departure.in_doubt_until);
         let needs_confirming =
             !answer.is_durable && !matches!(departure.action, Action::Leave(Urgency::Confirmed));

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::select_ok;
 
 use super::Context;
-use super::router::{Shard, next_look};
+use super::router::{Replicas, Shard, next_look};
 use super::session::Session;
 use crate::backend::{Command, Value};
 use crate::machine::Lane;
@@ -84,11 +84,12 @@ fn parse_slots(reply: &Value, asked: &Address) -> Option<(Vec<Shard>, Vec<Addres
     let (mut shards, mut nodes) = (Vec::new(), foldhash::HashSet::default());
     for range in reply.as_array()? {
         let ([first, last], servers) = range.as_array()?.split_first_chunk()?;
+        let replicas = servers.len().checked_sub(1)? as u32;
         shards.push(Shard {
             first_slot: first.as_int()?.try_into().ok()?,
             last_slot: last.as_int()?.try_into().ok()?,
             primary: address(servers.first()?)?,
-            replicas: servers.len() as u32 - 1,
+            replicas: Replicas { in_sync: replicas, up: replicas },
         });
         nodes.extend(servers.iter().filter_map(address));
     }

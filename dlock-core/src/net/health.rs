@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::info::Incarnation;
+use super::router::Replicas;
 use super::{Context, Info};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
@@ -110,12 +111,14 @@ impl Health {
         };
     }
 
-    /// Sentinel or Cluster names this server as a primary with this many replicas that are up.
-    pub(super) fn set_listed(&self, replicas: u32) {
+    /// Sentinel or Cluster names this server as a primary.
+    pub(super) fn set_listed(&self, replicas: Replicas) {
         let now = Instant::now();
         let mut facts = self.facts.lock();
         let responsive = facts.info.as_ref().map_or(0, |info| info.responsive_replicas);
-        (facts.listed, facts.most_seen) = (Some((replicas, now)), (responsive, now));
+        // The server hears of a new replica first. That one stays required until it is marked down.
+        let seen = facts.most_seen.0.min(replicas.up).max(responsive);
+        (facts.listed, facts.most_seen) = (Some((replicas.in_sync, now)), (seen, now));
     }
 
     /// Something went wrong that a fresh probe may explain.

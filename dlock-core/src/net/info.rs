@@ -32,7 +32,7 @@ pub(crate) struct Info {
     pub(crate) online_replicas: u32,
     /// Those of them that have been heard from within about a second.
     pub(crate) responsive_replicas: u32,
-    /// It keeps a backlog for replicas, and not because it was once a replica itself.
+    /// It keeps a backlog for replicas, and not only because it was once a replica itself.
     pub(crate) expects_replicas: bool,
     pub(super) incarnation: Option<Incarnation>,
 }
@@ -67,7 +67,8 @@ impl Info {
             online_replicas: replicas().count() as u32,
             responsive_replicas: replicas().filter(is_responsive).count() as u32,
             expects_replicas: number("repl_backlog_active") == 1
-                && field("second_repl_offset") == "-1",
+                && (field("second_repl_offset") == "-1"
+                    || number("sync_full").max(number("sync_partial_ok")) > 0),
             incarnation: fields.get("run_id").map(|run_id| Incarnation {
                 id: stable_digest(run_id),
                 seen_at: now,

@@ -149,9 +149,6 @@ impl Quorum {
                     Interest::Entry(op.entry.number),
                 );
             }
-        } else if let (Action::Keep { .. }, Outcome::Gone) = (&op.action, &answer.outcome) {
-            // Not before the holder knows, since this lets the next one in.
-            self.undo(lane, &op, 0..self.members.len());
         } else if let (Action::Keep { terms, token }, Outcome::Granted(_)) =
             (&op.action, &answer.outcome)
             && !terms.is_fixed
@@ -258,6 +255,8 @@ impl Quorum {
         if self.members.len() - poll.count(|outcome| *outcome == Outcome::Gone) >= self.majority() {
             return poll.failure();
         }
+        // What the minority has is left to expire: it may be all that keeps the next holder out
+        // while this one stops.
         Outcome::Gone
     }
 

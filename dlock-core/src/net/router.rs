@@ -25,17 +25,26 @@ pub(crate) enum Servers {
     Quorum(Vec<Endpoint>),
 }
 
-/// Some slots, their primary, and how many of its replicas are up.
+/// Some slots, their primary, and its replicas.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Shard {
     pub(super) first_slot: u16,
     pub(super) last_slot: u16,
     pub(super) primary: Address,
-    pub(super) replicas: u32,
+    pub(super) replicas: Replicas,
+}
+
+/// How many replicas Sentinel or Cluster knows a primary to have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Replicas {
+    /// Up, and known to have its data.
+    pub(super) in_sync: u32,
+    /// Not known to be down.
+    pub(super) up: u32,
 }
 
 impl Shard {
-    pub(super) fn whole(primary: Address, replicas: u32) -> Self {
+    pub(super) fn whole(primary: Address, replicas: Replicas) -> Self {
         Self { first_slot: 0, last_slot: SLOTS as u16 - 1, primary, replicas }
     }
 }
@@ -72,7 +81,7 @@ impl Router {
             }
             Servers::One(target) => match &target.discovery {
                 Discovery::Direct => {
-                    let shard = Shard::whole(target.endpoint.address.clone(), 0);
+                    let shard = Shard::whole(target.endpoint.address.clone(), Replicas::default());
                     let node = self.node_at(shard.primary.clone());
                     *self.layout.write() =
                         Layout::Shards(node.map(|it| (shard, it)).into_iter().collect());

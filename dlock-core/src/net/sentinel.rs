@@ -10,7 +10,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 
 use super::Context;
-use super::router::{Shard, next_look};
+use super::router::{Replicas, Shard, next_look};
 use super::session::Session;
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
@@ -28,7 +28,7 @@ const BELIEVE_DOWN_AFTER_MS: i64 = 1500;
 struct View {
     epoch: u64,
     primary: Address,
-    replicas: u32,
+    replicas: Replicas,
     at: Instant,
 }
 
@@ -105,7 +105,8 @@ async fn look(
 
 fn parse_view(state: &Value, replicas: &Value, has_quorum: bool, primary: &Value) -> Option<View> {
     let [host, port] = primary.as_array()? else { return None };
-    let is_required = |replica: &&Value| {
+    let mut counts = Replicas::default();
+    for replica in replicas.as_array()? {
         let number = |name| replica.field(name).and_then(|text| text.parse::<i64>().ok());
         let is_primary = replica.field("ip") == host.as_str() && number("port") == port.as_int();
         let is_down =
@@ -113,12 +114,15 @@ fn parse_view(state: &Value, replicas: &Value, has_quorum: bool, primary: &Value
         // A former primary is listed as a replica before it is one, and before it has any data.
         let has_never_synced = replica.field("master-host") == Some("?")
             || number("master-link-down-time").is_some_and(|ms| ms < 0);
-        !(is_primary || is_down || has_never_synced)
-    };
+        if !is_primary && !is_down {
+            counts.up += 1;
+            counts.in_sync += u32::from(!has_never_synced);
+        }
+    }
     Some(View {
         epoch: state.field("config-epoch")?.parse().ok()?,
         primary: Address::Tcp(host.as_str()?.into(), port.as_int()?.try_into().ok()?),
-        replicas: replicas.as_array()?.iter().filter(is_required).count() as u32,
+        replicas: counts,
         at: Instant::now(),
     })
 }

@@ -51,9 +51,7 @@ impl Session {
             .map_err(|error| {
                 error.map_cause(|cause| {
                     // A server that does not know HELLO quotes its arguments.
-                    let password = endpoint.credentials.password.as_deref();
                     let cause = cause.split(", with args").next().unwrap_or_default();
-                    let cause = password.map_or(cause.into(), |it| cause.replace(it, "***"));
                     format!("{}: {cause}", endpoint.address)
                 })
             })?;

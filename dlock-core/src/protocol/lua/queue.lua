@@ -2,7 +2,6 @@
 
 -- Form, weight, limit, whether the lease is fixed.
 local SHAPE = '<c2ddB'
-local WAITER_LEASE = 3500
 local CLIENT_ID_BYTES = 16
 
 local function admit(id, entry, deadline)

@@ -1,6 +1,7 @@
 -- One lock's hash, read on demand and written back once, with its waiters as a linked list.
 
 local NEVER = 2 ^ 52
+local WAITER_LEASE = 3500
 -- More arguments than this in one call can overflow Lua's stack.
 local CALL_ARGUMENTS = 1000
 
@@ -57,6 +58,10 @@ local function save()
   elseif holders + waiters == 0 then
     call('DEL', key)
     return
+  end
+  if waiters > 0 then
+    -- In whole seconds, so that most hand-offs need not move it.
+    expiry = expiry + -expiry % 1000
   end
   local header = pack(HEADER, form, used, holders, waiters, earliest, expiry, head, tail)
   local written, written_length, deleted, deleted_length = { STATE, header }, 2, { NOBODY }, 1
@@ -120,8 +125,8 @@ local function set_holder_deadline(id, entry, deadline)
   if holders == 1 or deadline < earliest then
     earliest = deadline
   end
-  if holders == 1 and waiters == 0 then
-    expiry = deadline
+  if holders == 1 then
+    expiry = waiters == 0 and deadline or math.max(deadline, now + WAITER_LEASE)
   end
   touch(id, entry)
 end

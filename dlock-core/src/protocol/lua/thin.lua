@@ -24,9 +24,9 @@ local function run_thin(key, index, last, code, may_be_thin, id, arguments)
         if index < last and now <= not_after then
           local next_code, next_may_be_thin, next_id, next_arguments =
             unpack_at(OP, program, first_op + index * OP_BYTES)
-          if next_code <= WAIT and next_may_be_thin == 1 then
-            -- Released and taken again: overwrite it.
-            call('HSET', key, STATE, thin_state(next_id, next_arguments))
+          -- Released and taken again: overwrite it. A full server refuses that, but not the DEL.
+          if next_code <= WAIT and next_may_be_thin == 1
+            and redis.pcall('HSET', key, STATE, thin_state(next_id, next_arguments)) == 0 then
             call('PEXPIRE', key, ARGV[next_arguments])
             return index + 2
           end
