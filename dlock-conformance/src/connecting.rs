@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
             prefixes_keep_locks_apart,
             credentials_and_database_come_from_the_url_or_the_builder,
             the_applications_own_configuration_serves_as_a_url,
+            a_password_may_be_any_text,
             a_wrong_password_is_refused_and_not_retried,
             a_user_with_no_password_is_told_why_it_is_refused,
             a_server_that_starts_to_evict_grants_nothing_more,
@@ -84,6 +85,23 @@ async fn the_applications_own_configuration_serves_as_a_url(cx: Context) -> Resu
     let _guard = cx.builder_for(own).connect().await?.mutex("a").lock().await?;
     assert_eq!(keys_in_database(&cx, 2)?, [cx.lock_key("a")]);
     assert_matches!(cx.builder_for(other).connect().await, Err(Error::BadInput(_)));
+    Ok(())
+}
+
+async fn a_password_may_be_any_text(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    for password in ["two words", "it's \"quoted\"", "é\\n", "two\r\nlines"] {
+        cx.server().query::<()>(&[
+            "ACL",
+            "SETUSER",
+            "ann",
+            "on",
+            &format!(">{password}"),
+            "+@all",
+        ])?;
+        let connected = cx.builder().username("ann").password(password).connect().await;
+        assert_matches!((password, connected), (_, Ok(_)));
+    }
     Ok(())
 }
 

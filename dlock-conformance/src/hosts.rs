@@ -57,7 +57,7 @@ async fn a_holder_keeps_its_lock_while_the_executor_is_blocked(cx: Context) -> R
     let gate = Arc::new(RwLock::new(()));
     {
         let _closed = gate.write().unwrap();
-        for _ in 0..4 * thread::available_parallelism()?.get() {
+        for _ in 0..4 * ASYNC_STD_THREADS {
             let gate = gate.clone();
             cx.spawn(async move { drop(gate.read()) }).forget();
         }

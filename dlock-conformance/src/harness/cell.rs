@@ -7,7 +7,10 @@ use dlock::{Backend, Runtime};
 use futures::FutureExt;
 use futures::future::RemoteHandle;
 
-#[derive(Clone, Copy, Debug)]
+/// async-std has one executor for the whole process, which all tests on it have to share.
+pub const ASYNC_STD_THREADS: usize = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cell {
     pub backend: Backend,
     pub runtime: Runtime,
@@ -42,6 +45,12 @@ impl Cell {
         }
         handle
     }
+}
+
+pub(super) fn widen_async_std() {
+    let threads = async_global_executor::GlobalExecutorConfig::default();
+    let threads = threads.with_min_threads(ASYNC_STD_THREADS).with_max_threads(ASYNC_STD_THREADS);
+    async_global_executor::init_with_config(threads);
 }
 
 impl fmt::Display for Cell {

@@ -2,20 +2,23 @@
 
 use std::process::{Command, ExitCode};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 use std::{env, panic, thread};
 
 use anyhow::{Result, bail, ensure};
+use dlock::{Backend, Runtime};
 use libtest_mimic::{Arguments, Trial};
 
-use super::cell::Cell;
+use super::cell::{Cell, widen_async_std};
 use super::context::Context;
 use super::registry::Test;
 use super::worker;
 
 /// Tests mostly sleep, so far more run at once than there are cores.
 const TESTS_AT_ONCE: usize = 48;
+/// Outside tokio, all of a process's fred connections share one thread, which more would starve.
+const TESTS_ON_FREDS_THREAD: usize = 10;
 const TIME_LIMIT: Duration = Duration::from_secs(150);
 const IN_OWN_PROCESS: &str = "DLOCK_CONFORMANCE_OWN_PROCESS";
 
@@ -26,6 +29,7 @@ pub fn main(modules: impl IntoIterator<Item = Vec<Test>>) -> ExitCode {
         return code;
     }
     record_stray_panics();
+    widen_async_std();
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(TESTS_AT_ONCE);
     let trials = modules.into_iter().flatten().flat_map(|test| trials_of(&test)).collect();
@@ -71,6 +75,9 @@ fn trials_of(test: &Test) -> Vec<Trial> {
 
 /// On a thread of its own, so that even a test that blocks for ever is given up.
 fn run(name: String, test: Test, cx: Context) -> Result<()> {
+    let shares_freds_thread =
+        cx.cell == Cell { backend: Backend::Fred, runtime: Runtime::AsyncStd };
+    let _seat = shares_freds_thread.then(Seat::wait_for_one);
     let (sender, outcome) = mpsc::channel();
     let body = move || sender.send(cx.cell.block_on((test.body)(cx)));
     let thread = thread::Builder::new().name(name).spawn(body)?;
@@ -90,4 +97,25 @@ fn run_in_own_process(name: &str) -> Result<()> {
     // Marked, so that its summary is not taken for the suite's.
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&printed).replace('\n', "\n| "));
     Ok(())
+}
+
+/// A test's place on fred's thread.
+struct Seat;
+
+static SEATS_TAKEN: Mutex<usize> = Mutex::new(0);
+static SEAT_FREED: Condvar = Condvar::new();
+
+impl Seat {
+    fn wait_for_one() -> Self {
+        let is_full = |taken: &mut usize| *taken == TESTS_ON_FREDS_THREAD;
+        *SEAT_FREED.wait_while(SEATS_TAKEN.lock().unwrap(), is_full).unwrap() += 1;
+        Self
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        *SEATS_TAKEN.lock().unwrap() -= 1;
+        SEAT_FREED.notify_one();
+    }
 }
