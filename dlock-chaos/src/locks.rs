@@ -84,8 +84,10 @@ impl Lock {
     }
 }
 
-/// Whether a key may stay once nobody holds or wants a lock.
-pub fn is_permanent(key: &str) -> bool {
-    let own = key.strip_prefix(PREFIX);
-    key == COUNTER_KEY || own.is_some_and(|it| it.starts_with("token") || it == "quorum")
+/// Whether a key is one of dlock's that must be gone once nobody holds or wants a lock.
+pub fn must_go(key: &str) -> bool {
+    match key.strip_prefix(PREFIX) {
+        Some(own) => !own.starts_with("token") && own != "quorum",
+        None => key == Lock::Redisson.name(),
+    }
 }

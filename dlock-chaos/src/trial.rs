@@ -9,7 +9,7 @@ use crate::clock::Time;
 use crate::crew::Crew;
 use crate::faults::{self, Fault, Strike};
 use crate::history::Record;
-use crate::locks::is_permanent;
+use crate::locks::must_go;
 use crate::stage::Stage;
 
 /// A latch stays at zero for 5 s. The workers are still connected, so a hold that one of them has
@@ -52,7 +52,7 @@ impl Trial {
         let during = (start, Time::now());
 
         let keys = || stage.deployment.keys("*");
-        let are_gone = || Ok(keys()?.iter().all(|key| is_permanent(key)));
+        let are_gone = || Ok(!keys()?.iter().any(|key| must_go(key)));
         let _ = wait_until("the keys to go", KEYS_GONE_WITHIN, are_gone);
         let (keys, logs) = (keys()?, crew.into_logs()?);
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 pub use self::holds::{Hold, holds_in};
 use crate::clock::Time;
 use crate::history::{Log, Origin, Record};
-use crate::locks::{LATCH_COUNT, Lock, is_permanent};
+use crate::locks::{LATCH_COUNT, Lock, must_go};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Violation {
@@ -52,7 +52,7 @@ pub fn violations(logs: &[Log], holds: &[Hold], keys: &[String]) -> Vec<Violatio
     found.extend(lost_updates(logs));
     found.extend(early_latches(logs));
     found.extend(logs.iter().flat_map(unserved_and_failed));
-    found.extend(keys.iter().filter(|key| !is_permanent(key)).cloned().map(Violation::KeyLeft));
+    found.extend(keys.iter().filter(|key| must_go(key)).cloned().map(Violation::KeyLeft));
     found
 }
 
