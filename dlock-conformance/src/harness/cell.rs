@@ -10,7 +10,7 @@ use futures::future::RemoteHandle;
 /// async-std has one executor for the whole process, which all tests on it have to share.
 pub const ASYNC_STD_THREADS: usize = 24;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Cell {
     pub backend: Backend,
     pub runtime: Runtime,

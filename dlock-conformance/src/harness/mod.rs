@@ -5,6 +5,7 @@ mod registry;
 #[macro_use]
 mod waiting;
 
+mod admission;
 mod cell;
 mod context;
 mod primitive;

@@ -2,23 +2,21 @@
 
 use std::process::{Command, ExitCode};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 use std::{env, panic, thread};
 
 use anyhow::{Result, bail, ensure};
-use dlock::{Backend, Runtime};
 use libtest_mimic::{Arguments, Trial};
 
+use super::admission::Admission;
 use super::cell::{Cell, widen_async_std};
 use super::context::Context;
 use super::registry::Test;
 use super::worker;
 
-/// Tests mostly sleep, so far more run at once than there are cores.
-const TESTS_AT_ONCE: usize = 48;
-/// Outside tokio, all of a process's fred connections share one thread, which more would starve.
-const TESTS_ON_FREDS_THREAD: usize = 10;
+/// Tests mostly sleep, so far more may run at once than there are cores.
+const TESTS_AT_ONCE: usize = 64;
 const TIME_LIMIT: Duration = Duration::from_secs(150);
 const IN_OWN_PROCESS: &str = "DLOCK_CONFORMANCE_OWN_PROCESS";
 
@@ -60,6 +58,7 @@ fn trials_of(test: &Test) -> Vec<Trial> {
     let trial = |topology, cell| {
         let (name, body) = (format!("{topology}::{cell}::{}", test.name), test.clone());
         Trial::test(name.clone(), move || {
+            let _admission = Admission::wait();
             let outcome = match body.needs_own_process && env::var_os(IN_OWN_PROCESS).is_none() {
                 true => run_in_own_process(&name),
                 false => run(name, body, Context::new(cell, topology)),
@@ -75,9 +74,6 @@ fn trials_of(test: &Test) -> Vec<Trial> {
 
 /// On a thread of its own, so that even a test that blocks for ever is given up.
 fn run(name: String, test: Test, cx: Context) -> Result<()> {
-    let shares_freds_thread =
-        cx.cell == Cell { backend: Backend::Fred, runtime: Runtime::AsyncStd };
-    let _seat = shares_freds_thread.then(Seat::wait_for_one);
     let (sender, outcome) = mpsc::channel();
     let body = move || sender.send(cx.cell.block_on((test.body)(cx)));
     let thread = thread::Builder::new().name(name).spawn(body)?;
@@ -97,25 +93,4 @@ fn run_in_own_process(name: &str) -> Result<()> {
     // Marked, so that its summary is not taken for the suite's.
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&printed).replace('\n', "\n| "));
     Ok(())
-}
-
-/// A test's place on fred's thread.
-struct Seat;
-
-static SEATS_TAKEN: Mutex<usize> = Mutex::new(0);
-static SEAT_FREED: Condvar = Condvar::new();
-
-impl Seat {
-    fn wait_for_one() -> Self {
-        let is_full = |taken: &mut usize| *taken == TESTS_ON_FREDS_THREAD;
-        *SEAT_FREED.wait_while(SEATS_TAKEN.lock().unwrap(), is_full).unwrap() += 1;
-        Self
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        *SEATS_TAKEN.lock().unwrap() -= 1;
-        SEAT_FREED.notify_one();
-    }
 }
