@@ -88,11 +88,15 @@ fn run_stage(stage: &Stage, options: &Options, workers: &Workers) -> Result<Stag
     let rounds = (0..stage.repeats).flat_map(|_| &cycling);
     for &(workload, contender) in rounds.chain(&once) {
         if let Err(error) = run_entry(&bench, workload, contender, &mut results) {
-            eprintln!("  {workload:<13}{contender:<21}FAILED: {error:#}");
-            results.failures.push(Failure { workload, contender, error });
+            record_failure(Failure { workload, contender, error }, &mut results);
         }
     }
     Ok(results)
+}
+
+fn record_failure(failure: Failure, results: &mut StageResults) {
+    eprintln!("  {:<13}{:<21}FAILED: {:#}", failure.workload, failure.contender, failure.error);
+    results.failures.push(failure);
 }
 
 fn warm_up_jvm(bench: &Bench, entries: &[(Workload, Contender)]) {
@@ -128,7 +132,14 @@ fn run_entry(
                     let sample = bench.scaling(contender, primitive, crowd);
                     sample.with_context(|| format!("{primitive} among {crowd}"))
                 };
-                let (few, many) = (among(FEW)?, among(options.sizes.crowd.get())?);
+                let both = among(FEW).and_then(|few| Ok((few, among(options.sizes.crowd.get())?)));
+                let (few, many) = match both {
+                    Ok(samples) => samples,
+                    Err(error) => {
+                        record_failure(Failure { workload, contender, error }, results);
+                        continue;
+                    }
+                };
                 let scaling = Scaling { contender, primitive, few, many };
                 progress(format!("{primitive}: {:.2}x", scaling.growth()));
                 results.scalings.push(scaling);

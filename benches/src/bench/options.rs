@@ -26,7 +26,7 @@ pub struct Options {
     #[arg(long)]
     pub(crate) peers: bool,
     /// The measured time of one run
-    #[arg(short = 's', long = "seconds", value_name = "SECONDS", default_value = "1", value_parser = parse_seconds)]
+    #[arg(short = 's', long = "seconds", value_name = "SECONDS", default_value = "0.8", value_parser = parse_seconds)]
     pub(crate) duration: Duration,
     /// Runs of each contender, taken in turn; hold and scaling run once [default: 3, and 2 in the
     /// smaller parts of the whole matrix]

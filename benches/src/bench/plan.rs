@@ -106,8 +106,12 @@ fn runs_unnamed(workload: Workload, contender: Contender, peers: bool) -> bool {
         (_, Contender::Dlock) => true,
         (Workload::Scaling, _) => contender == Contender::DlockBlocking,
         (_, Contender::DlockBlocking) => false,
-        // It is long, and the cells share the code that it measures.
-        (Workload::Hold, _) if contender.role() == Role::Dlock => false,
+        // These would tell the cells apart no better than the others do, and time is short.
+        (Workload::Hold | Workload::ReadWrite | Workload::Semaphore, _)
+            if contender.role() == Role::Dlock =>
+        {
+            false
+        }
         _ => peers || matches!(contender.host(), Host::Rust(_)),
     }
 }
@@ -121,8 +125,7 @@ fn in_survey((workload, contender): (Workload, Contender), setting: Setting) -> 
     let field = [Contender::Dlock, Contender::Rslock, Contender::Redisson, go_peer];
     match workload {
         Workload::Solo => matches!(contender, Contender::Dlock | Contender::RoundTrip),
-        Workload::SoloAwaited => contender != Contender::Dlock && field.contains(&contender),
-        Workload::Spread | Workload::Stock => field.contains(&contender),
+        Workload::SoloAwaited | Workload::Spread | Workload::Stock => field.contains(&contender),
         _ => false,
     }
 }

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 // Unlike tokio's, this timer does not round up to a millisecond, and nor do those of Go and Java.
 use async_std::task::sleep;
+use futures::FutureExt;
+use futures::channel::oneshot;
 use futures::future::try_join_all;
 
 use super::store::Store;
@@ -29,17 +31,23 @@ pub async fn start<L: Locks>(
     executor: Executor,
 ) -> Result<Arc<Run>> {
     let stores = try_join_all(clients.iter().map(|_| Store::connect(store))).await?;
+    // The clock starts once every task exists: making many threads takes a while.
+    let (begin, begun) = oneshot::channel::<Arc<Run>>();
+    let begun = begun.shared();
+    let tasks = clients.len() * request.tasks;
+    for (task, (client, store)) in (0..tasks).zip(clients.iter().zip(&stores).cycle()) {
+        let (begun, client, store) = (begun.clone(), client.clone(), store.clone());
+        let turns = async move { begun.await?.take_turns(task, client, store).await };
+        executor.spawn(turns.map(or_exit)).forget();
+    }
     let run = Arc::new(Run {
         executor,
         start: Instant::now(),
         duration: Duration::from_millis(request.duration_ms),
-        tasks: (0..clients.len() * request.tasks).map(|_| Mutex::default()).collect(),
+        tasks: (0..tasks).map(|_| Mutex::default()).collect(),
         request,
     });
-    for (task, (client, store)) in (0..run.tasks.len()).zip(clients.iter().zip(&stores).cycle()) {
-        let (run, client, store) = (run.clone(), client.clone(), store.clone());
-        executor.spawn(async move { or_exit(run.take_turns(task, client, store).await) }).forget();
-    }
+    let _ = begin.send(run.clone());
     Ok(run)
 }
 

@@ -11,9 +11,9 @@ use std::io::{self, BufWriter, Write};
 use std::{process, thread};
 
 use anyhow::{Context, Result, bail};
+use futures::StreamExt;
 use futures::channel::mpsc::{self, UnboundedReceiver};
 use futures::future::try_join_all;
-use futures::{StreamExt, TryFutureExt};
 use serde::Serialize;
 
 pub(crate) use self::dlock::connect as connect_dlock;
@@ -99,7 +99,7 @@ async fn serve<L: Locks>(
 ) -> Result<()> {
     let clients =
         try_join_all((0..connect.clients).map(|_| L::connect(&connect, executor))).await?;
-    let mut guards = Vec::new();
+    let (mut guards, mut shares) = (Vec::new(), Vec::new());
     reply(())?;
     while let Some(request) = requests.next().await {
         match request {
@@ -110,10 +110,12 @@ async fn serve<L: Locks>(
             }
             Request::Hold(request) => {
                 let before = resident_bytes(process::id());
-                guards = hold(&clients[0], request, executor).await?;
+                shares = hold(&clients[0], request, executor).await?;
                 reply(resident_bytes(process::id()).saturating_sub(before))?;
             }
-            Request::CountLost => reply(guards.iter().filter(|held| !L::is_held(held)).count())?,
+            Request::CountLost => {
+                reply(shares.iter().flatten().filter(|guard| !L::is_held(guard)).count())?;
+            }
             Request::Crowd { target, size } => {
                 for client in clients.iter().cycle().take(size) {
                     guards.push(client.join_crowd(&target).await?);
@@ -139,7 +141,12 @@ async fn serve<L: Locks>(
     Ok(())
 }
 
-async fn hold<L: Locks>(client: &L, request: Hold, executor: Executor) -> Result<Vec<L::Guard>> {
+/// The guards stay as each task gathered them: a copy would count as the library's memory.
+async fn hold<L: Locks>(
+    client: &L,
+    request: Hold,
+    executor: Executor,
+) -> Result<Vec<Vec<L::Guard>>> {
     let shares = (0..request.tasks).map(|task| {
         let (client, request) = (client.clone(), request.clone());
         executor.spawn(async move {
@@ -151,7 +158,7 @@ async fn hold<L: Locks>(client: &L, request: Hold, executor: Executor) -> Result
             Ok(guards)
         })
     });
-    try_join_all(shares).map_ok(|shares| shares.into_iter().flatten().collect()).await
+    try_join_all(shares).await
 }
 
 fn reply(value: impl Serialize) -> Result<()> {
