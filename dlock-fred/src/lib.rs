@@ -78,7 +78,8 @@ impl Fred {
                 return Err(Error::BadInput("this system has no unix sockets".into()));
             }
         };
-        (config.username, config.password) = (credentials.username, credentials.password);
+        config.username = credentials.username.as_deref().map(inline_word);
+        config.password = credentials.password.as_deref().map(inline_word);
         (config.version, config.fail_fast) = (RespVersion::RESP3, true);
         config.database = (database > 0).then_some(database);
         if tls && !config.uses_tls() {
@@ -86,6 +87,16 @@ impl Fred {
         }
         Ok(config)
     }
+}
+
+/// fred sends `HELLO` as an inline command and quotes nothing, so a space would split a password
+/// and a line break would start another command.
+fn inline_word(text: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).into(),
+        _ => format!("\\x{byte:02x}"),
+    };
+    format!("\"{}\"", text.bytes().map(escape).collect::<String>())
 }
 
 impl Backend for Fred {

@@ -247,7 +247,9 @@ impl Machine {
             (Outcome::Queued { retry_in }, _) => {
                 line.phase = Phase::Waiting { sent, server_ms };
                 self.note_contact(now, id);
-                self.set_due(id, (sent + REFRESH_EVERY).min(now + retry_in.max(back_off(2))));
+                // Rounded, so that the refreshes of many waiters travel together.
+                let refresh_at = (sent + REFRESH_EVERY).round_down(REFRESH_EVERY / 16);
+                self.set_due(id, refresh_at.min(now + retry_in.max(back_off(2))));
                 if let Phase::Joining { early_push: Some(push) } = phase {
                     self.handle_push(now, push, true);
                 }

@@ -166,6 +166,8 @@ impl Quorum {
                 deliver(None);
             }
         }
+        // Keeps the connections open for the slowest server, even if the client has closed.
+        poll.pending.count().await;
     }
 
     fn ask(&self, lane: Lane, op: &Op, members: impl IntoIterator<Item = usize>) -> Poll {
@@ -224,7 +226,10 @@ impl Quorum {
         }
 
         let refusers = poll.members_that(is_busy);
-        self.undo(lane, op, (0..self.members.len()).filter(|member| !refusers.contains(member)));
+        let others = (0..self.members.len()).filter(|member| !refusers.contains(member));
+        // Not awaited here: it follows the request that it undoes on each connection.
+        let undo = Op { action: Action::Leave(Urgency::Confirmed), ..op.clone() };
+        poll.pending.extend(self.ask(lane, &undo, others).pending);
         let retry_in = |it: &Outcome| {
             if let Outcome::Busy { retry_in, .. } = it { Some(*retry_in) } else { None }
         };
@@ -268,11 +273,6 @@ impl Quorum {
         } else {
             Outcome::Gone
         }
-    }
-
-    /// Does not wait: it follows the request that it undoes on each connection.
-    fn undo(&self, lane: Lane, op: &Op, members: impl IntoIterator<Item = usize>) {
-        self.ask(lane, &Op { action: Action::Leave(Urgency::Confirmed), ..op.clone() }, members);
     }
 
     async fn meet_newcomers(&self, lane: Lane, ballots: &[(usize, Ballot)]) {
