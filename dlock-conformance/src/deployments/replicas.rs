@@ -85,7 +85,7 @@ async fn a_connection_to_a_primary_whose_address_has_moved_is_given_up(cx: Conte
     let locks = cx.builder_for(address.url()).connect().await?;
     let kept = locks.mutex("kept").lock().await?;
     // Before the first renewal, whose new connection then leads to the new primary.
-    address.redirect(replica.port());
+    address.redirect_new(replica.port());
     replicated.promote(replica)?;
 
     let has_moved = async || {

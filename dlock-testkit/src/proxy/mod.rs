@@ -95,11 +95,15 @@ impl Proxy {
         state.close_links(Link::is_silent);
     }
 
-    /// Closes the present connections and sends new ones to another server, as a moved DNS name does.
+    /// Closes the present connections and sends new ones to another server, as a moved IP address does.
     pub fn redirect(&self, server_port: u16) {
-        let mut state = self.state.lock();
-        state.server_port = server_port;
-        state.close_links(|_| true);
+        self.redirect_new(server_port);
+        self.cut();
+    }
+
+    /// Sends new connections to another server and leaves the present ones, as a moved DNS name does.
+    pub fn redirect_new(&self, server_port: u16) {
+        self.state.lock().server_port = server_port;
     }
 
     /// Adds `latency` to every round trip, all of it on the way from the server to the client.

@@ -8,8 +8,15 @@ pub(super) enum NoFrame {
     NotResp,
 }
 
+/// fred sends this one command as a plain line.
+const INLINE_HELLO: &[u8] = b"HELLO ";
+
 /// The length of the frame at the start of `bytes`.
 pub(super) fn frame_length(bytes: &[u8]) -> Result<usize, NoFrame> {
+    if bytes.starts_with(INLINE_HELLO) {
+        let end = bytes.iter().position(|&byte| byte == b'\n');
+        return end.map(|end| end + 1).ok_or(NoFrame::Incomplete);
+    }
     let mut rest = bytes;
     let mut missing: usize = 1;
     while missing > 0 {
@@ -23,14 +30,16 @@ pub(super) fn frame_length(bytes: &[u8]) -> Result<usize, NoFrame> {
 
 /// The elements of an array or push, up to the first that is itself an aggregate.
 pub(super) fn words(mut frame: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let line = frame.starts_with(INLINE_HELLO).then_some(frame.trim_ascii_end());
+    let inline = line.into_iter().flat_map(|line| line.split(|&byte| byte == b' '));
     let elements = match next_token(&mut frame) {
         Ok(Token::Aggregate { elements }) => elements,
         _ => 0,
     };
-    (0..elements).map_while(move |_| match next_token(&mut frame) {
+    inline.chain((0..elements).map_while(move |_| match next_token(&mut frame) {
         Ok(Token::Text(text)) => Some(text),
         _ => None,
-    })
+    }))
 }
 
 enum Token<'a> {
