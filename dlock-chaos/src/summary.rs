@@ -2,6 +2,7 @@
 
 use strum::{IntoEnumIterator, VariantArray};
 
+use crate::check;
 use crate::faults::Fault;
 use crate::locks::Lock;
 use crate::trial::Trial;
@@ -32,6 +33,7 @@ pub fn print_table(trials: &[Trial]) {
         });
     }
     row("losses", &|trial| trial.holds.iter().filter(|hold| hold.was_lost).count());
+    row("  before the deadline", &|trial| check::cut_short(&trial.holds).count());
     row("counter updates", &|trial| trial.counter_updates);
     row("latch waits served", &|trial| trial.latches_opened);
     row("violations", &|trial| trial.violations.len());

@@ -57,6 +57,11 @@ impl Trial {
         let (keys, logs) = (keys()?, crew.into_logs()?);
 
         let holds = check::holds_in(&logs);
+        let mut violations = check::violations(&logs, &holds, &keys);
+        // A restart may leave a quorum's holder short of a majority, and it is then told early.
+        if topology != Topology::Quorum {
+            violations.extend(check::cut_short(&holds));
+        }
         let count = |test: fn(&Record) -> bool| {
             logs.iter().flat_map(|log| &log.records).filter(|record| test(record)).count()
         };
@@ -67,7 +72,7 @@ impl Trial {
             acquisitions: count(Record::is_acquisition),
             counter_updates: count(|record| matches!(record, Record::Counted { .. })),
             latches_opened: count(|record| matches!(record, Record::LatchOpened { .. })),
-            violations: check::violations(&logs, &holds, &keys),
+            violations,
             holds,
         })
     }

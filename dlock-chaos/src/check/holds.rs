@@ -21,6 +21,8 @@ pub struct Hold {
     pub end: Time,
     /// Whether the worker saw it end against its will.
     pub was_lost: bool,
+    /// Whether that was before the deadline that the guard had promised.
+    pub was_cut_short: bool,
 }
 
 /// All holds, by lock and then by start.
@@ -33,16 +35,16 @@ pub fn holds_in(logs: &[Log]) -> Vec<Hold> {
             match *record {
                 Record::Began { span, origin, weight, ref tokens, at: start, until: end } => {
                     places.insert(span, holds.len()..holds.len() + tokens.len());
-                    let (seat, was_lost) = (*seat, false);
                     holds.extend(tokens.iter().map(|&(lock, token)| Hold {
                         lock,
-                        seat,
+                        seat: *seat,
                         origin,
                         weight,
                         token,
                         start,
                         end,
-                        was_lost,
+                        was_lost: false,
+                        was_cut_short: false,
                     }));
                 }
                 Record::Renewed { span, until } | Record::Remembered { span, until } => {
@@ -52,6 +54,7 @@ pub fn holds_in(logs: &[Log]) -> Vec<Hold> {
                 }
                 Record::Ended { span, at, was_lost } => {
                     for hold in &mut holds[places[&span].clone()] {
+                        hold.was_cut_short = was_lost && at < hold.end;
                         hold.end = hold.end.min(at);
                         hold.was_lost = was_lost && hold.origin != Origin::GrantedFixed;
                     }

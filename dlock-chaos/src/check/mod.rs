@@ -17,6 +17,8 @@ pub enum Violation {
     Overlap { holder: Hold, intruder: Hold },
     #[error("a token of {} is out of order: {later} after {earlier}", later.lock)]
     TokenOutOfOrder { earlier: Hold, later: Hold },
+    #[error("{} was taken away before its deadline, from {_0}", _0.lock)]
+    CutShort(Hold),
     #[error("lost update: token {token} wrote {value} after {overwritten} was acknowledged")]
     LostUpdate { token: u64, value: u64, overwritten: u64 },
     #[error("a latch opened after {count_downs} of {LATCH_COUNT} count-downs")]
@@ -36,6 +38,7 @@ impl Violation {
             Self::Overlap { intruder: hold, .. } | Self::TokenOutOfOrder { later: hold, .. } => {
                 Some(hold.start)
             }
+            Self::CutShort(hold) => Some(hold.end),
             Self::EarlyLatch { at, .. } | Self::Failed { at, .. } => Some(*at),
             Self::LostUpdate { .. } | Self::NeverServed { .. } | Self::KeyLeft(_) => None,
         }
@@ -54,6 +57,11 @@ pub fn violations(logs: &[Log], holds: &[Hold], keys: &[String]) -> Vec<Violatio
     found.extend(logs.iter().flat_map(unserved_and_failed));
     found.extend(keys.iter().filter(|key| must_go(key)).cloned().map(Violation::KeyLeft));
     found
+}
+
+/// A server that has lost a confirmed hold shows here even if nobody else happened to get in.
+pub fn cut_short(holds: &[Hold]) -> impl Iterator<Item = Violation> {
+    holds.iter().filter(|hold| hold.was_cut_short).copied().map(Violation::CutShort)
 }
 
 fn records(logs: &[Log]) -> impl Iterator<Item = &Record> {

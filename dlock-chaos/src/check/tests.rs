@@ -49,6 +49,18 @@ fn a_paused_holder_counts_until_its_deadline_and_not_until_it_wakes() {
 }
 
 #[test]
+fn a_hold_is_cut_short_if_it_is_lost_before_its_deadline() {
+    let cut_short_at = |at, was_lost| {
+        let records = vec![taken(1, 0), Ended { span: 0, at: Time(at), was_lost }];
+        cut_short(&holds_in(&[Log { seat: 0, records }])).count()
+    };
+    assert_eq!(
+        [cut_short_at(99, true), cut_short_at(100, true), cut_short_at(99, false)],
+        [1, 0, 0]
+    );
+}
+
+#[test]
 fn a_finished_once_counts_for_its_period() {
     assert_held_until(&[taken(1, 0), ended(10), Remembered { span: 0, until: Time(300) }], 300);
 }

@@ -190,7 +190,7 @@ impl Task {
         self.rest(0..150).await;
         shared.recorder.write(&Record::CountingDown { round, at: Time::now() });
         latch.count_down().await?;
-        if self.maybe_cancel(latch.wait().timeout(LATCH_ROUND / 3)).await == Ok(Some(())) {
+        if self.maybe_cancel(latch.wait().timeout(LATCH_ROUND / 2)).await == Ok(Some(())) {
             shared.recorder.write(&Record::LatchOpened { round, at: Time::now() });
         }
         // Workers that have finished no longer come, so nobody is owed an open latch.

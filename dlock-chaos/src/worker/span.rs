@@ -76,7 +76,9 @@ impl<'a> Span<'a> {
 
 impl Drop for Span<'_> {
     fn drop(&mut self) {
-        let (at, stands) = self.look();
+        let (before, stands) = self.look();
+        // Each is the reading that a pause cannot turn into a violation.
+        let at = if stands { before } else { Time::now() };
         self.shared.recorder.write(&Record::Ended { span: self.id, at, was_lost: !stands });
     }
 }

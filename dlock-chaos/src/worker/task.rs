@@ -30,7 +30,7 @@ pub enum Round {
 /// The rests leave the processors some room, so that faults are not drowned in timeouts.
 fn rounds_between_rests(lock: Lock) -> u32 {
     match lock {
-        Lock::HotMutex => 30,
+        Lock::HotMutex => 16,
         Lock::SpreadMutex(_) => 2,
         _ => 1,
     }
