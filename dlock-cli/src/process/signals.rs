@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::mem::MaybeUninit;
 use std::task::Poll;
+use std::time::Duration;
 use std::{fmt, io, ptr};
 
 use nix::libc;
@@ -10,10 +11,13 @@ use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, killpg, raise, sigaction};
 use nix::unistd::getpgrp;
 use tokio::signal::unix;
+use tokio::time::timeout;
 
 /// What people and programs send to end a process. The keeper covers all others.
 pub const ENDING: [Signal; 8] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU];
+
+const DELIVERY_TAKES_AT_MOST: Duration = Duration::from_millis(500);
 
 /// The error with which dlock ends on a signal, once it has cleaned up.
 #[derive(Debug)]
@@ -80,7 +84,15 @@ pub fn send(signal: Signal, reach: Reach) {
     };
 }
 
-/// Takes a signal as if dlock had no handler for it. After a stop, it returns once continued.
+/// Stops until continued. Returns false if the system did not stop us, for lack of a shell that
+/// could continue us.
+pub async fn stop(signal: Signal, reach: Reach) -> bool {
+    let Ok(mut continued) = unix::signal((SIGCONT as i32).into()) else { return false };
+    suffer(signal, reach);
+    timeout(DELIVERY_TAKES_AT_MOST, continued.recv()).await.is_ok()
+}
+
+/// Takes a signal as if dlock had no handler for it.
 #[expect(unsafe_code, reason = "only sigaction lifts a handler and puts it back")]
 pub fn suffer(signal: Signal, reach: Reach) {
     let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());

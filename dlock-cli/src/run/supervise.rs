@@ -93,7 +93,11 @@ async fn watch(job: &mut Job, held: &Held, timing: Timing, signals: &mut Signals
                 _ if job.time_left().is_zero() => return too_late,
                 Change::Exited(status) => return Ending::Exited(status),
                 Change::Interrupted(key) => return Ending::Signalled(key, Reach::Group),
-                Change::Stopped(signal, reach) => suspend(job, held, timing, signal, reach).await,
+                Change::Stopped(signal, reach) => {
+                    if let Some(ending) = suspend(job, held, timing, signal, reach).await {
+                        return ending;
+                    }
+                }
             },
             () = sleep(until_term.min(timing.margin())) => {}
         }
@@ -101,18 +105,28 @@ async fn watch(job: &mut Job, held: &Held, timing: Timing, signals: &mut Signals
 }
 
 /// Nothing renews the lock of a stopped job, so the keeper kills it unless it is resumed in time.
-async fn suspend(job: &mut Job, held: &Held, timing: Timing, signal: Signal, reach: Reach) {
+async fn suspend(
+    job: &mut Job,
+    held: &Held,
+    timing: Timing,
+    signal: Signal,
+    reach: Reach,
+) -> Option<Ending> {
     job.freeze();
     renew(job, held, timing).await;
     if waiting::is_watched() {
         let left = duration::brief(job.time_left());
         exit::warn(format!("stopped; resume within {left}, or the command ends with its lock"));
     }
-    signals::suffer(signal, reach);
+    if !signals::stop(signal, reach).await && signal != Signal::SIGTSTP {
+        exit::warn("the command needs the terminal, and no shell can give it that any more");
+        return Some(Ending::Signalled(Signal::SIGHUP, Reach::Process));
+    }
     renew(job, held, timing).await;
     if held.is_held() && !timing.until_term(job).is_zero() {
         job.thaw();
     }
+    None
 }
 
 async fn renew(job: &mut Job, held: &Held, timing: Timing) {

@@ -128,6 +128,16 @@ fn a_suspended_command_dies_with_its_lock() {
 }
 
 #[test]
+fn an_orphan_that_needs_the_terminal_is_hung_up() {
+    let site = Site::single();
+    let shell = Shell::start(&site);
+    let script = format!("until [ -e orphaned ]; do sleep 0.05; done; {ASK}");
+    shell.enter(&format!("(dlock run x -c '{script}' &); touch orphaned"));
+    shell.expect("needs the terminal");
+    site.sh("dlock run -w 20 x true").exits(0);
+}
+
+#[test]
 fn a_wait_shows_the_holder_and_the_place_in_line() {
     let site = Site::single();
     let (holder, _first) = (site.hold("--label backup x"), site.queue("x"));
