@@ -5,6 +5,7 @@ mod chaos;
 mod demo;
 mod interop;
 mod lint;
+mod package;
 mod server;
 mod test;
 
@@ -26,6 +27,11 @@ enum Task {
     Test(test::Options),
     /// Check formatting, clippy and rustdoc on all code
     Lint,
+    /// Package the crates, use them from outside the checkout, and build every set of features
+    Package {
+        /// Only this half
+        part: Option<package::Part>,
+    },
     /// Print the path of a Redis or Valkey server, installing one if there is none
     Server {
         /// A conda-forge package to use, such as redis-server=6.2 or valkey-server
@@ -43,6 +49,7 @@ fn main() -> anyhow::Result<()> {
         Task::Interop(options) => interop::run(&shell, &options),
         Task::Test(options) => test::run(&shell, &options),
         Task::Lint => lint::run(&shell),
+        Task::Package { part } => package::run(&shell, part),
         Task::Server { spec } => server::run(&shell, spec.as_deref()),
     }
 }
