@@ -102,6 +102,8 @@ async fn the_documented_acl_is_enough(cx: Context) -> Result<()> {
 
     let locks = hand_over(&cx, cx.builder().username("app").password("PASSWORD")).await?;
     if !locks.is_quorum() {
+        let in_turn = |_| locks.fair_mutex("queue").lock().run(|_| sleep(A_WHILE / 10));
+        futures::future::try_join_all((0..5).map(in_turn)).await?;
         let ticket = locks.semaphore("seats", 2).acquire().await?.detach().await?;
         locks.resume(ticket).await?.release().await?;
         assert!(locks.latch("ready").try_set_count(1).await?);

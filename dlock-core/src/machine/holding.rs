@@ -14,6 +14,9 @@ use crate::telemetry;
 pub(super) const TURN_PASSES: u16 = 64;
 /// No task is handed the lock later than this into a turn.
 const TURN_LENGTH: Duration = Duration::from_millis(8);
+/// On a quorum, a client that has had the lock for this long leaves it to others for a moment.
+const QUORUM_STREAK: Duration = Duration::from_millis(20);
+const QUORUM_PAUSE: Duration = Duration::from_millis(2);
 /// A pushed grant is short. Most holds are shorter still, and end before this with no renewal.
 const EXTEND_PUSHED_AFTER: Duration = Duration::from_millis(50);
 /// A fixed lease is never extended, but is still checked for at least this often.
@@ -176,11 +179,18 @@ impl Machine {
 
     /// After a turn, the tasks that still wait go to the back of the server's queue.
     fn carry_on(&mut self, now: Instant, id: LineId, lane: Lane) {
-        if self.waiters_of(id).next().is_some() {
-            self.join(now, id, lane);
-        } else {
-            self.remove_line(id);
+        if self.waiters_of(id).next().is_none() {
+            return self.remove_line(id);
         }
+        let line = &mut self.lines[id];
+        // A quorum has no queue, and whoever releases would always be the first to ask again.
+        if line.lock.hint_channel.is_some()
+            && now - *line.streak_since.get_or_insert(now) > QUORUM_STREAK
+        {
+            (line.phase, line.streak_since) = (Phase::Resting, None);
+            return self.set_due(id, now + QUORUM_PAUSE);
+        }
+        self.join(now, id, lane);
     }
 
     pub(super) fn acknowledge(&mut self, receipt: Option<Receipt>, result: crate::Result<()>) {

@@ -35,6 +35,8 @@ pub(super) struct Line {
     pub(super) patient_up_to: u64,
     /// At a gate: whether the last holder may have been dlock's, which makes it Java's turn.
     owes_courtesy: bool,
+    /// On a quorum: since when this client has had turn after turn.
+    pub(super) streak_since: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -92,6 +94,7 @@ impl Machine {
                 trouble: None,
                 patient_up_to: 0,
                 owes_courtesy: true,
+                streak_since: None,
             });
         }
         self.add_waiter(now, claim.clone(), deadline);

@@ -21,7 +21,7 @@ use crate::Result;
 use crate::backend::{Channel, Command, Event};
 use crate::clock::Instant;
 use crate::machine::Lane;
-use crate::protocol::{Kind, Lock, Push};
+use crate::protocol::{Kind, Lock, batch};
 
 const LINGER: Duration = Duration::from_millis(1500);
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
@@ -149,7 +149,7 @@ impl Board {
             self.on_close.notify(usize::MAX);
             return;
         };
-        match Push::decode(payload).filter(|push| push.entry.client == context.client) {
+        match batch::decode_push(payload).filter(|push| push.entry.client == context.client) {
             Some(push) => {
                 let is_final = self.health.required_replicas() == 0;
                 context.with_driver(|driver| {

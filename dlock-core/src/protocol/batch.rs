@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::keys::Keyspace;
-use super::{Action, Failure, Grant, Kind, Op, Outcome, Terms, script};
+use super::{Action, EntryId, Failure, Grant, Kind, Op, Outcome, Push, Terms, script};
 use crate::Error;
 use crate::backend::{Command, Value, write_decimal};
 
@@ -92,7 +92,8 @@ pub(crate) fn encode<'a>(ops: &[&'a Op], envelope: &Envelope<'_>) -> Command {
         let mut last = 0;
         for group in groups() {
             last += group.len() as u16;
-            group.iter().for_each(|op| write_op(op, last, &mut arguments, out));
+            let shortcut = shortcut(group);
+            group.iter().for_each(|op| write_op(op, shortcut, last, &mut arguments, out));
         }
     });
     command.push_with(|out| envelope.keyspace.write_inbox_start(slot, out));
@@ -106,7 +107,31 @@ pub(crate) fn encode<'a>(ops: &[&'a Op], envelope: &Envelope<'_>) -> Command {
     command
 }
 
-fn write_op<'a>(op: &'a Op, group_last: u16, arguments: &mut Arguments<'a>, out: &mut Vec<u8>) {
+/// Which path of `lua/thin.lua` a key's operations may take; 0 for none.
+fn shortcut(group: &[&Op]) -> u8 {
+    let [earlier @ .., last] = group else { return 0 };
+    // An attempt is preceded by a copy of the release before it.
+    let is_one_release = || {
+        earlier
+            .iter()
+            .all(|op| matches!(op.action, Action::Leave(_)) && op.entry == earlier[0].entry)
+    };
+    match (last.lock.kind, earlier, &last.action) {
+        (Kind::Mutex, [], Action::Acquire { .. }) => 1,
+        (Kind::Mutex, _, Action::Acquire { .. }) if is_one_release() => 2,
+        (Kind::Mutex, [], Action::Leave(_)) => 3,
+        (Kind::Mutex | Kind::Redisson, [], Action::Keep { terms, .. }) if !terms.is_fixed => 4,
+        _ => 0,
+    }
+}
+
+fn write_op<'a>(
+    op: &'a Op,
+    shortcut: u8,
+    group_last: u16,
+    arguments: &mut Arguments<'a>,
+    out: &mut Vec<u8>,
+) {
     let kind = op.lock.kind;
     let on = |terms| Some(Argument::Terms(kind, terms));
     let hints = op.lock.hint_channel.as_deref().map(Argument::Text);
@@ -127,10 +152,7 @@ fn write_op<'a>(op: &'a Op, group_last: u16, arguments: &mut Arguments<'a>, out:
         Action::Peek(terms) => (9, on(terms), None, 0, 0),
         Action::Evict(field) => (10, hints, Some(Argument::Text(field)), 0, 0),
     };
-    // The thin path would extend a fixed lease.
-    let may_be_thin = matches!(kind, Kind::Mutex | Kind::Redisson)
-        && !matches!(&op.action, Action::Keep { terms, .. } if terms.is_fixed);
-    out.extend([code, may_be_thin.into()]);
+    out.extend([code, shortcut]);
     out.extend(op.entry.to_bytes());
     out.extend(first.map_or(0, |first| arguments.add(first, second)).to_le_bytes());
     out.extend(group_last.to_le_bytes());
@@ -159,11 +181,11 @@ pub(crate) fn millis(duration: Duration) -> u64 {
 
 /// The server's time in ms and each operation's outcome; `None` if this is not the call's reply.
 pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec<Outcome>)> {
-    let ([echo, now, token, reserved], reports) = reply.as_array()?.split_first_chunk()?;
-    if echo.as_count()? != nonce {
+    let mut reply = Reader(reply.as_bytes()?);
+    let [echo, now, token, reserved] = reply.numbers()?;
+    if echo != nonce {
         return None;
     }
-    let (now, token, reserved) = (now.as_count()?, token.as_count()?, reserved.as_count()?);
     let granted = |terms: &Terms, token, reserved| {
         Outcome::Granted(Grant { token, reserved, lease_left: terms.lease })
     };
@@ -178,26 +200,22 @@ pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec
     };
     let mut outcomes: Vec<_> = ops.iter().map(plain_success).collect();
 
-    let until = |time: &Value| Some(Duration::from_millis(time.as_count()?.saturating_sub(now)));
-    let (reports, []) = reports.as_chunks() else { return None };
-    for [index, code, first, second, third] in reports {
-        let index = usize::try_from(index.as_count()?).ok()?.checked_sub(1)?;
-        let lock = &ops.get(index)?.lock;
-        outcomes[index] = match code.as_int()? {
-            1 => Outcome::Granted(Grant {
-                lease_left: until(first)?,
-                token: second.as_count()?,
-                reserved: third.as_count()?,
-            }),
-            2 => Outcome::Queued { retry_in: until(first)? },
-            3 => Outcome::Busy { retry_in: until(first)?, used: second.as_count()? },
+    while !reply.0.is_empty() {
+        let (index, [code]) = (reply.length()?.checked_sub(1)?, reply.bytes()?);
+        let ([time, second, third], text) = (reply.numbers()?, reply.text()?);
+        let (lock, until) =
+            (&ops.get(index)?.lock, Duration::from_millis(time.saturating_sub(now)));
+        outcomes[index] = match code {
+            1 => Outcome::Granted(Grant { lease_left: until, token: second, reserved: third }),
+            2 => Outcome::Queued { retry_in: until },
+            3 => Outcome::Busy { retry_in: until, used: second },
             4 => Outcome::Gone,
             5 => Outcome::Failed(Failure::not_run(Error::Unreachable(
                 "the request reached the server too late".into(),
             ))),
-            6 => Outcome::Failed(Failure::not_run(lock.in_use_as(first.as_bytes()?))),
+            6 => Outcome::Failed(Failure::not_run(lock.in_use_as(text))),
             7 => {
-                let error = Error::from_server(&String::from_utf8_lossy(first.as_bytes()?));
+                let error = Error::from_server(&String::from_utf8_lossy(text));
                 let error = error.map_cause(|cause| format!("key {:?}: {cause}", lock.key));
                 Outcome::Failed(Failure::unknown(error))
             }
@@ -205,4 +223,40 @@ pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec
         };
     }
     Some((now, outcomes))
+}
+
+/// Reads the message by which the script hands a lock to a waiter.
+pub(crate) fn decode_push(payload: &[u8]) -> Option<Push> {
+    let mut payload = Reader(payload);
+    let entry = EntryId::from_bytes(&payload.bytes::<24>()?)?;
+    let [token, reserved, deadline_ms] = payload.numbers()?;
+    payload.0.is_empty().then_some(Push { entry, token, reserved, deadline_ms })
+}
+
+/// What is left of a string that Lua has packed.
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.0.split_off(..N)?.try_into().ok()
+    }
+
+    fn length(&mut self) -> Option<usize> {
+        Some(u16::from_le_bytes(self.bytes()?).into())
+    }
+
+    fn text(&mut self) -> Option<&'a [u8]> {
+        let length = self.length()?;
+        self.0.split_off(..length)
+    }
+
+    /// The script only sends whole numbers that a double holds exactly.
+    fn numbers<const N: usize>(&mut self) -> Option<[u64; N]> {
+        let mut numbers = [0; N];
+        for number in &mut numbers {
+            let read = f64::from_le_bytes(self.bytes()?);
+            *number = (0.0..=(1_u64 << 53) as f64).contains(&read).then_some(read as u64)?;
+        }
+        Some(numbers)
+    }
 }

@@ -274,17 +274,3 @@ pub(crate) struct Push {
     pub(crate) reserved: u64,
     pub(crate) deadline_ms: u64,
 }
-
-impl Push {
-    pub(crate) fn decode(payload: &[u8]) -> Option<Self> {
-        let (entry, numbers) = payload.split_at_checked(24)?;
-        let ([token, reserved, deadline], []) = numbers.as_chunks() else { return None };
-        let number = |bytes: &[u8; 8]| f64::from_le_bytes(*bytes) as u64;
-        Some(Self {
-            entry: EntryId::from_bytes(entry)?,
-            token: number(token),
-            reserved: number(reserved),
-            deadline_ms: number(deadline),
-        })
-    }
-}

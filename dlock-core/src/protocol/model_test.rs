@@ -219,7 +219,9 @@ impl Table {
         let inbox = self.keyspace.inbox(0, &CLIENT);
         redis::cmd("PUBLISH").arg(inbox).arg("end").exec(&mut self.server).unwrap();
         let next = || {
-            Push::decode(to_value(self.inbox.recv_response().unwrap()).as_array()?[2].as_bytes()?)
+            batch::decode_push(
+                to_value(self.inbox.recv_response().unwrap()).as_array()?[2].as_bytes()?,
+            )
         };
         std::iter::from_fn(next).collect()
     }

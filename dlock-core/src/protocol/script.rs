@@ -21,14 +21,18 @@ pub(crate) static LOCK: LazyLock<Arc<Script>> = LazyLock::new(|| {
         lua!("format"),
         lua!("batch"),
         lua!("thin"),
-        "local function load_general()",
+        "if deferred then",
+        lua!("report"),
+        lua!("handoff"),
+        // In a function of its own, where Lua finds the names above without a search.
+        "if not is_done then (function()",
         lua!("entry"),
         lua!("store"),
         lua!("queue"),
         lua!("unqueued"),
         lua!("general"),
-        "end",
-        lua!("main"),
+        "end)() end end",
+        lua!("finish"),
     ])
 });
 
@@ -36,7 +40,7 @@ pub(crate) static STATUS: LazyLock<Arc<Script>> =
     LazyLock::new(|| Script::new(&[lua!("format"), lua!("entry"), lua!("status")]));
 
 pub(crate) static LATCH: LazyLock<Arc<Script>> =
-    LazyLock::new(|| Script::new(&[lua!("format"), lua!("latch")]));
+    LazyLock::new(|| Script::new(&[lua!("format"), lua!("entry"), lua!("latch")]));
 
 pub(crate) static ROSTER: LazyLock<Arc<Script>> =
     LazyLock::new(|| Script::new(&[lua!("format"), lua!("roster")]));

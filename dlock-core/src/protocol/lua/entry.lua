@@ -1,4 +1,17 @@
--- Reading and writing the entry of one holder or waiter.
+-- Reading the state, and reading and writing the entry of one holder or waiter.
+
+local function is_thin_hold(state, id)
+  return state and sub(state, 1, 2 + ID_BYTES) == THIN .. id
+end
+
+-- Returns the state's form, with a thin mutex reported as a mutex.
+local function form_of(state)
+  if sub(state, 1, 1) ~= '1' then
+    error({ err = 'NEWER_FORMAT' })
+  end
+  local form = sub(state, 1, 2)
+  return form == THIN and MUTEX or form
+end
 
 local function read_entry(text)
   local role, weight, limit, lease, deadline, since, token, reserved, previous, following, who_at =
@@ -13,6 +26,10 @@ end
 local function entry_text(entry)
   return pack(ENTRY, entry.role, entry.weight, entry.limit, entry.lease, entry.deadline,
     entry.since, entry.token, entry.reserved, entry.previous, entry.following) .. entry.who
+end
+
+local function thin_text(id, token, since, who)
+  return THIN .. id .. pack(THIN_STAMP, token, since) .. who
 end
 
 -- Returns the id and the entry of a thin mutex's holder.

@@ -14,7 +14,8 @@ local HEADER = '<c2dddddc24c24'
 -- Who it is follows.
 local ENTRY = '<c1dddddddc24c24'
 local WAITING, HOLDING, DETACHED = 'w', 'h', 'd'
-local ID_BYTES = 24
+local ID_BYTES, CLIENT_ID_BYTES = 24, 16
+local WAITER_LEASE, NEVER = 3500, 2 ^ 52
 local NOBODY = '........................'
 -- The field for a holder's latest fenced write: this and its id, or this alone in a mutex.
 local LAST_WRITE = 'wrote'
@@ -25,17 +26,4 @@ local function clock()
   local time = call('TIME')
   local micros = time[1] * 1000000 + time[2]
   return (micros - micros % 1000) / 1000, micros
-end
-
-local function is_thin_hold(state, id)
-  return state and sub(state, 1, 2 + ID_BYTES) == THIN .. id
-end
-
--- Returns the state's form, with a thin mutex reported as a mutex.
-local function form_of(state)
-  if sub(state, 1, 1) ~= '1' then
-    error({ err = 'NEWER_FORMAT' })
-  end
-  local form = sub(state, 1, 2)
-  return form == THIN and MUTEX or form
 end

@@ -1,6 +1,6 @@
--- Runs a key's operations from `from` to `last`, whatever they are and whatever state it is in.
+-- The general path: any operations on a key in any state. Each key fails alone.
 
-return function(lock_key, from, last, state)
+local function run_key(lock_key, from, last, state)
   local is_open = false
   key = lock_key
   for index = from, last do
@@ -48,5 +48,20 @@ return function(lock_key, from, last, state)
   end
   if is_open then
     save()
+  end
+end
+
+for at = 1, #deferred, 4 do
+  local from, last, posted, ok, fault = deferred[at + 1], deferred[at + 2], #outbox, true, nil
+  if deferred[at] then
+    ok, fault = pcall(run_key, deferred[at], from, last, deferred[at + 3] or nil)
+  end
+  if not ok then
+    for unsent = #outbox, posted + 1, -1 do
+      outbox[unsent] = nil
+    end
+    for index = from, last do
+      report(index, FAILED, 0, 0, 0, sub(type(fault) == 'table' and fault.err or tostring(fault), 1, 1000))
+    end
   end
 end

@@ -2,7 +2,12 @@
 
 -- Form, weight, limit, whether the lease is fixed.
 local SHAPE = '<c2ddB'
-local CLIENT_ID_BYTES = 16
+
+-- Tells waiters that have no place in a queue that the lock is free, in Redisson's words.
+local function announce(channel)
+  outbox[#outbox + 1] = { 'PUBLISH', channel, '0' }
+  outbox[#outbox + 1] = sharded == 1 and { 'SPUBLISH', channel, '0' } or nil
+end
 
 local function admit(id, entry, deadline)
   entry.role, entry.since = HOLDING, now
@@ -21,8 +26,7 @@ local function promote()
       dequeue(id, entry)
       -- Only the waiter's own short lease, since it may be dead. A live one extends it.
       admit(id, entry, math.min(entry.deadline, now + entry.lease))
-      post(sharded == 1 and 'SPUBLISH' or 'PUBLISH', ARGV[2] .. sub(id, 1, CLIENT_ID_BYTES),
-        pack('<c24ddd', id, entry.token, entry.reserved, entry.deadline))
+      wake(id, entry.token, entry.reserved, entry.deadline)
     else
       return
     end
@@ -52,7 +56,7 @@ local function take_form(index, wanted)
     sweep()
   end
   if form == LATCH_FORM or (form ~= wanted and holders + waiters > 0) then
-    report(index, WRONG_KIND, form)
+    report(index, WRONG_KIND, 0, 0, 0, form)
     return false
   end
   form = wanted
@@ -81,6 +85,7 @@ local function acquire(index, code, id, arguments, reserve)
   }
   if is_free then
     admit(id, entry, now + entry.lease)
+    newcomer = id
   else
     enqueue(id, entry)
   end

@@ -1,7 +1,5 @@
 -- One lock's hash, read on demand and written back once, with its waiters as a linked list.
 
-local NEVER = 2 ^ 52
-local WAITER_LEASE = 3500
 -- More arguments than this in one call can overflow Lua's stack.
 local CALL_ARGUMENTS = 1000
 
@@ -9,6 +7,8 @@ local key, existed, changed, stored_expiry
 local form, used, holders, waiters, earliest, expiry, head, tail
 -- By id: the entries read so far (false if absent), and which of them to write or delete.
 local entries, dirty
+-- The last to be granted without waiting. Its client knows its token, so its hold can be thin.
+local newcomer
 
 local function get(id)
   local entry = entries[id]
@@ -43,7 +43,7 @@ local function open(lock_key, state)
       form, used, holders, waiters, earliest, expiry, head, tail = unpack_at(HEADER, state)
     end
   end
-  stored_expiry = expiry
+  stored_expiry, newcomer = expiry, nil
 end
 
 local function call_in_chunks(command, values, length)
@@ -64,6 +64,11 @@ local function save()
     expiry = expiry + -expiry % 1000
   end
   local header = pack(HEADER, form, used, holders, waiters, earliest, expiry, head, tail)
+  local thin = form == MUTEX and waiters == 0 and entries[newcomer]
+  thin = thin and thin.role == HOLDING and thin
+  if thin then
+    header, entries[newcomer] = thin_text(newcomer, thin.token, thin.since, thin.who), false
+  end
   local written, written_length, deleted, deleted_length = { STATE, header }, 2, { NOBODY }, 1
   for id in pairs(dirty) do
     local entry = entries[id]
@@ -84,7 +89,9 @@ local function save()
     call_in_chunks('HDEL', deleted, deleted_length)
   end
   call_in_chunks('HSET', written, written_length)
-  if expiry ~= stored_expiry then
+  if thin then
+    call('PEXPIRE', key, thin.deadline - now)
+  elseif expiry ~= stored_expiry then
     call('PEXPIREAT', key, expiry)
   end
 end

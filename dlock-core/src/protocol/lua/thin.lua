@@ -1,58 +1,54 @@
 -- The uncontended mutex, in the fewest commands: one field, with the key's TTL as its deadline.
+-- The client marks the groups that may take a shortcut. One that meets anything unexpected, an
+-- error included, has changed nothing and is deferred to the general path.
 
+local TAKE, SWAP, FREE, RENEW = 1, 2, 3, 4
+local try, find, keys, arguments_at = redis.pcall, string.find, KEYS, ARGV
+-- Key, first and last operation, and the state if it has been read, for each deferred group.
+local deferred
 -- Tokens only have to rise per name, so all thin grants of a batch share one.
-local thin_stamp
-local function thin_state(id, arguments)
-  if not thin_stamp then
-    reply[3], reply[4] = draw_tokens(thin_wanted)
-    thin_stamp = pack(THIN_STAMP, reply[3], now)
-  end
-  return THIN .. id .. thin_stamp .. ARGV[arguments + 1]
-end
+local thin_token, thin_reserved, stamp = 0, 0, nil
 
--- Runs a key's operations from `index` on while the lock is thin or free. Returns the index of the
--- first that it did not run, and the state if it has read it.
-local function run_thin(key, index, last, code, may_be_thin, id, arguments)
-  while may_be_thin == 1 do
-    if code == LEAVE then
-      local state = call('HGET', key, STATE)
-      if not state then
-        report(index, GONE)
-      elseif not is_thin_hold(state, id) then
-        return index, state
-      else
-        if index < last and now <= not_after then
-          local next_code, next_may_be_thin, next_id, next_arguments =
-            unpack_at(OP, program, first_op + index * OP_BYTES)
-          -- Released and taken again: overwrite it. A full server refuses that, but not the DEL.
-          if next_code <= WAIT and next_may_be_thin == 1
-            and redis.pcall('HSET', key, STATE, thin_state(next_id, next_arguments)) == 0 then
-            call('PEXPIRE', key, ARGV[next_arguments])
-            return index + 2
-          end
-        end
-        call('DEL', key)
-        if arguments > 0 then
-          announce(ARGV[arguments])
-        end
-      end
-    elseif code == KEEP then
-      local state = call('HGET', key, STATE)
-      if not is_thin_hold(state, id) then
-        return index, state
-      end
-      call('PEXPIRE', key, ARGV[arguments])
-    elseif code <= WAIT and now <= not_after
-      and call('HSETNX', key, STATE, thin_state(id, arguments)) == 1 then
-      call('PEXPIRE', key, ARGV[arguments])
-    else
-      return index
+local index, key_index = 1, 1
+while index <= total do
+  local _, shortcut, id, arguments, last = unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
+  local key, state, is_done = keys[key_index], false, false
+  if shortcut > TAKE then
+    state = try('HGET', key, STATE)
+    if not state or state.err then
+      shortcut, state = 0, false
+    elseif find(state, id, 3, true) ~= 3 then
+      shortcut = 0
     end
-    if index == last then
-      return index + 1
-    end
-    code, may_be_thin, id, arguments = unpack_at(OP, program, first_op + index * OP_BYTES)
-    index = index + 1
   end
-  return index
+
+  if shortcut == RENEW then
+    is_done = call('PEXPIRE', key, arguments_at[arguments])
+  elseif shortcut == FREE then
+    is_done = call('DEL', key)
+    if arguments > 0 then
+      try('PUBLISH', arguments_at[arguments], '0')
+    end
+  elseif shortcut > 0 and now <= not_after then
+    if shortcut == SWAP then
+      _, _, id, arguments = unpack_at(OP, program, first_op + (last - 1) * OP_BYTES)
+    end
+    if not stamp then
+      thin_token, thin_reserved = draw_tokens(thin_wanted)
+      stamp = pack(THIN_STAMP, thin_token, now)
+    end
+    local taken = THIN .. id .. stamp .. arguments_at[arguments + 1]
+    if shortcut == SWAP and try('HSET', key, STATE, taken) == 0
+      or shortcut == TAKE and try('HSETNX', key, STATE, taken) == 1 then
+      is_done = call('PEXPIRE', key, arguments_at[arguments])
+    end
+  end
+
+  if not is_done and deferred then
+    local at = #deferred
+    deferred[at + 1], deferred[at + 2], deferred[at + 3], deferred[at + 4] = key, index, last, state
+  elseif not is_done then
+    deferred = { key, index, last, state }
+  end
+  index, key_index = last + 1, key_index + 1
 end

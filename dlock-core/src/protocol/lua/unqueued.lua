@@ -1,7 +1,7 @@
 -- Holds that are thin for life: the gate on Redisson's key, and a quorum's hold on one server.
 
 local function plant_thin(id, arguments, token)
-  call('HSET', key, STATE, THIN .. id .. pack(THIN_STAMP, token, now) .. ARGV[arguments + 1])
+  call('HSET', key, STATE, thin_text(id, token, now, ARGV[arguments + 1]))
   call('PEXPIRE', key, ARGV[arguments])
 end
 
@@ -38,7 +38,7 @@ end
 -- Records a hold that a majority has granted, with its token, unless another holds this server.
 local function plant(index, id, arguments, reserve, token)
   local state = call('HGET', key, STATE)
-  if state and not is_thin_hold(state, id) then
+  if state and not is_thin_hold(state, id) and call('HDEL', key, id) == 0 then
     return report(index, BUSY, NEVER)
   end
   draw_tokens(1)
