@@ -21,7 +21,8 @@ pub fn tests() -> Vec<Test> {
 async fn counted(cx: &Context) -> Result<(Context, Client)> {
     let cx = cx.with_proxy()?;
     let locks = cx.connect().await?;
-    Primitive::Mutex.on(&locks, "warm").warm_up().await?;
+    // Loads the lock script with no release, which is sent again if it is slow.
+    locks.semaphore("warm", 1).available().await?;
     cx.proxy().reset_counts();
     Ok((cx, locks))
 }

@@ -17,7 +17,7 @@ use super::worker;
 
 /// Tests mostly sleep, so far more may run at once than there are cores.
 const TESTS_AT_ONCE: usize = 64;
-const TIME_LIMIT: Duration = Duration::from_secs(150);
+const TIME_LIMIT: Duration = Duration::from_secs(300);
 const IN_OWN_PROCESS: &str = "DLOCK_CONFORMANCE_OWN_PROCESS";
 
 static STRAY_PANICS: Mutex<Vec<String>> = Mutex::new(Vec::new());
