@@ -90,7 +90,7 @@ async fn the_blocking_api_needs_no_runtime(cx: Context) -> Result<()> {
 async fn a_guard_may_be_dropped_anywhere(cx: Context) -> Result<()> {
     let locks = cx.connect().await?;
     let elsewhere = locks.mutex("outside a runtime").lock().await?;
-    outside_any_runtime(|| Ok(drop(elsewhere)))?;
+    thread::spawn(|| drop(elsewhere)).join().expect("it does not panic");
 
     let unwound = locks.mutex("in a panic").lock().await?;
     let panicking = thread::spawn(move || {

@@ -74,10 +74,15 @@ async fn it_runs_again_once_the_period_is_over(cx: Context) -> Result<()> {
     cx.wait_until_no_keys().await
 }
 
+async fn work_for(duration: Duration) -> Result<()> {
+    sleep(duration).await;
+    Ok(())
+}
+
 async fn a_schedule_counts_from_the_start_and_ends_early(cx: Context) -> Result<()> {
     let (locks, period, work) = (cx.connect().await?, Duration::from_secs(100), SHORT_LEASE);
     let tick = locks.once("a", period).scheduled();
-    assert_eq!(tick.run(|_| async { anyhow::Ok(sleep(work).await) }).await?, Ran(()));
+    assert_eq!(tick.run(|_| work_for(work)).await?, Ran(()));
     assert_eq!(attempt(tick).await?, DoneBefore);
     let remembered_for = locks.status("a").await?.holders[0].lease_left;
     assert!(
@@ -86,7 +91,7 @@ async fn a_schedule_counts_from_the_start_and_ends_early(cx: Context) -> Result<
     );
 
     let overrunning = locks.once("b", A_WHILE).scheduled();
-    overrunning.run(|_| async { anyhow::Ok(sleep(A_WHILE).await) }).await?;
+    overrunning.run(|_| work_for(A_WHILE)).await?;
     assert_eq!(attempt(overrunning).await?, Ran(()));
     Ok(())
 }
