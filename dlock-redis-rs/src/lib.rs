@@ -3,6 +3,9 @@
 //! It uses plain multiplexed connections only. redis-rs's Cluster client re-sends scripts, and its
 //! connection manager waits for reconnects with no limit.
 
+// With no runtime, the facade gives the one error that says so.
+#![cfg(any(feature = "tokio", feature = "smol"))]
+
 mod connection;
 mod tls;
 

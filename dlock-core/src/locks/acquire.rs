@@ -2,27 +2,27 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tracing::Instrument;
+use tracing::instrument::Instrumented;
+use tracing::{Instrument, Span};
 
-use super::site::{Site, Wish};
+use super::claiming::Claiming;
+use super::site::{Patience, Site, Wish};
 use super::{Guard, Held, MultiLock, Owner};
 use crate::clock::Instant;
 use crate::runtime::until;
 use crate::{Error, Result};
 
-#[derive(Debug)]
 pub(super) enum Subject {
     One(Site),
     Many(MultiLock),
     Invalid(Error),
 }
 
-#[derive(Debug)]
 struct Plan {
     subject: Subject,
     wish: Wish,
@@ -33,27 +33,40 @@ struct Plan {
 }
 
 impl Plan {
-    async fn run(self) -> Result<Option<Guard>> {
-        let Self { subject, wish, timeout, insists } = self;
-        let patience = match timeout {
+    fn patience(&self) -> Patience {
+        match self.timeout {
             Duration::ZERO => None,
             Duration::MAX => Some(Instant::NEVER),
             timeout => Some(Instant::now() + timeout),
-        };
-        let span = |name: &str| tracing::debug_span!(target: "dlock", "acquire", ?name);
+        }
+    }
+
+    fn start(self) -> Attempt {
+        let patience = self.patience();
+        match self.subject {
+            Subject::One(site)
+                if site.is_direct(&self.wish) && (patience.is_some() || !self.insists) =>
+            {
+                if let Err(error) = site.check(&self.wish) {
+                    return Attempt::failed(error);
+                }
+                let (span, manner) = (span(&site), site.manner(&self.wish, patience));
+                Attempt::Direct(site.into_request(&self.wish, manner, patience).instrument(span))
+            }
+            _ => Attempt::Boxed(self.run(patience).boxed()),
+        }
+    }
+
+    async fn run(self, patience: Patience) -> Result<Option<Guard>> {
+        let Self { subject, wish, insists, .. } = self;
         let (guard, first) = match &subject {
             Subject::One(site) => {
                 site.check(&wish)?;
-                (site.take(&wish, patience).instrument(span(site.lock.name())).await?, site)
+                (site.take(&wish, patience).instrument(span(site)).await?, site)
             }
             Subject::Many(multi) => {
                 let first = multi.check(&wish)?;
-                (
-                    Box::pin(multi.take(&wish, patience))
-                        .instrument(span(first.lock.name()))
-                        .await?,
-                    first,
-                )
+                (multi.take(&wish, patience).instrument(span(first)).await?, first)
             }
             Subject::Invalid(error) => return Err(error.clone()),
         };
@@ -61,33 +74,50 @@ impl Plan {
     }
 }
 
+fn span(site: &Site) -> Span {
+    tracing::debug_span!(target: "dlock", "acquire", name = ?site.lock.name())
+}
+
 /// A plan until it is first polled.
-struct Attempt {
-    plan: Option<Plan>,
-    running: Option<BoxFuture<'static, Result<Option<Guard>>>>,
+enum Attempt {
+    Planned(Plan),
+    Direct(Instrumented<Claiming>),
+    Boxed(BoxFuture<'static, Result<Option<Guard>>>),
+    Finished,
 }
 
 impl Attempt {
     fn new(subject: Subject, wish: Wish, timeout: Duration) -> Self {
-        let insists = !timeout.is_zero();
-        Self { plan: Some(Plan { subject, wish, timeout, insists }), running: None }
+        Self::Planned(Plan { subject, wish, timeout, insists: !timeout.is_zero() })
+    }
+
+    fn failed(error: Error) -> Self {
+        Self::Boxed(Box::pin(async { Err(error) }))
     }
 
     fn change(&mut self, change: impl FnOnce(&mut Plan)) {
-        match &mut self.plan {
-            Some(plan) => change(plan),
-            None => {
-                let error = Error::bad_input("options must be set before the lock is awaited");
-                self.running = Some(Box::pin(async { Err(error) }));
+        match self {
+            Self::Planned(plan) => change(plan),
+            _ => {
+                *self =
+                    Self::failed(Error::bad_input("options must be set before the lock is awaited"))
             }
         }
     }
 
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Guard>>> {
-        if let Some(plan) = self.plan.take() {
-            self.running = Some(plan.run().boxed());
+        if matches!(self, Self::Planned(_))
+            && let Self::Planned(plan) = std::mem::replace(self, Self::Finished)
+        {
+            *self = plan.start();
         }
-        self.running.as_mut().map_or(Poll::Pending, |running| running.poll_unpin(context))
+        let result = ready!(match self {
+            Self::Direct(claiming) => claiming.poll_unpin(context),
+            Self::Boxed(future) => future.poll_unpin(context),
+            Self::Planned(_) | Self::Finished => Poll::Pending,
+        });
+        *self = Self::Finished;
+        Poll::Ready(result)
     }
 }
 
@@ -153,7 +183,7 @@ macro_rules! shared_options {
 
         impl fmt::Debug for $future {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.debug_tuple(stringify!($future)).field(&self.0.plan).finish()
+                f.debug_struct(stringify!($future)).finish_non_exhaustive()
             }
         }
     };

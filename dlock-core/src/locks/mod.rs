@@ -2,6 +2,7 @@
 //! releasing are the same code for all.
 
 mod acquire;
+mod claiming;
 mod guard;
 mod held;
 mod latch;

@@ -1,17 +1,16 @@
 //! One name on one client, and how to take it.
 
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::held::Part;
+use super::claiming::Claiming;
 use super::{Guard, Owner};
 use crate::clock::Instant;
 use crate::limits::{self, check};
-use crate::machine::{Claim, Manner, Request};
+use crate::machine::{Manner, Request};
 use crate::protocol::keys::Keyspace;
 use crate::protocol::{Kind, Lock, Terms};
-use crate::{Client, Result, telemetry};
+use crate::{Client, Result};
 
 /// Whoever is first in line for Redisson's key is still a waiter, and may be a dead one.
 const TURN_AT_GATE: Duration = Duration::from_millis(3500);
@@ -131,18 +130,22 @@ impl Site {
         self.queue(wish, patience).await
     }
 
-    fn queue(
-        &self,
-        wish: &Wish,
-        patience: Patience,
-    ) -> impl Future<Output = Result<Option<Guard>>> {
-        let manner = match patience {
+    /// Whether taking it is one request to the machine, and no more.
+    pub(super) fn is_direct(&self, wish: &Wish) -> bool {
+        wish.owner.is_none() && self.lock.kind != Kind::Redisson
+    }
+
+    pub(super) fn manner(&self, wish: &Wish, patience: Patience) -> Manner {
+        match patience {
             None => Manner::Try,
             // A fixed lease starts with its own grant, so it cannot be handed on.
             Some(_) if self.is_fair || wish.fixed_lease.is_some() => Manner::Queue,
             Some(_) => Manner::TakeTurns,
-        };
-        self.request(wish, manner, patience)
+        }
+    }
+
+    fn queue(&self, wish: &Wish, patience: Patience) -> Claiming {
+        self.request(wish, self.manner(wish, patience), patience)
     }
 
     async fn pass_gate(&self, wish: &Wish, patience: Patience) -> Result<Option<Guard>> {
@@ -161,49 +164,12 @@ impl Site {
         }
     }
 
-    pub(super) async fn request(
-        &self,
-        wish: &Wish,
-        manner: Manner,
-        patience: Patience,
-    ) -> Result<Option<Guard>> {
-        loop {
-            let request = Request {
-                lock: self.lock.clone(),
-                terms: wish.terms(&self.client),
-                manner: manner.clone(),
-                deadline: patience.unwrap_or(Instant::NEVER),
-            };
-            let claim =
-                self.client.driver().update(|machine, now| machine.handle_request(now, request));
-            let mut pending = Pending { client: &self.client, claim: Some(&claim) };
-            let Some(hold) = poll_fn(|context| claim.poll_verdict(context)).await? else {
-                return Ok(None);
-            };
-            // A task that was not polled for a whole lease asks again.
-            if claim.valid_until(Instant::now()).is_some() {
-                pending.claim = None;
-                drop(pending);
-                telemetry::acquired(&self.lock, hold.token, hold.since - claim.asked_at);
-                return Ok(Some(Guard::new(
-                    Part { client: self.client.clone(), claim, hold },
-                    wish.weight,
-                )));
-            }
-        }
+    pub(super) fn request(&self, wish: &Wish, manner: Manner, patience: Patience) -> Claiming {
+        self.clone().into_request(wish, manner, patience)
     }
-}
 
-/// Withdraws a request, or releases its grant, if its future is dropped.
-struct Pending<'a> {
-    client: &'a Client,
-    claim: Option<&'a Claim>,
-}
-
-impl Drop for Pending<'_> {
-    fn drop(&mut self) {
-        if let Some(claim) = self.claim {
-            self.client.driver().update(|machine, now| machine.handle_release(now, claim, None));
-        }
+    pub(super) fn into_request(self, wish: &Wish, manner: Manner, patience: Patience) -> Claiming {
+        let (terms, deadline) = (wish.terms(&self.client), patience.unwrap_or(Instant::NEVER));
+        Claiming::new(self.client, Request { lock: self.lock, terms, manner, deadline })
     }
 }

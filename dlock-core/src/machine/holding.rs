@@ -11,7 +11,7 @@ use crate::protocol::{Grant, Op};
 use crate::telemetry;
 
 /// The most tasks that get the lock in one turn of their client.
-pub(super) const TURN_PASSES: u16 = 64;
+pub(super) const TURN_PASSES: u16 = 256;
 /// No task is handed the lock later than this into a turn.
 const TURN_LENGTH: Duration = Duration::from_millis(8);
 /// On a quorum, a client that has had the lock for this long leaves it to others for a moment.

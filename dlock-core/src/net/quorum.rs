@@ -17,8 +17,8 @@ use crate::protocol::{Action, Answer, Failure, Grant, Op, Outcome, Terms, Urgenc
 use crate::target::Endpoint;
 use crate::{Error, Result};
 
-/// Contenders that split the vote try again within this, each at a time of its own.
-const SPLIT_VOTE_JITTER_US: u64 = 8000;
+/// Contenders that split the vote try again at a random time within this, or within a few votes.
+const LEAST_JITTER: Duration = Duration::from_millis(8);
 
 pub(super) struct Quorum {
     context: Arc<Context>,
@@ -239,7 +239,7 @@ impl Quorum {
                 Outcome::Busy { retry_in, used: 1 }
             }
             Some(_) => {
-                let retry_in = Duration::from_micros(fastrand::u64(..SPLIT_VOTE_JITTER_US));
+                let retry_in = LEAST_JITTER.max(sent.elapsed() * 4).mul_f32(fastrand::f32());
                 Outcome::Busy { retry_in, used: 1 }
             }
             None => {

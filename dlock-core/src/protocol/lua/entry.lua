@@ -7,7 +7,7 @@ end
 -- Returns the state's form, with a thin mutex reported as a mutex.
 local function form_of(state)
   if sub(state, 1, 1) ~= '1' then
-    error({ err = 'NEWER_FORMAT' })
+    error('NEWER_FORMAT', 0)
   end
   local form = sub(state, 1, 2)
   return form == THIN and MUTEX or form
