@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use super::health::{Health, Outlook};
 use super::info::Incarnation;
-use super::job::{Answers, Job, Parcel, Work};
-use super::listener::{Interest, Listener};
+use super::job::{Job, Parcel, Work};
+use super::landing::{Landing, Leg, ops_of, reply_positions};
+use super::listener::Listener;
 use super::session::Session;
 use crate::backend::{Command, Event, Value};
 use crate::clock::Instant;
 use crate::machine::Lane;
 use crate::protocol::batch::{self, Envelope, millis};
-use crate::protocol::script::{self, Script};
-use crate::protocol::{Answer, Failure, Op, Outcome};
+use crate::protocol::{Failure, script};
 use crate::{Error, Result};
 
 const LEAST_TIMEOUT: Duration = Duration::from_millis(300);
@@ -33,23 +33,6 @@ pub(super) struct Runway<'a> {
 struct Open {
     session: Session,
     incarnation: Option<Incarnation>,
-}
-
-/// One command, for this many jobs in a row.
-struct Leg {
-    jobs: usize,
-    nonce: u64,
-    script: Option<Arc<Script>>,
-    asking: bool,
-}
-
-/// What holds for every answer of one flight.
-struct Landing {
-    sent: Instant,
-    incarnation: Option<Incarnation>,
-    is_durable: bool,
-    unconfirmed: Option<Error>,
-    objection: Option<Error>,
 }
 
 impl<'a> Runway<'a> {
@@ -136,16 +119,17 @@ impl<'a> Runway<'a> {
         }
 
         let landing = Landing {
+            health: self.health,
+            listener: self.listener,
+            lane: self.lane,
+            session,
             sent,
             incarnation: open.incarnation,
             is_durable: self.confirms,
             unconfirmed: confirmed.and_then(|reply| shortfall(reply, awaited, session)),
             objection: outlook.objection,
         };
-        if landing.unconfirmed.is_some() || landing.objection.is_some() {
-            self.doubt();
-        }
-        self.land(session, parcel, &legs, replies, &landing);
+        landing.land(parcel, &legs, replies);
         Ok(())
     }
 
@@ -189,110 +173,11 @@ impl<'a> Runway<'a> {
         }
         (legs, commands)
     }
-
-    fn land(
-        &self,
-        session: &Session,
-        parcel: &mut Parcel,
-        legs: &[Leg],
-        mut replies: Vec<Value>,
-        landing: &Landing,
-    ) {
-        let context = &self.health.context;
-        let mut answers = Answers::with_capacity(parcel.jobs.len());
-        let mut waiting = Vec::new();
-        let mut jobs = std::mem::take(&mut parcel.jobs).into_iter();
-        for (leg, at) in reply_positions(legs) {
-            let reply = std::mem::replace(&mut replies[at], Value::Nil);
-            let decoded = batch::decode(&ops_of(&jobs.as_slice()[..leg.jobs]), leg.nonce, &reply);
-            let (server_ms, mut outcomes) =
-                decoded.map_or((0, None), |(ms, all)| (ms, Some(all.into_iter())));
-            for job in jobs.by_ref().take(leg.jobs) {
-                if let Value::Error(text) = &reply {
-                    self.turned_away(session, job, text, &mut answers);
-                    continue;
-                }
-                match (job.work, outcomes.as_mut().and_then(Iterator::next)) {
-                    (Work::Call(call, sender), _) => {
-                        let unconfirmed = landing.unconfirmed.clone().filter(|_| call.writes);
-                        let result = unconfirmed.map_or_else(|| Ok(reply.clone()), Err);
-                        drop(sender.send(result.map_err(Failure::unknown)));
-                    }
-                    (Work::Op(op, sender), Some(outcome)) => {
-                        let outcome = landing.vet(&op, outcome);
-                        match &outcome {
-                            Outcome::Failed(failure) if failure.error.is_transient() => {
-                                self.doubt()
-                            }
-                            outcome if sender.is_none() && op.waits_after(outcome) => {
-                                waiting.push((op.lock.clone(), op.entry.number));
-                            }
-                            _ => {}
-                        }
-                        let Landing { sent, is_durable, .. } = *landing;
-                        let answer = Answer { outcome, sent, server_ms, is_durable };
-                        answers.add(op, sender, (answer, landing.incarnation));
-                    }
-                    (work, None) => {
-                        session.close();
-                        let error = Error::Unreachable("a reply did not match its request".into());
-                        answers.fail(work, Failure::unknown(session.named(error)));
-                    }
-                }
-            }
-        }
-        answers.deliver(context);
-        for (lock, entry) in waiting {
-            self.listener.listen(&lock, landing.sent, Interest::Entry(entry));
-        }
-    }
-
-    /// The server has answered a whole call with an error.
-    fn turned_away(&self, session: &Session, job: Job, text: &str, answers: &mut Answers) {
-        let Some(driver) = self.health.context.driver.upgrade() else { return };
-        if let Some(job) = driver.router.redirect(self.lane, job, text, &session.address) {
-            let error = session.named(Error::from_server(text));
-            // A script of ours that was turned away for a passing reason has written nothing.
-            let may_have_run = !error.is_transient();
-            self.doubt();
-            answers.fail(job.work, Failure { error, may_have_run });
-        }
-    }
-
-    fn doubt(&self) {
-        self.health.doubt();
-        self.health.context.with_driver(|driver| driver.router.doubt());
-    }
-}
-
-impl Landing {
-    /// A primary whose replicas are silent may have been deposed, so nothing it says counts.
-    fn vet(&self, op: &Op, outcome: Outcome) -> Outcome {
-        let objection = self.objection.as_ref().filter(|_| op.action.creates());
-        match objection.or(self.unconfirmed.as_ref()) {
-            Some(error) if !matches!(outcome, Outcome::Failed(_)) => {
-                Outcome::Failed(Failure::unknown(error.clone()))
-            }
-            _ => outcome,
-        }
-    }
 }
 
 /// Puts together the jobs that can share a call, and within those the ones on one key.
 fn flight_order(job: &Job) -> impl Ord {
     (job.slot(), job.detour, job.as_op().map(|op| (op.lock.digest, &op.lock.key)))
-}
-
-fn ops_of(jobs: &[Job]) -> smallvec::SmallVec<[&Op; 4]> {
-    jobs.iter().filter_map(Job::as_op).collect()
-}
-
-/// Each leg, and where its command is in the pipeline.
-fn reply_positions(legs: &[Leg]) -> impl Iterator<Item = (&Leg, usize)> {
-    legs.iter().scan(0, |next, leg| {
-        *next += 1 + usize::from(leg.asking);
-        Some((leg, *next - 1))
-    })
 }
 
 /// Repeats the calls whose script the server lacked, which did not run. Returns whether any were.

@@ -5,6 +5,7 @@ mod flight;
 mod health;
 mod info;
 mod job;
+mod landing;
 mod link;
 mod listener;
 mod mailbox;
