@@ -212,7 +212,10 @@ impl Machine {
             departure.may_have_run |= failure.may_have_run;
             departure.failures += 1;
             departure.receipt_due = departure.receipt_due.min(now + self.settings.connect_timeout);
-            let is_hopeless = !failure.error.is_transient() || now >= departure.pointless_from;
+            // A closed client must not keep its thread for a whole lease.
+            let is_hopeless = !failure.error.is_transient()
+                || now >= departure.pointless_from
+                || (self.is_closed && now >= departure.receipt_due);
             let receipt =
                 departure.receipt.take_if(|_| is_hopeless || now >= departure.receipt_due);
             let retry_at = now + back_off(departure.failures);
