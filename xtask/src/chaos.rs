@@ -1,10 +1,9 @@
 //! `cargo xtask chaos`. Most options belong to the program, in `dlock-chaos`.
 
-use std::env;
-
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
 use crate::bench::{HarnessOptions, run_with_server};
+use crate::build::{Build, program};
 
 const SHORT_ROUND_MINUTES: &str = "0.4";
 
@@ -12,16 +11,8 @@ pub fn run(shell: &Shell, options: &HarnessOptions) -> anyhow::Result<()> {
     let has = |option: &str| options.words.iter().any(|it| it.split('=').next() == Some(option));
     let words = || options.words.iter().filter(|word| !matches!(&word[..], "--release" | "--ci"));
 
-    let (profile, folder) =
-        if has("--release") { ("release", "release") } else { ("dev", "debug") };
-    let packages: &[&str] = match has("--ci") {
-        // With a test among its targets, Cargo picks the features that it does for the tests.
-        true => &["--workspace", "--all-features", "--bin=dlock-chaos", "--test=arguments"],
-        false => &["--package=dlock-chaos"],
-    };
-    cmd!(shell, "cargo build --profile={profile} {packages...}").quiet().run()?;
-    let program = env::current_exe()?.with_file_name("..").join(folder).join("dlock-chaos");
-
+    let build = if has("--ci") { Build::LikeTests } else { Build::Package("dlock-chaos", &[]) };
+    let program = program(shell, "dlock-chaos", build, has("--release"))?;
     let run = |mode: &[&str]| {
         let command = shell.cmd(&program).args(mode).args(words());
         match has("--server") {

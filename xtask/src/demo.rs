@@ -1,8 +1,9 @@
 //! `cargo xtask demo`: builds the flash sale in `dlock-demo` with only the features that it needs.
 
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
 use crate::bench::run_with_server;
+use crate::build::{Build, program};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -19,18 +20,22 @@ pub struct Options {
     /// Build with optimizations, which takes longer and sells faster
     #[arg(long)]
     release: bool,
+    /// Reuse what `cargo xtask test` has built
+    #[arg(long, hide = true)]
+    ci: bool,
 }
 
 pub fn run(shell: &Shell, options: Options) -> anyhow::Result<()> {
-    let Options { backend, runtime, url, release } = options;
+    let Options { backend, runtime, url, release, ci } = options;
     let url = url.or_else(|| shell.var("DLOCK_DEMO_URL").ok());
     let has_tls = |url: &String| ["rediss", "valkeys"].iter().any(|it| url.starts_with(it));
     let features =
         [backend.as_str(), &runtime, if url.iter().any(has_tls) { "tls" } else { "" }].join(",");
-    let release = release.then_some("--release");
+    let options = ["--quiet", "--features", &features];
+    let build = if ci { Build::LikeTests } else { Build::Package("dlock-demo", &options) };
     eprintln!("Building the demo");
-    let demo = cmd!(shell, "cargo run --quiet {release...} -p dlock-demo --features {features}");
-    let demo = demo.args(["--", "--backend", &backend, "--runtime", &runtime]);
+    let demo = shell.cmd(program(shell, "dlock-demo", build, release)?);
+    let demo = demo.args(["--backend", &backend, "--runtime", &runtime]);
     match url {
         // Other users can read a command line, and the URL may hold a password.
         Some(url) => Ok(demo.env("DLOCK_DEMO_URL", url).quiet().run()?),

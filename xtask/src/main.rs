@@ -1,6 +1,7 @@
 //! The project's own commands. Each subcommand is one module.
 
 mod bench;
+mod build;
 mod chaos;
 mod demo;
 mod interop;
