@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
             a_unix_socket_works,
             a_hidden_info_is_named_and_can_be_vouched_for,
             a_hidden_wait_is_named_and_can_be_vouched_for,
+            a_wait_that_is_allowed_again_is_noticed,
         ],
     ]
 }
@@ -149,4 +150,14 @@ async fn a_hidden_wait_is_named_and_can_be_vouched_for(cx: Context) -> Result<()
     let refused = cx.builder_for(server.url()).connect().await;
     assert_matches!(refused, Err(Error::UnsafeServer(cause)) if cause.contains("WAIT") && cause.contains(".replicas(0)"));
     hand_over(&cx, cx.builder_for(server.url()).replicas(0)).await.map(drop)
+}
+
+async fn a_wait_that_is_allowed_again_is_noticed(cx: Context) -> Result<()> {
+    let cx = cx.with_proxy()?;
+    let stock = cx.connect().await?.mutex("stock");
+    cx.server().query::<()>(&["ACL", "SETUSER", "default", "-wait"])?;
+    cx.proxy().cut();
+    assert_matches!(stock.lock().await, Err(Error::UnsafeServer(_)));
+    cx.server().query::<()>(&["ACL", "SETUSER", "default", "+wait"])?;
+    eventually("locks are granted again", async || Ok(stock.lock().await.is_ok())).await
 }

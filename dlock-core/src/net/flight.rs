@@ -118,6 +118,12 @@ impl<'a> Runway<'a> {
             confirmed = session.send(&[wait_for(awaited, session)]).await?.pop();
         }
 
+        if matches!(outlook.objection, Some(Error::UnsafeServer(_)))
+            && parcel.jobs.iter().filter_map(Job::as_op).any(|op| op.action.creates())
+        {
+            // Only a new connection checks everything again, and so notices a repair.
+            session.close();
+        }
         let landing = Landing {
             health: self.health,
             listener: self.listener,

@@ -260,3 +260,34 @@ impl<'a> Reader<'a> {
         Some(numbers)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::keys::Spread;
+    use super::*;
+
+    #[test]
+    fn a_reply_that_is_cut_or_foreign_is_rejected_and_none_panics() {
+        let keyspace = Keyspace { prefix: String::new(), spread: Spread::OnePrimary };
+        let lock = keyspace.lock(Keyspace::LOCKS, "stock", Kind::Mutex);
+        let op = Op {
+            lock,
+            entry: EntryId { client: [0; 16], number: 1 },
+            action: Action::Detach(Duration::ZERO),
+        };
+        let read = |reply: &[u8], nonce| decode(&[&op], nonce, &Value::Bytes(reply.into()));
+        let header = [7.0, 1000.0, 0.0, 0.0].map(f64::to_le_bytes).concat();
+        let reply = [&header[..], &[1, 0, 4], &[0; 26]].concat();
+
+        assert_eq!(read(&reply, 7), Some((1000, vec![Outcome::Gone])));
+        assert_eq!(read(&reply, 8), None);
+        for length in (0..reply.len()).filter(|length| *length != header.len()) {
+            assert_eq!(read(&reply[..length], 7), None);
+        }
+        for (at, byte) in (0..reply.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte)))
+        {
+            let garbled = [&reply[..at], &[byte], &reply[at + 1..]].concat();
+            assert!(read(&garbled, 7).is_none_or(|(_, outcomes)| outcomes.len() == 1));
+        }
+    }
+}
