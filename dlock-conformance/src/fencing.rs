@@ -1,6 +1,7 @@
 //! Tokens, and writes that take effect only while a hold stands.
 
 use dlock::{Value, Write};
+use futures::FutureExt;
 
 use crate::harness::prelude::*;
 
@@ -108,7 +109,9 @@ async fn a_delayed_write_does_not_land_in_the_next_tasks_hold(cx: Context) -> Re
     // The second and third task of a line can share a turn, and so an entry on the server.
     let impatient = async {
         let guard = mutex.lock().await?;
-        assert!(futures::poll!(std::pin::pin!(guard.fenced(increment(&cx)))).is_pending());
+        // The connection may close within that one poll. The write is in doubt either way.
+        let write = guard.fenced(increment(&cx)).now_or_never();
+        assert_matches!(write, None | Some(Err(Error::Unreachable(_))));
         Ok(())
     };
     let opener = async { mutex.lock().await.map(drop) };
