@@ -132,11 +132,6 @@ impl Deployment {
         if let Shape::Cluster(cluster) = &self.0 { Some(cluster) } else { None }
     }
 
-    /// The quorum, if that is the topology.
-    pub fn as_quorum(&self) -> Option<&Quorum> {
-        if let Shape::Quorum(quorum) = &self.0 { Some(quorum) } else { None }
-    }
-
     fn nodes(&self) -> &Nodes {
         match &self.0 {
             Shape::Single(nodes) => nodes,
