@@ -38,7 +38,7 @@ pub fn code_of(error: &Error) -> u8 {
         Error::Lost(_) => LOST,
         Error::Refused(_) => REFUSED,
         Error::UnsafeServer(_) => UNSAFE,
-        Error::BadInput(_) => USAGE,
+        Error::BadInput(_) | Error::WrongKind { .. } => USAGE,
         _ => UNREACHABLE,
     }
 }

@@ -75,7 +75,8 @@ async fn a_name_is_one_kind_of_primitive_at_a_time(cx: Context) -> Result<()> {
         for second in kinds.into_iter().filter(|second| *second != first) {
             assert_matches!(
                 use_as(second, "a").await,
-                Err(Error::BadInput(cause)) if cause.contains(first) && cause.contains(second)
+                Err(Error::WrongKind { found, asked, .. })
+                    if (found.as_str(), asked.as_str()) == (first, second)
             );
         }
     }

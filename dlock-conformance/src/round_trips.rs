@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         renewals_travel_together,
         tasks_of_one_client_hand_the_lock_on_themselves,
         a_waiter_is_handed_the_lock_without_asking,
+        readers_of_one_client_are_handed_the_lock_together,
         waiting_costs_next_to_nothing,
     ]]
 }
@@ -95,9 +96,7 @@ async fn a_waiter_is_handed_the_lock_without_asking(cx: Context) -> Result<()> {
     let blocker = cx.direct().connect().await?.mutex("a").lock().await?;
     let waiter = cx.spawn(locks.mutex("a").lock());
     cx.wait_until_subscribed().await?;
-    for _ in 0..100 {
-        cx.proxy().on_next_script(Fault::DropRequest(Then::Silence));
-    }
+    silence_scripts(&cx);
     blocker.release().await?;
     let guard = soon("the waiter is served", waiter).await??;
     assert_eq!(
@@ -105,6 +104,29 @@ async fn a_waiter_is_handed_the_lock_without_asking(cx: Context) -> Result<()> {
         Some(guard.token())
     );
     Ok(())
+}
+
+async fn readers_of_one_client_are_handed_the_lock_together(cx: Context) -> Result<()> {
+    let (cx, locks) = counted(&cx).await?;
+    let theirs = cx.direct().connect().await?;
+    let writing = theirs.rwlock("a").write().await?;
+    let readers = cx.spawn(try_join_all((0..5).map(|_| locks.rwlock("a").read())));
+    wait_for_waiters(&theirs, "a", 5).await?;
+    cx.wait_until_subscribed().await?;
+    // With no reply to a script, only the one message can tell them.
+    sleep(A_WHILE).await;
+    silence_scripts(&cx);
+
+    writing.release().await?;
+    assert_eq!(soon("all read", readers).await??.len(), 5);
+    assert!(cx.server().info("cmdstat_publish")?.starts_with("calls=1,"));
+    Ok(())
+}
+
+fn silence_scripts(cx: &Context) {
+    for _ in 0..100 {
+        cx.proxy().on_next_script(Fault::DropRequest(Then::Silence));
+    }
 }
 
 async fn waiting_costs_next_to_nothing(cx: Context) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The one error type.
 
+use crate::Kind;
+
 /// What went wrong. Messages name the cause and never contain a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -26,6 +28,16 @@ pub enum Error {
     /// An argument or a combination of settings cannot be used.
     #[error("bad input: {0}")]
     BadInput(String),
+    /// The name is in use as another kind of lock. It is free for any kind once that has ended.
+    #[error("{name:?} is in use as a {found}, so it cannot be a {asked}")]
+    WrongKind {
+        /// The name.
+        name: String,
+        /// What it is in use as.
+        found: Kind,
+        /// What it was asked for as.
+        asked: Kind,
+    },
     /// The latch was never set, was deleted, or has expired. Holds the name.
     #[error("the latch {0:?} is not set, or has expired")]
     NoLatch(String),
@@ -68,7 +80,7 @@ impl Error {
             words.next() == Some(code) || words.any(|word| word.strip_prefix('-') == Some(code))
         };
         if text.contains("NEWER_FORMAT") {
-            Self::Refused("a newer version of dlock wrote this lock; upgrade this client".into())
+            Self::newer_format()
         } else if PASSING_CODES.into_iter().any(has_code)
             || PASSING_PHRASES.into_iter().any(|phrase| text.contains(phrase))
         {
@@ -95,6 +107,10 @@ impl Error {
 
     pub(crate) fn bad_input(cause: impl Into<String>) -> Self {
         Self::BadInput(cause.into())
+    }
+
+    pub(crate) fn newer_format() -> Self {
+        Self::Refused("a newer version of dlock wrote this lock; upgrade this client".into())
     }
 
     pub(crate) fn unexpected_reply(command: &str) -> Self {

@@ -80,15 +80,21 @@ impl Run {
                 true => locks.rwlock(name).write(),
                 false => self.acquire(locks),
             };
-            let taken = acquire.label(self.label()).timeout(left).await;
-
-            match taken.as_ref().err().and_then(in_use_as) {
-                None => return taken,
-                Some(Kind::Mutex) if self.shared && left.is_zero() => {
-                    return Err(Error::TimedOut(name.clone()));
+            match acquire.label(self.label()).timeout(left).await {
+                Err(Error::WrongKind { found: Kind::Mutex, asked: Kind::RwLock, .. })
+                    if self.shared =>
+                {
+                    if left.is_zero() {
+                        return Err(Error::TimedOut(name.clone()));
+                    }
+                    sleep(left.min(READER_POLLS_EVERY)).await;
                 }
-                Some(Kind::Mutex) if self.shared => sleep(left.min(READER_POLLS_EVERY)).await,
-                Some(kind) => joins_readers = kind == Kind::RwLock,
+                Err(Error::WrongKind {
+                    found: found @ (Kind::Mutex | Kind::RwLock),
+                    asked: Kind::Mutex | Kind::RwLock,
+                    ..
+                }) => joins_readers = found == Kind::RwLock,
+                taken => return taken,
             }
         }
     }
@@ -106,14 +112,4 @@ impl Run {
     fn patience_left(&self, started: Instant) -> Duration {
         self.patience.limit().map_or(Duration::MAX, |it| it.saturating_sub(started.elapsed()))
     }
-}
-
-/// Which of the two a name was found to be, if it was asked for as the other.
-fn in_use_as(error: &Error) -> Option<Kind> {
-    let Error::BadInput(cause) = error else { return None };
-    let clashes = [(Kind::Mutex, Kind::RwLock), (Kind::RwLock, Kind::Mutex)];
-    let tells = |(found, asked): &(Kind, Kind)| {
-        cause.ends_with(&format!("is in use as a {found}, so it cannot be a {asked}"))
-    };
-    clashes.into_iter().find(tells).map(|(found, _)| found)
 }

@@ -112,6 +112,8 @@ async fn the_documented_acl_is_enough(cx: Context) -> Result<()> {
     }
     assert!(!locks.status("stock").await?.is_locked());
     if cx.topology == Topology::Single {
+        cx.server().query::<()>(&["CONFIG", "SET", "maxmemory", "1"])?;
+        assert_matches!(locks.mutex("full").lock().await, Err(Error::Refused(it)) if it.contains("OOM"));
         let has_used_all = async || {
             let used: String = cx.server().query(&["INFO", "commandstats"])?;
             let mut allowed = acl.split(' ').filter_map(|rule| rule.strip_prefix('+'));

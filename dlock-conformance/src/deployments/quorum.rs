@@ -74,8 +74,9 @@ async fn loses_its_majority_to_a_restart(cx: &Context) -> Result<()> {
     gone.kill()?;
     forgetful.restart()?;
 
-    for locks in [early, connect().await?] {
-        let refused = locks.mutex("stock").try_lock().await;
+    // A name each, or the second could meet what the first has yet to undo.
+    for (locks, name) in [(early, "stock"), (connect().await?, "orders")] {
+        let refused = locks.mutex(name).try_lock().await;
         assert_matches!(refused, Err(Error::Unreachable(cause)) if cause.contains("restarted"));
     }
     Ok(())

@@ -2,124 +2,13 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use tracing::instrument::Instrumented;
-use tracing::{Instrument, Span};
-
-use super::claiming::Claiming;
-use super::site::{Patience, Site, Wish};
-use super::{Guard, Held, MultiLock, Owner};
-use crate::clock::Instant;
-use crate::runtime::until;
+use super::attempt::{Attempt, Subject};
+use super::site::Wish;
+use super::{Guard, Held, Owner};
 use crate::{Error, Result};
-
-pub(super) enum Subject {
-    One(Site),
-    Many(MultiLock),
-    Invalid(Error),
-}
-
-struct Plan {
-    subject: Subject,
-    wish: Wish,
-    /// Zero is one attempt.
-    timeout: Duration,
-    /// Whether "busy" is an error.
-    insists: bool,
-}
-
-impl Plan {
-    fn patience(&self) -> Patience {
-        match self.timeout {
-            Duration::ZERO => None,
-            Duration::MAX => Some(Instant::NEVER),
-            timeout => Some(Instant::now() + timeout),
-        }
-    }
-
-    fn start(self) -> Attempt {
-        let patience = self.patience();
-        match self.subject {
-            Subject::One(site)
-                if site.is_direct(&self.wish) && (patience.is_some() || !self.insists) =>
-            {
-                if let Err(error) = site.check(&self.wish) {
-                    return Attempt::failed(error);
-                }
-                let (span, manner) = (span(&site), site.manner(&self.wish, patience));
-                Attempt::Direct(site.into_request(&self.wish, manner, patience).instrument(span))
-            }
-            _ => Attempt::Boxed(self.run(patience).boxed()),
-        }
-    }
-
-    async fn run(self, patience: Patience) -> Result<Option<Guard>> {
-        let Self { subject, wish, insists, .. } = self;
-        let (guard, first) = match &subject {
-            Subject::One(site) => {
-                site.check(&wish)?;
-                (site.take(&wish, patience).instrument(span(site)).await?, site)
-            }
-            Subject::Many(multi) => {
-                let first = multi.check(&wish)?;
-                (multi.take(&wish, patience).instrument(span(first)).await?, first)
-            }
-            Subject::Invalid(error) => return Err(error.clone()),
-        };
-        if guard.is_none() && insists { Err(first.lock.timed_out()) } else { Ok(guard) }
-    }
-}
-
-fn span(site: &Site) -> Span {
-    tracing::debug_span!(target: "dlock", "acquire", name = ?site.lock.name())
-}
-
-/// A plan until it is first polled.
-enum Attempt {
-    Planned(Plan),
-    Direct(Instrumented<Claiming>),
-    Boxed(BoxFuture<'static, Result<Option<Guard>>>),
-    Finished,
-}
-
-impl Attempt {
-    fn new(subject: Subject, wish: Wish, timeout: Duration) -> Self {
-        Self::Planned(Plan { subject, wish, timeout, insists: !timeout.is_zero() })
-    }
-
-    fn failed(error: Error) -> Self {
-        Self::Boxed(Box::pin(async { Err(error) }))
-    }
-
-    fn change(&mut self, change: impl FnOnce(&mut Plan)) {
-        match self {
-            Self::Planned(plan) => change(plan),
-            _ => {
-                *self =
-                    Self::failed(Error::bad_input("options must be set before the lock is awaited"))
-            }
-        }
-    }
-
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Guard>>> {
-        if matches!(self, Self::Planned(_))
-            && let Self::Planned(plan) = std::mem::replace(self, Self::Finished)
-        {
-            *self = plan.start();
-        }
-        let result = ready!(match self {
-            Self::Direct(claiming) => claiming.poll_unpin(context),
-            Self::Boxed(future) => future.poll_unpin(context),
-            Self::Planned(_) | Self::Finished => Poll::Pending,
-        });
-        *self = Self::Finished;
-        Poll::Ready(result)
-    }
-}
 
 /// A future that waits for a lock and gives a [`Guard`]. It borrows nothing, and does nothing until
 /// it is polled.
@@ -244,21 +133,6 @@ async fn run_under<F: Future>(guard: Guard, work: impl FnOnce(Held) -> F) -> Res
         // The work was done under the lock, and the release goes on in the background.
         Err(error) if !error.is_transient() => Err(error),
         _ => Ok(output),
-    }
-}
-
-impl Held {
-    /// Runs `work` until it ends or the hold does. It is never polled once the hold is over.
-    pub(crate) async fn while_held<F: Future>(
-        &self,
-        work: impl FnOnce(Held) -> F,
-    ) -> Result<F::Output> {
-        let mut work = std::pin::pin!(work(self.clone()));
-        let checked = std::future::poll_fn(|context| match self.check() {
-            Ok(()) => work.as_mut().poll(context).map(Ok),
-            Err(lost) => Poll::Ready(Err(lost)),
-        });
-        until(self.lost(), checked).await.unwrap_or_else(|| Err(self.lost_error()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures::future::{select_all, try_join_all};
@@ -9,6 +10,7 @@ use smallvec::SmallVec;
 
 use crate::clock::Instant;
 use crate::machine::{Claim, Hold};
+use crate::runtime::until;
 use crate::{Client, Error, Result};
 
 /// The hold on one name.
@@ -102,6 +104,19 @@ impl Held {
         }));
         let renewed: Result<_> = renewals.await;
         self.check().and(renewed.map(drop))
+    }
+
+    /// Runs `work` until it ends or the hold does. It is never polled once the hold is over.
+    pub(crate) async fn while_held<F: Future>(
+        &self,
+        work: impl FnOnce(Held) -> F,
+    ) -> Result<F::Output> {
+        let mut work = std::pin::pin!(work(self.clone()));
+        let checked = std::future::poll_fn(|context| match self.check() {
+            Ok(()) => work.as_mut().poll(context).map(Ok),
+            Err(lost) => Poll::Ready(Err(lost)),
+        });
+        until(self.lost(), checked).await.unwrap_or_else(|| Err(self.lost_error()))
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -2,28 +2,23 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use event_listener::Event;
-use foldhash::HashMap;
 use futures::FutureExt;
-use futures::future::{BoxFuture, Shared, WeakShared};
+use futures::future::BoxFuture;
 
 use super::site::{Site, Wish};
 use crate::backend::Value;
 use crate::clock::Instant;
 use crate::limits::{self, check};
-use crate::net::{Call, Interest};
+use crate::net::Call;
 use crate::protocol::batch::millis;
 use crate::protocol::script;
 use crate::runtime::until;
 use crate::{Client, Error, Kind, Result};
 
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
-/// Covers a lost wake-up, and notices expiry.
-const POLL_EVERY: Duration = Duration::from_secs(1);
 
 /// A count that processes bring down to zero while others wait for that.
 ///
@@ -43,19 +38,12 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 /// ```
 #[derive(Clone, Debug)]
 pub struct Latch {
-    site: Site,
+    pub(super) site: Site,
     lifetime: Duration,
 }
 
 /// A latch that is set: its count, and the id of the call that set it.
-type Reading = Option<(u32, Vec<u8>)>;
-type Watch = BoxFuture<'static, Result<Reading>>;
-/// The latch's key, and the id of the setting that is watched.
-type WatchKey = (Box<str>, Option<Vec<u8>>);
-
-/// All of a client's waiters on one latch share one poll.
-#[derive(Default)]
-pub(crate) struct LatchWatches(parking_lot::Mutex<HashMap<WatchKey, WeakShared<Watch>>>);
+pub(super) type Reading = Option<(u32, Vec<u8>)>;
 
 impl Client {
     /// The countdown latch of this name.
@@ -130,7 +118,7 @@ impl Latch {
         self.site.client.driver().update(|machine, _| machine.fresh_id()).to_bytes()
     }
 
-    async fn read(&self) -> Result<Reading> {
+    pub(super) async fn read(&self) -> Result<Reading> {
         self.run(&[b"read"]).await
     }
 
@@ -187,56 +175,6 @@ impl Latch {
                 }
             }
         }
-    }
-
-    fn shared_watch(&self, setter: Option<Vec<u8>>) -> Shared<Watch> {
-        let key = (self.site.lock.key.clone(), setter);
-        let mut watches = self.site.client.latch_watches().0.lock();
-        watches.get(&key).and_then(WeakShared::upgrade).unwrap_or_else(|| {
-            let watch = Listed { latch: self.clone(), key: key.clone() }.watch().boxed().shared();
-            watches.extend(watch.downgrade().map(|weak| (key, weak)));
-            watch
-        })
-    }
-}
-
-/// A watch that is in its client's list for as long as it runs.
-struct Listed {
-    latch: Latch,
-    key: WatchKey,
-}
-
-impl Listed {
-    /// Is ready once the latch is at zero, or is no longer the setting that is watched.
-    async fn watch(self) -> Result<Reading> {
-        let Site { client, lock, .. } = &self.latch.site;
-        let (driver, hint) = (client.driver(), Arc::new(Event::new()));
-        let mut heard_at = Instant::now();
-        loop {
-            let (hinted, asked_at) = (hint.listen(), Instant::now());
-            match self.latch.read().await {
-                Ok(Some((1.., setter))) if Some(&setter) == self.key.1.as_ref() => {}
-                Ok(None) if self.key.1.is_none() => {}
-                Err(error)
-                    if error.is_transient()
-                        && heard_at.elapsed() < driver.context.settings.outage_tolerance =>
-                {
-                    continue;
-                }
-                changed => return changed,
-            }
-            heard_at = asked_at;
-            if let Ok(node) = driver.router.primary_of(lock.slot) {
-                node.listener.listen(lock, asked_at, Interest::Task(hint.clone()));
-            }
-            until(driver.sleep(POLL_EVERY), hinted).await;
-        }
-    }
-}
-
-impl Drop for Listed {
-    fn drop(&mut self) {
-        self.latch.site.client.latch_watches().0.lock().remove(&self.key);
     }
 }
 

@@ -2,10 +2,12 @@
 //! releasing are the same code for all.
 
 mod acquire;
+mod attempt;
 mod claiming;
 mod guard;
 mod held;
 mod latch;
+mod latch_watch;
 mod multi;
 mod mutex;
 mod owner;
@@ -18,8 +20,8 @@ mod write;
 pub use self::acquire::{Acquire, TryAcquire};
 pub use self::guard::Guard;
 pub use self::held::Held;
-pub(crate) use self::latch::LatchWatches;
 pub use self::latch::{Latch, LatchWait};
+pub(crate) use self::latch_watch::LatchWatches;
 pub use self::multi::MultiLock;
 pub use self::mutex::Mutex;
 pub use self::owner::Owner;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 
-use super::acquire::Subject;
+use super::attempt::Subject;
 use super::site::{Patience, Site, Wish};
 use crate::clock::Instant;
 use crate::limits::{self, check};

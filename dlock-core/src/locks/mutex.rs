@@ -1,6 +1,6 @@
 //! The mutex: plain, fair, or shared with Redisson.
 
-use super::acquire::Subject;
+use super::attempt::Subject;
 use super::site::{Site, Wish};
 use crate::{Acquire, Client, Kind, Result, Status, TryAcquire};
 

@@ -1,6 +1,6 @@
 //! The read-write lock.
 
-use super::acquire::Subject;
+use super::attempt::Subject;
 use super::site::{Site, Wish};
 use crate::protocol::WRITE_WEIGHT;
 use crate::{Acquire, Client, Kind, Result, Status, TryAcquire};

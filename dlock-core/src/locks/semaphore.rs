@@ -1,6 +1,6 @@
 //! The semaphore.
 
-use super::acquire::Subject;
+use super::attempt::Subject;
 use super::site::{Site, Wish};
 use crate::limits::{self, check};
 use crate::protocol::{Action, EntryId, Op, Outcome};

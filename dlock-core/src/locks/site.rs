@@ -9,11 +9,8 @@ use crate::clock::Instant;
 use crate::limits::{self, check};
 use crate::machine::{Manner, Request};
 use crate::protocol::keys::Keyspace;
-use crate::protocol::{Kind, Lock, Terms};
+use crate::protocol::{Kind, Lock, Terms, WAITER_LEASE};
 use crate::{Client, Result};
-
-/// Whoever is first in line for Redisson's key is still a waiter, and may be a dead one.
-const TURN_AT_GATE: Duration = Duration::from_millis(3500);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Site {
@@ -86,15 +83,14 @@ impl Site {
         self.check_name()?;
         let label_bytes = wish.label.as_ref().map_or(0, |label| label.len());
         check("a label's length in bytes", label_bytes, limits::LABEL_BYTES)?;
-        if self.is_fair {
-            self.client.refuse_on_quorum(match self.lock.kind {
-                Kind::Mutex => "a fair mutex",
-                Kind::RwLock => "a read-write lock",
-                Kind::Semaphore => "a semaphore",
-                Kind::Latch => "a latch",
-                Kind::Redisson => "a lock shared with Redisson",
-            })?;
-        }
+        let unsafe_on_quorum = match self.lock.kind {
+            Kind::Mutex => self.is_fair.then_some("a fair mutex"),
+            Kind::RwLock => Some("a read-write lock"),
+            Kind::Semaphore => Some("a semaphore"),
+            Kind::Latch => Some("a latch"),
+            Kind::Redisson => Some("a lock shared with Redisson"),
+        };
+        unsafe_on_quorum.map_or(Ok(()), |what| self.client.refuse_on_quorum(what))?;
         if let Some(lease) = wish.fixed_lease {
             check("a fixed lease", lease, limits::LEASE)?;
             // A restarted server only waits out the clients' own leases.
@@ -112,7 +108,7 @@ impl Site {
 
     /// `None` is "busy", and only comes of a single attempt.
     pub(super) async fn take(&self, wish: &Wish, patience: Patience) -> Result<Option<Guard>> {
-        // The rare paths are boxed to keep the common future small.
+        // Boxed, since a multi-lock has one of these futures for each of its names.
         match &wish.owner {
             Some(owner) => Box::pin(owner.enter(self, wish, patience)).await,
             None => self.take_afresh(wish, patience).await,
@@ -149,10 +145,9 @@ impl Site {
     }
 
     async fn pass_gate(&self, wish: &Wish, patience: Patience) -> Result<Option<Guard>> {
-        let (queue, in_line) = (
-            self.redisson_queue(),
-            Wish { fixed_lease: None, longest_lease: TURN_AT_GATE, ..wish.clone() },
-        );
+        // Whoever is first in line for Redisson's key is still a waiter, and may be a dead one.
+        let in_line = Wish { fixed_lease: None, longest_lease: WAITER_LEASE, ..wish.clone() };
+        let queue = self.redisson_queue();
         loop {
             let Some(turn) = queue.queue(&in_line, patience).await? else { return Ok(None) };
             let manner = Manner::PassGate { token: turn.token(), waits: patience.is_some() };

@@ -8,16 +8,13 @@ use futures::channel::oneshot;
 use super::timers::{Alarm, Timer};
 use super::{Lane, LineId, Machine, TAKE_OVER_AFTER};
 use crate::clock::{Instant, back_off, drift_allowance};
-use crate::protocol::{Action, Answer, Kind, Lock, Op, Outcome, Urgency};
+use crate::protocol::{Action, Answer, Kind, Lock, Op, Outcome, Urgency, WAITER_LEASE};
 
 /// The lock's digest, so that one lock's departures can be found, and the entry's number.
 pub(super) type DepartureKey = (u64, u64);
 
 /// Where a caller awaits the outcome of its release.
 pub(crate) type Receipt = oneshot::Sender<crate::Result<()>>;
-
-/// A waiter's entry outlives a shorter lease by up to this.
-const LONGEST_WAITER_LEASE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Parting {
@@ -59,7 +56,8 @@ impl Departure {
             failures: 0,
             receipt_due: Instant::NEVER,
             in_doubt_until: Instant::ZERO,
-            pointless_from: now + lease + LONGEST_WAITER_LEASE,
+            // A waiter's entry can outlive a shorter lease.
+            pointless_from: now + lease + WAITER_LEASE,
             due: now,
             alarm: Alarm::default(),
         }

@@ -21,9 +21,9 @@ const LEAST_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// A connection that is opened when a flight needs it.
 pub(super) struct Runway<'a> {
-    health: &'a Health,
+    pub(super) health: &'a Health,
     listener: &'a Listener,
-    lane: Lane,
+    pub(super) lane: Lane,
     /// Whether its flights wait for the replicas, if there are any.
     confirms: bool,
     open: futures::lock::Mutex<Option<Arc<Open>>>,
@@ -66,22 +66,24 @@ impl<'a> Runway<'a> {
             return Ok(open.clone());
         }
         *open = None;
+        // Boxed, so that every flight's future need not have room for it.
+        Ok(open.insert(Arc::new(Box::pin(self.reopen()).await?)).clone())
+    }
+
+    async fn reopen(&self) -> Result<Open> {
         let context = self.health.context.clone();
         let on_event = move |_: Event<'_>| context.with_driver(|driver| driver.reconnected());
         let started = Instant::now();
         let mut session =
             Session::open(&self.health.context, self.lane, &self.health.endpoint, on_event).await?;
-        let [info, time] = Health::probe();
-        let [info, time, wait] = session.ask([info, time, wait_for(0, &session)]).await?;
-        let info = self.health.observe(&info, &time).map_err(|error| session.named(error))?;
-        self.health.observe_wait(wait);
+        let replies = session.send(&Health::probe(true)).await?;
+        let info = self.health.observe(&replies).map_err(|error| session.named(error))?;
         if self.lane == Lane::Watchdog {
             // One silent connection must not use up a short lease, unless the link is that slow.
             let third = self.health.context.settings.lease / 3;
             session.shorten_timeout(third.max(started.elapsed() * 2).max(LEAST_TIMEOUT));
         }
-        let incarnation = info.and_then(|info| info.incarnation);
-        Ok(open.insert(Arc::new(Open { session, incarnation })).clone())
+        Ok(Open { session, incarnation: info.and_then(|info| info.incarnation) })
     }
 
     async fn exchange(&self, open: &Open, parcel: &mut Parcel) -> Result<()> {
@@ -94,7 +96,7 @@ impl<'a> Runway<'a> {
 
         let (mut awaited, leg_commands) = (required(&outlook), commands.len());
         if outlook.needs_probe {
-            commands.extend(Health::probe());
+            commands.extend(Health::probe(outlook.refuses_wait));
         }
         if awaited > 0 {
             commands.push(wait_for(awaited, session));
@@ -106,8 +108,9 @@ impl<'a> Runway<'a> {
             );
         }
         let mut confirmed = if awaited > 0 { replies.pop() } else { None };
-        if let [info, time] = &replies.split_off(leg_commands)[..] {
-            self.health.observe(info, time).inspect_err(|_| session.close())?;
+        if outlook.needs_probe {
+            let probed = replies.split_off(leg_commands);
+            self.health.observe(&probed).inspect_err(|_| session.close())?;
             outlook = self.health.outlook(Instant::now());
         }
         if load_missing_scripts(session, &legs, &commands, &mut replies).await? {
@@ -118,12 +121,6 @@ impl<'a> Runway<'a> {
             confirmed = session.send(&[wait_for(awaited, session)]).await?.pop();
         }
 
-        if matches!(outlook.objection, Some(Error::UnsafeServer(_)))
-            && parcel.jobs.iter().filter_map(Job::as_op).any(|op| op.action.creates())
-        {
-            // Only a new connection checks everything again, and so notices a repair.
-            session.close();
-        }
         let landing = Landing {
             health: self.health,
             listener: self.listener,
@@ -181,9 +178,10 @@ impl<'a> Runway<'a> {
     }
 }
 
-/// Puts together the jobs that can share a call, and within those the ones on one key.
+/// Puts together the jobs that can share a call, and within those the ones on one key. There the
+/// older entries come first, and so releases before the acquires that they make room for.
 fn flight_order(job: &Job) -> impl Ord {
-    (job.slot(), job.detour, job.as_op().map(|op| (op.lock.digest, &op.lock.key)))
+    (job.slot(), job.detour, job.as_op().map(|op| (op.lock.digest, &op.lock.key, op.entry.number)))
 }
 
 /// Repeats the calls whose script the server lacked, which did not run. Returns whether any were.

@@ -46,6 +46,8 @@ pub(super) struct Outlook {
     pub(super) server_ms: u64,
     pub(super) sharded: bool,
     pub(super) needs_probe: bool,
+    /// Whether a `WAIT` that is needed has been refused.
+    pub(super) refuses_wait: bool,
     /// Why the server may grant nothing.
     pub(super) objection: Option<Error>,
 }
@@ -63,12 +65,15 @@ impl Health {
         Self { context, endpoint, facts: Mutex::new(facts) }
     }
 
-    pub(super) fn probe() -> [Command; 2] {
-        [Command::new("INFO"), Command::new("TIME")]
+    /// With `tries_wait`, it ends with a `WAIT` for no replicas, to see whether that is allowed.
+    pub(super) fn probe(tries_wait: bool) -> Vec<Command> {
+        let wait = tries_wait.then(|| Command::new("WAIT").number(0).number(1));
+        [Command::new("INFO"), Command::new("TIME")].into_iter().chain(wait).collect()
     }
 
     /// Takes in the replies to [`Self::probe`].
-    pub(super) fn observe(&self, info: &Value, time: &Value) -> Result<Option<Info>> {
+    pub(super) fn observe(&self, replies: &[Value]) -> Result<Option<Info>> {
+        let [info, time, wait @ ..] = replies else { return Err(Error::unexpected_reply("INFO")) };
         let now = Instant::now();
         let info = match info.clone().into_result() {
             Ok(text) => {
@@ -99,16 +104,14 @@ impl Health {
                 facts.most_seen = (seen, now);
             }
         }
+        if let [wait] = wait {
+            facts.wait_refusal = match wait.clone().into_result() {
+                Err(Error::Refused(refusal)) => Some(refusal),
+                _ => None,
+            };
+        }
         (facts.info, facts.probed_at, facts.clock) = (info.clone(), now, (server_ms, now));
         Ok(info.ok())
-    }
-
-    /// Takes in the reply to a `WAIT` for no replicas.
-    pub(super) fn observe_wait(&self, reply: Value) {
-        self.facts.lock().wait_refusal = match reply.into_result() {
-            Err(Error::Refused(refusal)) => Some(refusal),
-            _ => None,
-        };
     }
 
     /// Sentinel or Cluster names this server as a primary.
@@ -154,14 +157,19 @@ impl Health {
             server_ms: server_ms + (now - read_at).as_millis() as u64,
             sharded: facts.info.as_ref().is_ok_and(|it| it.is_cluster && it.major_version >= 7),
             needs_probe: now - facts.probed_at > PROBE_EVERY,
+            refuses_wait: self.wait_refusal(&facts).is_some(),
             objection: self.objection(&facts, now),
         }
+    }
+
+    fn wait_refusal<'a>(&self, facts: &'a Facts) -> Option<&'a str> {
+        facts.wait_refusal.as_deref().filter(|_| self.context.settings.replicas != Some(0))
     }
 
     fn objection(&self, facts: &Facts, now: Instant) -> Option<Error> {
         let (settings, address) = (&self.context.settings, &self.endpoint.address);
         let unsafe_server = |cause: String| Some(Error::UnsafeServer(format!("{address} {cause}")));
-        match (&facts.info, &facts.wait_refusal) {
+        match (&facts.info, self.wait_refusal(facts)) {
             (Err(refusal), _) if !settings.assume_no_eviction || settings.replicas.is_none() => {
                 unsafe_server(format!(
                     "refuses INFO, so its eviction policy and replicas cannot be checked. Allow \
@@ -177,7 +185,7 @@ impl Health {
             (Ok(Info { is_replica: true, is_cluster: false, .. }), _) => {
                 Some(Error::Unreachable(format!("{address} is a replica; locks need the primary")))
             }
-            (_, Some(refusal)) if settings.replicas != Some(0) => unsafe_server(format!(
+            (_, Some(refusal)) => unsafe_server(format!(
                 "refuses WAIT, so replicas cannot confirm a lock. Allow WAIT, or set .replicas(0) \
                  if it has none or you accept two holders after a failover ({refusal})"
             )),

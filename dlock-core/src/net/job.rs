@@ -47,6 +47,14 @@ pub(super) struct Detour {
     pub(super) hops: u8,
 }
 
+/// Whether a job travels on the connection on which replicas are waited for.
+pub(super) enum Confirmation {
+    Required,
+    /// Unless that would delay it by much.
+    Optional,
+    Unwanted,
+}
+
 pub(crate) struct Job {
     pub(super) work: Work,
     pub(super) detour: Detour,
@@ -90,15 +98,15 @@ impl Job {
         }
     }
 
-    /// Whether it should go round a connection on which replicas are, or will be, waited for.
-    pub(super) fn skips_confirmation(&self, is_waiting_now: bool) -> bool {
+    pub(super) fn confirmation(&self) -> Confirmation {
         match &self.work {
             Work::Op(op, _) => match op.action {
-                Action::Leave(Urgency::Awaited) | Action::Peek(_) => true,
-                Action::Leave(Urgency::Dropped) => is_waiting_now,
-                _ => false,
+                Action::Leave(Urgency::Awaited) | Action::Peek(_) => Confirmation::Unwanted,
+                Action::Leave(Urgency::Dropped) => Confirmation::Optional,
+                _ => Confirmation::Required,
             },
-            Work::Call(call, _) => !call.writes,
+            Work::Call(call, _) if call.writes => Confirmation::Required,
+            Work::Call(..) => Confirmation::Unwanted,
         }
     }
 }

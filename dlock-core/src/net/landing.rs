@@ -12,7 +12,7 @@ use crate::backend::Value;
 use crate::clock::Instant;
 use crate::machine::Lane;
 use crate::protocol::script::Script;
-use crate::protocol::{Answer, Failure, Op, Outcome, batch};
+use crate::protocol::{Answer, Failure, Op, Outcome, reply};
 
 /// One command, for this many jobs in a row.
 pub(super) struct Leg {
@@ -47,7 +47,7 @@ impl Landing<'_> {
         let mut jobs = std::mem::take(&mut parcel.jobs).into_iter();
         for (leg, at) in reply_positions(legs) {
             let reply = std::mem::replace(&mut replies[at], Value::Nil);
-            let decoded = batch::decode(&ops_of(&jobs.as_slice()[..leg.jobs]), leg.nonce, &reply);
+            let decoded = reply::decode(&ops_of(&jobs.as_slice()[..leg.jobs]), leg.nonce, &reply);
             let (server_ms, mut outcomes) =
                 decoded.map_or((0, None), |(ms, all)| (ms, Some(all.into_iter())));
             for job in jobs.by_ref().take(leg.jobs) {

@@ -1,19 +1,21 @@
 //! The task that feeds one server from one lane. Jobs gather while earlier ones are on their way,
-//! and that is all the batching there is: no timer ever holds one back.
+//! and while other tasks that are ready run. No timer waits for a batch to fill.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
-use futures::StreamExt;
 use futures::channel::mpsc::UnboundedReceiver;
-use futures::stream::FuturesUnordered;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
 
 use super::flight::Runway;
 use super::health::Health;
-use super::job::{Job, Parcel};
+use super::job::{Confirmation, Job, Parcel};
 use super::listener::Listener;
+use crate::Result;
 use crate::machine::Lane;
 use crate::protocol::{Failure, batch};
 
@@ -21,37 +23,59 @@ use crate::protocol::{Failure, batch};
 const FLIGHTS: usize = 2;
 /// How many may be on their way if each of them is full.
 const FULL_FLIGHTS: usize = 16;
+/// With fewer jobs than this, other tasks get to run before a flight leaves. tokio would otherwise
+/// run the link right after the first of many that one reply has woken.
+const FEW_JOBS: usize = 8;
 const FOREGROUND_FLIGHT_JOBS: usize = 256;
+/// How long a dropped guard's release waits for a confirmed flight to ride with. After that it goes
+/// ahead unconfirmed, and has to be sent a second time.
+const RIDER_PATIENCE: Duration = Duration::from_millis(10);
 
-/// Jobs that wait for room, and a count of the flights that have left.
+/// One connection's flights, and the jobs that wait for room.
 struct Queue<'a> {
-    health: &'a Health,
+    runway: &'a Runway<'a>,
     jobs: VecDeque<Job>,
-    flights: usize,
+    /// Few, so all are polled at every wake. `FuturesUnordered` would add a wake to each.
+    flights: Vec<BoxFuture<'a, Result<()>>>,
 }
 
 impl<'a> Queue<'a> {
-    fn new(health: &'a Health) -> Self {
-        Self { health, jobs: VecDeque::new(), flights: 0 }
+    fn new(runway: &'a Runway<'a>) -> Self {
+        Self { runway, jobs: VecDeque::new(), flights: Vec::new() }
     }
 
     fn take(&mut self, most: usize) -> Parcel {
-        Parcel::new(&self.health.context, self.jobs.drain(..most.min(self.jobs.len())).collect())
+        let jobs = self.jobs.drain(..most.min(self.jobs.len())).collect();
+        Parcel::new(&self.runway.health.context, jobs)
     }
 
-    /// The next flight, if there is room for it. A `WAIT` blocks its connection, so flights that
-    /// end with one go one at a time.
-    fn next_flight(&mut self, lane: Lane, is_confirmed: bool) -> Option<Parcel> {
-        let (size, room) = match lane {
-            _ if is_confirmed => (batch::MAX_OPS * FULL_FLIGHTS, 1),
+    fn poll_flights(&mut self, context: &mut Context<'_>) {
+        let mut breakdown = None;
+        self.flights.retain_mut(|flight| {
+            let landing = flight.poll_unpin(context);
+            landing.map(|result| result.map_err(|error| breakdown = Some(error))).is_pending()
+        });
+        if let Some(error) = breakdown {
+            // Each would otherwise wait out a timeout of its own.
+            self.take(usize::MAX).fail(&Failure::not_run(error));
+        }
+    }
+
+    /// Starts flights while there is room, and returns whether it started any. A `WAIT` blocks its
+    /// connection, so flights that end with one go one at a time.
+    fn launch(&mut self, ends_with_wait: bool) -> bool {
+        let (size, most) = match self.runway.lane {
+            _ if ends_with_wait => (batch::MAX_OPS * FULL_FLIGHTS, 1),
             Lane::Watchdog => (batch::MAX_OPS, FULL_FLIGHTS),
             Lane::Foreground => (FOREGROUND_FLIGHT_JOBS, FULL_FLIGHTS),
         };
-        let room = if self.jobs.len() >= size { room } else { room.min(FLIGHTS) };
-        (!self.jobs.is_empty() && self.flights < room).then(|| {
-            self.flights += 1;
-            self.take(size)
-        })
+        let room = |jobs: usize| if jobs >= size { most } else { most.min(FLIGHTS) };
+        let before = self.flights.len();
+        while !self.jobs.is_empty() && self.flights.len() < room(self.jobs.len()) {
+            let parcel = self.take(size);
+            self.flights.push(self.runway.fly(parcel).boxed());
+        }
+        self.flights.len() > before
     }
 }
 
@@ -67,38 +91,47 @@ pub(super) async fn run(
     lane: Lane,
     mut parcels: UnboundedReceiver<Parcel>,
 ) {
-    // The second is only used where replicas must confirm, by jobs that must not wait for them.
     let runways = [true, false].map(|confirms| Runway::new(&health, &listener, lane, confirms));
-    let mut queues = [Queue::new(&health), Queue::new(&health)];
-    let mut flights = FuturesUnordered::new();
+    // The express is only used where replicas must confirm, by jobs that must not wait for them.
+    let [mut main, mut express] = runways.each_ref().map(Queue::new);
+    let (mut riders, mut rider_timer) = (Parcel::new(&health.context, Vec::new()), None);
+    let mut has_yielded = false;
 
     poll_fn(|context| {
         loop {
-            while let Poll::Ready(Some((index, breakdown))) = flights.poll_next_unpin(context) {
-                let queue: &mut Queue<'_> = &mut queues[index];
-                queue.flights -= 1;
-                if let Some(error) = breakdown {
-                    // Each would otherwise wait out a timeout of its own.
-                    queue.take(usize::MAX).fail(&Failure::not_run(error));
-                }
-            }
+            main.poll_flights(context);
+            express.poll_flights(context);
 
             let has_replicas = health.required_replicas() > 0;
             while let Poll::Ready(parcel) = parcels.poll_next_unpin(context) {
                 let Some(mut parcel) = parcel else { return Poll::Ready(()) };
                 for job in parcel.jobs.drain(..) {
-                    let skips = has_replicas && job.skips_confirmation(queues[0].flights > 0);
-                    queues[usize::from(skips)].jobs.push_back(job);
+                    match job.confirmation() {
+                        Confirmation::Unwanted if has_replicas => express.jobs.push_back(job),
+                        Confirmation::Optional if has_replicas => riders.jobs.push(job),
+                        _ => main.jobs.push_back(job),
+                    }
                 }
             }
 
-            let in_flight = flights.len();
-            for (index, (queue, runway)) in queues.iter_mut().zip(&runways).enumerate() {
-                while let Some(parcel) = queue.next_flight(lane, has_replicas && index == 0) {
-                    flights.push(async move { (index, runway.fly(parcel).await.err()) });
+            if !riders.jobs.is_empty() {
+                let start_timer = || health.context.runtime(lane).sleep(RIDER_PATIENCE);
+                if main.flights.is_empty() {
+                    main.jobs.extend(riders.jobs.drain(..));
+                    rider_timer = None;
+                } else if rider_timer.get_or_insert_with(start_timer).poll_unpin(context).is_ready()
+                {
+                    express.jobs.extend(riders.jobs.drain(..));
+                    rider_timer = None;
                 }
             }
-            if flights.len() == in_flight {
+            let is_small = (1..FEW_JOBS).contains(&main.jobs.len()) && main.flights.len() < FLIGHTS;
+            has_yielded = is_small && !has_yielded;
+            if has_yielded {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            if !(main.launch(has_replicas) | express.launch(false)) {
                 return Poll::Pending;
             }
         }

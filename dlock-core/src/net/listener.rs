@@ -21,7 +21,7 @@ use crate::Result;
 use crate::backend::{Channel, Command, Event};
 use crate::clock::Instant;
 use crate::machine::Lane;
-use crate::protocol::{Kind, Lock, batch};
+use crate::protocol::{Kind, Lock, reply};
 
 const LINGER: Duration = Duration::from_millis(1500);
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
@@ -149,19 +149,20 @@ impl Board {
             self.on_close.notify(usize::MAX);
             return;
         };
-        match batch::decode_push(payload).filter(|push| push.entry.client == context.client) {
-            Some(push) => {
-                let is_final = self.health.required_replicas() == 0;
-                context.with_driver(|driver| {
-                    driver.update(|machine, now| machine.handle_push(now, push, is_final));
-                });
+        let pushes = reply::decode_pushes(payload);
+        let mut pushes = pushes.filter(|push| push.entry.client == context.client).peekable();
+        if pushes.peek().is_none() {
+            for sharded in [false, true] {
+                self.signal(&Channel { name: channel.into(), sharded });
             }
-            None => {
-                for sharded in [false, true] {
-                    self.signal(&Channel { name: channel.into(), sharded });
-                }
-            }
+            return;
         }
+        let is_final = self.health.required_replicas() == 0;
+        context.with_driver(|driver| {
+            driver.update(|machine, now| {
+                pushes.for_each(|push| machine.handle_push(now, push, is_final));
+            });
+        });
     }
 
     /// Forgets the watches that nobody has asked for lately, and returns their channels.

@@ -15,6 +15,7 @@ mod roster;
 mod router;
 mod sentinel;
 mod session;
+mod tally;
 
 use std::sync::{Arc, Weak};
 

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, Fuse, FusedFuture};
-use futures::stream::FuturesUnordered;
+use futures::future::{Fuse, FusedFuture};
 use futures::{FutureExt, StreamExt, select_biased};
 
 use super::job::{Answers, Ballot, Job, Parcel, Work};
 use super::mailbox::Mailbox;
 use super::roster::{Roster, STRAGGLER_GRACE};
+use super::tally::{Tally, is_answer, is_busy, is_granted};
 use super::{Context, Interest, Node};
 use crate::clock::Instant;
 use crate::machine::Lane;
-use crate::protocol::{Action, Answer, Failure, Grant, Op, Outcome, Terms, Urgency};
+use crate::protocol::{Action, Answer, Failure, Op, Outcome, Terms, Urgency};
 use crate::target::Endpoint;
 use crate::{Error, Result};
 
@@ -25,69 +25,6 @@ pub(super) struct Quorum {
     pub(super) members: Vec<Arc<Node>>,
     roster: Roster,
     task: Mailbox<(Arc<Quorum>, Parcel)>,
-}
-
-/// One operation's answers so far, by member.
-struct Poll {
-    pending: FuturesUnordered<BoxFuture<'static, (usize, Ballot)>>,
-    ballots: Vec<(usize, Ballot)>,
-}
-
-impl Poll {
-    /// A server that two URLs have come to share still has one vote.
-    fn add(&mut self, ballot: (usize, Ballot)) {
-        let run = |(_, (_, run)): &(usize, Ballot)| run.map(|run| run.id);
-        if run(&ballot).is_none() || self.ballots.iter().all(|other| run(other) != run(&ballot)) {
-            self.ballots.push(ballot);
-        }
-    }
-
-    fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
-        self.ballots.iter().map(|(_, (answer, _))| &answer.outcome)
-    }
-
-    fn count(&self, test: impl Fn(&Outcome) -> bool) -> usize {
-        self.outcomes().filter(|outcome| test(outcome)).count()
-    }
-
-    fn members_that(&self, test: impl Fn(&Outcome) -> bool) -> Vec<usize> {
-        let matching = self.ballots.iter().filter(|(_, (answer, _))| test(&answer.outcome));
-        matching.map(|(member, _)| *member).collect()
-    }
-
-    /// What all the grants have in common.
-    fn common_grant(&self) -> Option<Grant> {
-        let grants = self
-            .outcomes()
-            .filter_map(|it| if let Outcome::Granted(it) = it { Some(*it) } else { None });
-        grants.reduce(|a, b| Grant {
-            token: a.token.max(b.token),
-            reserved: a.reserved.min(b.reserved),
-            lease_left: a.lease_left.min(b.lease_left),
-        })
-    }
-
-    /// Why there is no majority: a lasting cause if there is one.
-    fn failure(&self) -> Outcome {
-        let errors = self
-            .outcomes()
-            .filter_map(|it| if let Outcome::Failed(it) = it { Some(&it.error) } else { None });
-        let error = errors.min_by_key(|error| error.is_transient()).cloned();
-        let error = error.unwrap_or_else(|| Error::Unreachable("its servers disagree".into()));
-        Outcome::Failed(Failure::unknown(error.map_cause(|cause| format!("no majority: {cause}"))))
-    }
-}
-
-fn is_granted(outcome: &Outcome) -> bool {
-    matches!(outcome, Outcome::Granted(_))
-}
-
-fn is_busy(outcome: &Outcome) -> bool {
-    matches!(outcome, Outcome::Busy { .. })
-}
-
-fn is_answer(outcome: &Outcome) -> bool {
-    !matches!(outcome, Outcome::Failed(_))
 }
 
 impl Quorum {
@@ -124,13 +61,13 @@ impl Quorum {
             return parcel.fail(&Failure::not_run(Error::bad_input("a quorum cannot run this")));
         };
         let sent = Instant::now();
-        let mut poll = self.ask(lane, &op, 0..self.members.len());
+        let mut tally = self.ask(lane, &op, 0..self.members.len());
         let outcome = match &op.action {
-            Action::Acquire { terms, .. } => self.acquire(lane, &op, terms, sent, &mut poll).await,
-            Action::Keep { .. } => self.keep(lane, &mut poll).await,
-            _ => self.leave(lane, &mut poll).await,
+            Action::Acquire { terms, .. } => self.acquire(lane, &op, terms, sent, &mut tally).await,
+            Action::Keep { .. } => self.keep(lane, &mut tally).await,
+            _ => self.leave(lane, &mut tally).await,
         };
-        let is_durable = poll.ballots.iter().all(|(_, (answer, _))| answer.is_durable);
+        let is_durable = tally.ballots.iter().all(|(_, (answer, _))| answer.is_durable);
         let answer = Answer { is_durable, ..Answer::new(outcome, sent) };
         let deliver = |sender| {
             let mut answers = Answers::default();
@@ -142,7 +79,7 @@ impl Quorum {
         }
 
         if op.waits_after(&answer.outcome) {
-            for member in poll.members_that(is_busy) {
+            for member in tally.members_that(is_busy) {
                 self.members[member].listener.listen(
                     &op.lock,
                     sent,
@@ -154,11 +91,11 @@ impl Quorum {
             && !terms.is_fixed
         {
             // Servers that restart one by one would otherwise wear the majority away.
-            while let Some(ballot) = poll.pending.next().await {
-                poll.add(ballot);
+            while let Some(ballot) = tally.pending.next().await {
+                tally.add(ballot);
             }
-            self.meet_newcomers(lane, &poll.ballots).await;
-            let lacking = poll.members_that(|outcome| *outcome == Outcome::Gone);
+            self.meet_newcomers(lane, &tally.ballots).await;
+            let lacking = tally.members_that(|outcome| *outcome == Outcome::Gone);
             if !lacking.is_empty() {
                 let action = Action::Plant { terms: terms.clone(), token: *token, reserve: 1 };
                 self.ask(lane, &Op { action, ..op.clone() }, lacking).pending.count().await;
@@ -167,36 +104,36 @@ impl Quorum {
             }
         }
         // Keeps the connections open for the slowest server, even if the client has closed.
-        poll.pending.count().await;
+        tally.pending.count().await;
     }
 
-    fn ask(&self, lane: Lane, op: &Op, members: impl IntoIterator<Item = usize>) -> Poll {
+    fn ask(&self, lane: Lane, op: &Op, members: impl IntoIterator<Item = usize>) -> Tally {
         let ask_one = |member: usize| {
             let (job, ballot) = Job::op(op.clone());
             self.members[member].send(lane, vec![job]);
             ballot.map(move |ballot| (member, ballot)).boxed()
         };
-        Poll { pending: members.into_iter().map(ask_one).collect(), ballots: Vec::new() }
+        Tally { pending: members.into_iter().map(ask_one).collect(), ballots: Vec::new() }
     }
 
     /// Collects ballots until `votes` is a majority or cannot become one. A server that is frozen
     /// gets only a short grace once a majority has answered.
-    async fn count(&self, lane: Lane, poll: &mut Poll, votes: impl Fn(&Poll) -> usize) -> bool {
+    async fn count(&self, lane: Lane, tally: &mut Tally, votes: impl Fn(&Tally) -> usize) -> bool {
         let mut grace = Fuse::terminated();
-        while votes(poll) < self.majority() && !poll.pending.is_empty() {
-            if poll.count(is_answer) >= self.majority() {
-                if votes(poll) + poll.pending.len() < self.majority() {
+        while votes(tally) < self.majority() && !tally.pending.is_empty() {
+            if tally.count(is_answer) >= self.majority() {
+                if votes(tally) + tally.pending.len() < self.majority() {
                     break;
                 } else if grace.is_terminated() {
                     grace = self.context.runtime(lane).sleep(STRAGGLER_GRACE).fuse();
                 }
             }
             select_biased! {
-                ballot = poll.pending.select_next_some() => poll.add(ballot),
+                ballot = tally.pending.select_next_some() => tally.add(ballot),
                 () = grace => break,
             }
         }
-        votes(poll) >= self.majority()
+        votes(tally) >= self.majority()
     }
 
     async fn acquire(
@@ -205,37 +142,37 @@ impl Quorum {
         op: &Op,
         terms: &Terms,
         sent: Instant,
-        poll: &mut Poll,
+        tally: &mut Tally,
     ) -> Outcome {
-        let votes = |poll: &Poll| {
+        let votes = |tally: &Tally| {
             let granted =
-                poll.ballots.iter().filter(|(_, (answer, _))| is_granted(&answer.outcome));
+                tally.ballots.iter().filter(|(_, (answer, _))| is_granted(&answer.outcome));
             let runs = granted.filter_map(|(_, (_, run))| *run);
             let runs = runs.filter(|run| self.roster.has_surveyed(*run));
             runs.filter(|run| self.roster.quarantine(*run, sent).is_zero()).count()
         };
-        self.count(lane, poll, votes).await;
-        self.meet_newcomers(lane, &poll.ballots).await;
-        if let Some(grant) = poll.common_grant().filter(|_| votes(poll) >= self.majority()) {
+        self.count(lane, tally, votes).await;
+        self.meet_newcomers(lane, &tally.ballots).await;
+        if let Some(grant) = tally.common_grant().filter(|_| votes(tally) >= self.majority()) {
             // Only once a majority knows the token is every later one sure to be higher.
             let (token, reserve) = (grant.token, grant.reserved as u16);
             let action = Action::Plant { terms: terms.clone(), token, reserve };
             let mut planted = self.ask(lane, &Op { action, ..op.clone() }, 0..self.members.len());
-            let is_known = self.count(lane, &mut planted, |poll| poll.count(is_granted)).await;
+            let is_known = self.count(lane, &mut planted, |tally| tally.count(is_granted)).await;
             return if is_known { Outcome::Granted(grant) } else { planted.failure() };
         }
 
-        let refusers = poll.members_that(is_busy);
+        let refusers = tally.members_that(is_busy);
         let others = (0..self.members.len()).filter(|member| !refusers.contains(member));
         // Not awaited here: it follows the request that it undoes on each connection.
         let undo = Op { action: Action::Leave(Urgency::Confirmed), ..op.clone() };
-        poll.pending.extend(self.ask(lane, &undo, others).pending);
+        tally.pending.extend(self.ask(lane, &undo, others).pending);
         let retry_in = |it: &Outcome| {
             if let Outcome::Busy { retry_in, .. } = it { Some(*retry_in) } else { None }
         };
-        match poll.outcomes().filter_map(retry_in).min() {
-            _ if poll.count(is_answer) < self.majority() => poll.failure(),
-            Some(retry_in) if refusers.len() >= self.majority() || votes(poll) == 0 => {
+        match tally.outcomes().filter_map(retry_in).min() {
+            _ if tally.count(is_answer) < self.majority() => tally.failure(),
+            Some(retry_in) if refusers.len() >= self.majority() || votes(tally) == 0 => {
                 Outcome::Busy { retry_in, used: 1 }
             }
             Some(_) => {
@@ -243,32 +180,34 @@ impl Quorum {
                 Outcome::Busy { retry_in, used: 1 }
             }
             None => {
-                let runs = poll.ballots.iter().filter_map(|(_, (_, run))| *run);
+                let runs = tally.ballots.iter().filter_map(|(_, (_, run))| *run);
                 let wait =
                     runs.map(|run| self.roster.quarantine(run, sent)).max().unwrap_or_default();
-                Outcome::Failed(Failure::not_run(Error::Unreachable(format!(
+                // In doubt, so that the next attempt cannot overtake the undoing and find it busy.
+                Outcome::Failed(Failure::unknown(Error::Unreachable(format!(
                     "no majority: a server that has restarted votes again in {wait:.1?}"
                 ))))
             }
         }
     }
 
-    async fn keep(&self, lane: Lane, poll: &mut Poll) -> Outcome {
-        if self.count(lane, poll, |poll| poll.count(is_granted)).await {
-            return poll.common_grant().map_or_else(|| poll.failure(), Outcome::Granted);
+    async fn keep(&self, lane: Lane, tally: &mut Tally) -> Outcome {
+        if self.count(lane, tally, |tally| tally.count(is_granted)).await {
+            return tally.common_grant().map_or_else(|| tally.failure(), Outcome::Granted);
         }
-        if self.members.len() - poll.count(|outcome| *outcome == Outcome::Gone) >= self.majority() {
-            return poll.failure();
+        if self.members.len() - tally.count(|outcome| *outcome == Outcome::Gone) >= self.majority()
+        {
+            return tally.failure();
         }
         // What the minority has is left to expire: it may be all that keeps the next holder out
         // while this one stops.
         Outcome::Gone
     }
 
-    async fn leave(&self, lane: Lane, poll: &mut Poll) -> Outcome {
-        if !self.count(lane, poll, |poll| poll.count(is_answer)).await {
-            poll.failure()
-        } else if poll.count(|outcome| *outcome == Outcome::Done) > 0 {
+    async fn leave(&self, lane: Lane, tally: &mut Tally) -> Outcome {
+        if !self.count(lane, tally, |tally| tally.count(is_answer)).await {
+            tally.failure()
+        } else if tally.count(|outcome| *outcome == Outcome::Done) > 0 {
             Outcome::Done
         } else {
             Outcome::Gone

@@ -1,12 +1,10 @@
-//! Turns operations into one call of the lock script, and its reply into their outcomes.
-//! `lua/batch.lua` describes both layouts.
+//! Turns operations into one call of the lock script. `lua/batch.lua` gives the layout.
 
 use std::time::Duration;
 
 use super::keys::Keyspace;
-use super::{Action, EntryId, Failure, Grant, Kind, Op, Outcome, Push, Terms, script};
-use crate::Error;
-use crate::backend::{Command, Value, write_decimal};
+use super::{Action, Kind, Op, Terms, script};
+use crate::backend::{Command, write_decimal};
 
 /// The most operations in one call, which bounds how long it occupies the server.
 pub(crate) const MAX_OPS: usize = 1000;
@@ -119,8 +117,9 @@ fn shortcut(group: &[&Op]) -> u8 {
     match (last.lock.kind, earlier, &last.action) {
         (Kind::Mutex, [], Action::Acquire { .. }) => 1,
         (Kind::Mutex, _, Action::Acquire { .. }) if is_one_release() => 2,
-        (Kind::Mutex, [], Action::Leave(_)) => 3,
-        (Kind::Mutex | Kind::Redisson, [], Action::Keep { terms, .. }) if !terms.is_fixed => 4,
+        (Kind::Mutex, [], Action::Plant { .. }) => 3,
+        (Kind::Mutex, [], Action::Leave(_)) => 4,
+        (Kind::Mutex | Kind::Redisson, [], Action::Keep { terms, .. }) if !terms.is_fixed => 5,
         _ => 0,
     }
 }
@@ -177,117 +176,4 @@ fn push_terms(command: &mut Command, process: &str, kind: Kind, terms: &Terms) {
 /// Rounds up, so that the server never holds for less than the holder believes.
 pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000) as u64
-}
-
-/// The server's time in ms and each operation's outcome; `None` if this is not the call's reply.
-pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec<Outcome>)> {
-    let mut reply = Reader(reply.as_bytes()?);
-    let [echo, now, token, reserved] = reply.numbers()?;
-    if echo != nonce {
-        return None;
-    }
-    let granted = |terms: &Terms, token, reserved| {
-        Outcome::Granted(Grant { token, reserved, lease_left: terms.lease })
-    };
-    let plain_success = |op: &&Op| match &op.action {
-        Action::Acquire { terms, reserve, .. } => {
-            granted(terms, token, reserved.min((*reserve).into()))
-        }
-        Action::Keep { terms, token }
-        | Action::Plant { terms, token, .. }
-        | Action::PassGate { terms, token, .. } => granted(terms, *token, 1),
-        _ => Outcome::Done,
-    };
-    let mut outcomes: Vec<_> = ops.iter().map(plain_success).collect();
-
-    while !reply.0.is_empty() {
-        let (index, [code]) = (reply.length()?.checked_sub(1)?, reply.bytes()?);
-        let ([time, second, third], text) = (reply.numbers()?, reply.text()?);
-        let (lock, until) =
-            (&ops.get(index)?.lock, Duration::from_millis(time.saturating_sub(now)));
-        outcomes[index] = match code {
-            1 => Outcome::Granted(Grant { lease_left: until, token: second, reserved: third }),
-            2 => Outcome::Queued { retry_in: until },
-            3 => Outcome::Busy { retry_in: until, used: second },
-            4 => Outcome::Gone,
-            5 => Outcome::Failed(Failure::not_run(Error::Unreachable(
-                "the request reached the server too late".into(),
-            ))),
-            6 => Outcome::Failed(Failure::not_run(lock.in_use_as(text))),
-            7 => {
-                let error = Error::from_server(&String::from_utf8_lossy(text));
-                let error = error.map_cause(|cause| format!("key {:?}: {cause}", lock.key));
-                Outcome::Failed(Failure::unknown(error))
-            }
-            _ => return None,
-        };
-    }
-    Some((now, outcomes))
-}
-
-/// Reads the message by which the script hands a lock to a waiter.
-pub(crate) fn decode_push(payload: &[u8]) -> Option<Push> {
-    let mut payload = Reader(payload);
-    let entry = EntryId::from_bytes(&payload.bytes::<24>()?)?;
-    let [token, reserved, deadline_ms] = payload.numbers()?;
-    payload.0.is_empty().then_some(Push { entry, token, reserved, deadline_ms })
-}
-
-/// What is left of a string that Lua has packed.
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.0.split_off(..N)?.try_into().ok()
-    }
-
-    fn length(&mut self) -> Option<usize> {
-        Some(u16::from_le_bytes(self.bytes()?).into())
-    }
-
-    fn text(&mut self) -> Option<&'a [u8]> {
-        let length = self.length()?;
-        self.0.split_off(..length)
-    }
-
-    /// The script only sends whole numbers that a double holds exactly.
-    fn numbers<const N: usize>(&mut self) -> Option<[u64; N]> {
-        let mut numbers = [0; N];
-        for number in &mut numbers {
-            let read = f64::from_le_bytes(self.bytes()?);
-            *number = (0.0..=(1_u64 << 53) as f64).contains(&read).then_some(read as u64)?;
-        }
-        Some(numbers)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::keys::Spread;
-    use super::*;
-
-    #[test]
-    fn a_reply_that_is_cut_or_foreign_is_rejected_and_none_panics() {
-        let keyspace = Keyspace { prefix: String::new(), spread: Spread::OnePrimary };
-        let lock = keyspace.lock(Keyspace::LOCKS, "stock", Kind::Mutex);
-        let op = Op {
-            lock,
-            entry: EntryId { client: [0; 16], number: 1 },
-            action: Action::Detach(Duration::ZERO),
-        };
-        let read = |reply: &[u8], nonce| decode(&[&op], nonce, &Value::Bytes(reply.into()));
-        let header = [7.0, 1000.0, 0.0, 0.0].map(f64::to_le_bytes).concat();
-        let reply = [&header[..], &[1, 0, 4], &[0; 26]].concat();
-
-        assert_eq!(read(&reply, 7), Some((1000, vec![Outcome::Gone])));
-        assert_eq!(read(&reply, 8), None);
-        for length in (0..reply.len()).filter(|length| *length != header.len()) {
-            assert_eq!(read(&reply[..length], 7), None);
-        }
-        for (at, byte) in (0..reply.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte)))
-        {
-            let garbled = [&reply[..at], &[byte], &reply[at + 1..]].concat();
-            assert!(read(&garbled, 7).is_none_or(|(_, outcomes)| outcomes.len() == 1));
-        }
-    }
 }

@@ -6,6 +6,7 @@ pub(crate) mod keys;
 pub(crate) mod model;
 #[cfg(test)]
 mod model_test;
+pub(crate) mod reply;
 pub(crate) mod script;
 
 use std::fmt;
@@ -99,9 +100,8 @@ impl Lock {
     }
 
     pub(crate) fn in_use_as(&self, form: &[u8]) -> Error {
-        let other = Kind::from_form(form).map_or("kind unknown to this version", Kind::as_str);
-        let (name, kind) = (self.name(), self.kind);
-        Error::BadInput(format!("{name:?} is in use as a {other}, so it cannot be a {kind}"))
+        let clash = |found| Error::WrongKind { name: self.name().into(), found, asked: self.kind };
+        Kind::from_form(form).map_or_else(Error::newer_format, clash)
     }
 }
 
@@ -117,6 +117,9 @@ pub(crate) struct Terms {
 
 /// A writer's weight, and the limit of a read-write lock. A reader weighs 1.
 pub(crate) const WRITE_WEIGHT: u64 = 1 << 40;
+
+/// How long a waiter's entry lasts with no refresh. The model test holds the Lua to it.
+pub(crate) const WAITER_LEASE: Duration = Duration::from_millis(3500);
 
 /// 16 random hex digits, drawn for each client.
 pub(crate) type ClientId = [u8; 16];
@@ -266,7 +269,7 @@ impl Failure {
     }
 }
 
-/// The message by which the server hands a lock to a waiter.
+/// The server's word that a waiter now has its lock.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Push {
     pub(crate) entry: EntryId,

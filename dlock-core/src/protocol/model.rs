@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::batch::millis;
-use super::{Action, EntryId, Failure, Grant, Kind, Op, Outcome, Push, Terms};
+use super::{Action, EntryId, Failure, Grant, Kind, Op, Outcome, Push, Terms, WAITER_LEASE};
 use crate::Error;
-
-const WAITER_LEASE_MS: u64 = 3500;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Role {
@@ -148,7 +146,7 @@ impl Open<'_> {
         self.entries.push(Entry {
             id: op.entry,
             role: Role::Waiting,
-            deadline: self.now + WAITER_LEASE_MS,
+            deadline: self.now + millis(WAITER_LEASE),
             kind: op.lock.kind,
             terms: terms.clone(),
             since: self.now,
@@ -182,7 +180,7 @@ impl Open<'_> {
         let entry = &mut self.entries[at];
         let extended = match entry.role {
             Role::Detached => return Outcome::Gone,
-            Role::Waiting => self.now + WAITER_LEASE_MS,
+            Role::Waiting => self.now + millis(WAITER_LEASE),
             Role::Holding => {
                 entry.terms.weight = entry.terms.weight.min(terms.weight);
                 millis(terms.lease) + if terms.is_fixed { entry.since } else { self.now }

@@ -3,7 +3,7 @@
 //! The one change to the script is that it reads the time from a key, so that a test can jump.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use dlock_testkit::{Server, redis};
 use proptest::prelude::*;
@@ -28,7 +28,16 @@ const REAL_TIME_SLACK: Duration = Duration::from_secs(100);
 #[derive(Clone, Debug)]
 enum Step {
     Jump(u64),
-    Batch { moves: Vec<Move>, is_late: bool },
+    Batch {
+        moves: Vec<Move>,
+        is_late: bool,
+    },
+    /// What `handoff.lua` is for: holders of one key leave, and then newcomers wait.
+    Turnover {
+        key: usize,
+        leavers: Vec<usize>,
+        newcomers: Vec<usize>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -46,7 +55,10 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         pick,
     });
     let batch = (prop::collection::vec(one_move, 1..7), prop::bool::weighted(0.05));
+    let picks = || prop::collection::vec(0..1000_usize, 0..4);
+    let turnover = (0..3_usize, picks(), picks());
     let step = prop_oneof![
+        5 => turnover.prop_map(|(key, leavers, newcomers)| Step::Turnover { key, leavers, newcomers }),
         6 => batch.prop_map(|(moves, is_late)| Step::Batch { moves, is_late }),
         1 => prop::sample::select(&JUMPS_MS[..]).prop_map(Step::Jump),
     ];
@@ -63,6 +75,8 @@ struct Table {
     requests: [Vec<Op>; 3],
     tokens: [u64; 3],
     last_entry: u64,
+    /// Entries above this have not been sent yet.
+    last_sent: u64,
 }
 
 impl Table {
@@ -80,6 +94,7 @@ impl Table {
             requests: Default::default(),
             tokens: [0; 3],
             last_entry: 0,
+            last_sent: 0,
         }
     }
 
@@ -174,7 +189,44 @@ impl Table {
 
     fn batch(&mut self, mut moves: Vec<Move>, is_late: bool) -> Result<(), TestCaseError> {
         moves.sort_by_key(|step| step.key);
-        let ops: Vec<_> = moves.iter().map(|step| self.op(step.clone())).collect();
+        let ops: Vec<_> = moves.into_iter().map(|step| self.op(step)).collect();
+        self.play(&ops, is_late)
+    }
+
+    fn turnover(
+        &mut self,
+        key: usize,
+        leavers: &[usize],
+        newcomers: &[usize],
+    ) -> Result<(), TestCaseError> {
+        let lock = self.lock(key, Kind::Mutex);
+        let holders = self.model.live(&lock.key, self.now).filter(|it| it.role != Role::Waiting);
+        let holders: Vec<_> = holders.map(|holder| holder.id).collect();
+        let leave = |pick: &usize| {
+            let entry = holders[pick % holders.len()];
+            Op { lock: lock.clone(), entry, action: Action::Leave(Urgency::Dropped) }
+        };
+        let mut ops: Vec<_> = leavers.iter().take(holders.len()).map(leave).collect();
+        ops.extend(newcomers.iter().map(|&pick| self.new_request(Move { key, verb: 1, pick })));
+        if ops.is_empty() { Ok(()) } else { self.play(&ops, false) }
+    }
+
+    fn key_of(&self, entry: EntryId) -> usize {
+        self.requests.iter().position(|ops| ops.iter().any(|op| op.entry == entry)).unwrap()
+    }
+
+    /// Each grant's tokens are above those of every earlier call on its key.
+    fn check_tokens(&mut self, grants: &[Push]) -> Result<(), TestCaseError> {
+        let before = self.tokens;
+        for Push { entry, token, reserved, .. } in grants {
+            let key = self.key_of(*entry);
+            prop_assert!(*token > before[key]);
+            self.tokens[key] = self.tokens[key].max(token + reserved - 1);
+        }
+        Ok(())
+    }
+
+    fn play(&mut self, ops: &[Op], is_late: bool) -> Result<(), TestCaseError> {
         let ops: Vec<_> = ops.iter().collect();
         let not_after_ms = self.now - u64::from(is_late);
         let envelope = Envelope {
@@ -187,31 +239,37 @@ impl Table {
             sharded: false,
         };
         let reply = self.eval(&script::LOCK, &batch::encode(&ops, &envelope));
-        let (now, outcomes) = batch::decode(&ops, 7, &reply).expect("a well-formed reply");
-        prop_assert_eq!(now, self.now);
+        let (server_ms, outcomes) = reply::decode(&ops, 7, &reply).expect("a well-formed reply");
+        let needs_clock = outcomes.iter().any(|it| matches!(it, Outcome::Queued { .. }));
+        prop_assert!(server_ms == self.now || server_ms == 0 && !needs_clock);
 
-        let tokens_before = self.tokens;
-        for ((op, real), Move { key, verb, .. }) in ops.iter().zip(outcomes).zip(moves) {
-            let expected = self.model.run(op, now, not_after_ms);
-            prop_assert!(agree(&real, &expected), "{op:?} gave {real:?}, not {expected:?}");
-            if let (Outcome::Granted(grant), 0..=6) = (real, verb) {
-                prop_assert!(grant.token > tokens_before[key]);
-                self.tokens[key] = self.tokens[key].max(grant.token + grant.reserved - 1);
+        let (mut grants, mut released) = (Vec::new(), None);
+        for (op, real) in ops.iter().zip(outcomes) {
+            let expected = self.model.run(op, self.now, not_after_ms);
+            // A thin mutex answers all copies of a release in one call alike.
+            let is_copy = matches!(op.action, Action::Leave(_))
+                && released.replace(op.entry) == Some(op.entry)
+                && real == Outcome::Done;
+            prop_assert!(
+                is_copy || agree(&real, &expected),
+                "{op:?} gave {real:?}, not {expected:?}"
+            );
+            if let (Outcome::Granted(Grant { token, reserved, .. }), Action::Acquire { .. }) =
+                (real, &op.action)
+                && op.entry.number > self.last_sent
+            {
+                grants.push(Push { entry: op.entry, token, reserved, deadline_ms: 0 });
             }
         }
-        let pushes = self.take_pushes();
-        for push in &pushes {
-            let key = self
-                .requests
-                .iter()
-                .position(|ops| ops.iter().any(|op| op.entry == push.entry))
-                .unwrap();
-            prop_assert!(push.token > tokens_before[key]);
-            self.tokens[key] = self.tokens[key].max(push.token + push.reserved - 1);
-        }
-        let sent = |push: &Push| (push.entry, push.deadline_ms, push.reserved);
-        let expected: Vec<_> = std::mem::take(&mut self.model.pushes).iter().map(sent).collect();
-        prop_assert_eq!(pushes.iter().map(sent).collect::<Vec<_>>(), expected);
+        self.last_sent = self.last_entry;
+        let (real, expected) = (self.take_pushes(), std::mem::take(&mut self.model.pushes));
+        self.check_tokens(&[&grants[..], &real].concat())?;
+        // Keys are not run in order.
+        let by_key = |mut pushes: Vec<Push>| {
+            pushes.sort_by_key(|push| self.key_of(push.entry));
+            pushes.iter().map(|it| (it.entry, it.deadline_ms, it.reserved)).collect::<Vec<_>>()
+        };
+        prop_assert_eq!(by_key(real), by_key(expected));
         (0..3).try_for_each(|key| self.compare_state(key))
     }
 
@@ -219,11 +277,11 @@ impl Table {
         let inbox = self.keyspace.inbox(0, &CLIENT);
         redis::cmd("PUBLISH").arg(inbox).arg("end").exec(&mut self.server).unwrap();
         let next = || {
-            batch::decode_push(
-                to_value(self.inbox.recv_response().unwrap()).as_array()?[2].as_bytes()?,
-            )
+            let message = to_value(self.inbox.recv_response().unwrap());
+            let pushes: Vec<_> = reply::decode_pushes(message.as_array()?[2].as_bytes()?).collect();
+            Some(pushes).filter(|pushes| !pushes.is_empty())
         };
-        std::iter::from_fn(next).collect()
+        std::iter::from_fn(next).flatten().collect()
     }
 
     /// The same holders, and the same waiters in the same order.
@@ -244,6 +302,11 @@ impl Table {
             rows.sort_by_key(|(role, number)| (*role != Role::Waiting).then_some(*number));
         }
         prop_assert_eq!(real, expected);
+        // The key outlasts every entry. A thin one is its own deadline, on the real clock.
+        let expires_in: i64 = redis::cmd("PTTL").arg(&*lock.key).query(&mut self.server).unwrap();
+        let expires_at = UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 + expires_in;
+        let last = self.model.live(&lock.key, self.now).map(|it| it.deadline as i64).max();
+        prop_assert!(expires_at < START_MS as i64 / 2 || Some(expires_at + 1) >= last);
         Ok(())
     }
 }
@@ -289,6 +352,9 @@ fn the_script_agrees_with_the_model() {
             match step {
                 Step::Jump(ms) => table.jump(ms),
                 Step::Batch { moves, is_late } => table.batch(moves, is_late)?,
+                Step::Turnover { key, leavers, newcomers } => {
+                    table.turnover(key, &leavers, &newcomers)?
+                }
             }
         }
         Ok(())

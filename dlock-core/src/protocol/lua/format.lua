@@ -5,17 +5,21 @@ local call, pack, unpack_at, sub = redis.call, struct.pack, struct.unpack, strin
 -- The hash's one permanent field. Its value starts with the version and a letter for its form.
 local STATE = 'dlock'
 -- A mutex with one holder and no waiter. The key's TTL is the holder's deadline.
-local THIN, MUTEX = '1T', '1M'
+local THIN = '1T'
+-- The forms that have a header and entries.
+local MUTEX, RWLOCK, SEMAPHORE = '1M', '1R', '1S'
 -- After THIN and the id: token, granted at. Who holds it follows.
 local THIN_STAMP = '<dd'
 -- Form, weight in use, holders, waiters, earliest deadline, key expiry, first and last waiter.
 local HEADER = '<c2dddddc24c24'
 -- Role, weight, limit, lease, deadline, since, token, tokens reserved, previous and next waiter.
 -- Who it is follows.
-local ENTRY = '<c1dddddddc24c24'
+local ENTRY, FOLLOWING_AT = '<c1dddddddc24c24', 82
 local WAITING, HOLDING, DETACHED = 'w', 'h', 'd'
 local ID_BYTES, CLIENT_ID_BYTES = 24, 16
 local WAITER_LEASE, NEVER = 3500, 2 ^ 52
+-- A key's expiry is rounded up to this, so that most operations need not move it.
+local EXPIRY_STEP = 1000
 local NOBODY = '........................'
 -- The field for a holder's latest fenced write: this and its id, or this alone in a mutex.
 local LAST_WRITE = 'wrote'

@@ -51,15 +51,14 @@ local function run_key(lock_key, from, last, state)
   end
 end
 
+announcements = {}
 for at = 1, #deferred, 4 do
-  local from, last, posted, ok, fault = deferred[at + 1], deferred[at + 2], #outbox, true, nil
+  local from, last, pushed, ok, fault = deferred[at + 1], deferred[at + 2], #pushes, true, nil
   if deferred[at] then
     ok, fault = pcall(run_key, deferred[at], from, last, deferred[at + 3] or nil)
   end
   if not ok then
-    for unsent = #outbox, posted + 1, -1 do
-      outbox[unsent] = nil
-    end
+    truncate(pushes, pushed)
     for index = from, last do
       report(index, FAILED, 0, 0, 0, sub(type(fault) == 'table' and fault.err or tostring(fault), 1, 1000))
     end

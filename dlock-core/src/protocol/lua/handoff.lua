@@ -1,68 +1,129 @@
--- A contended mutex in its steady state: the holder leaves, a waiter joins, or both. The general
--- path would do the same at twice the cost, and all who wait are held up by that.
+-- A queue in its steady state: some holders leave, and then some newcomers arrive. The general path
+-- would do the same at twice the cost, and all who wait are held up by that.
 
--- Returns false, having changed nothing, in any other case.
+-- Returns true if it has done the operations. In any other case it has written nothing.
 local function hand_off(key, from, last, state)
-  local _, shortcut, leaver, hints = unpack_at(OP, program, first_op + (from - 1) * OP_BYTES)
-  local code, _, joiner, arguments, _, reserve = unpack_at(OP, program, first_op + (last - 1) * OP_BYTES)
-  local leaves, joins = shortcut == SWAP or shortcut == FREE and hints == 0, code == WAIT
-  if not (leaves and (joins or shortcut == FREE) or joins and shortcut == TAKE) or not mark_key
-    or now > not_after then
-    return false
+  local form, used, holders, waiters, earliest, stored_expiry, head, tail = nil, 0, 0, 0, NEVER, 0, NOBODY, NOBODY
+  state = state or call('HGET', key, STATE)
+  if state then
+    form = sub(state, 1, 2)
+    if form ~= MUTEX and form ~= RWLOCK and form ~= SEMAPHORE then
+      return
+    end
+    form, used, holders, waiters, earliest, stored_expiry, head, tail = unpack_at(HEADER, state)
   end
-  state = state or try('HGET', key, STATE)
-  if not state or state.err or sub(state, 1, 2) ~= MUTEX then
-    return false
+  if earliest <= now then
+    return
   end
-  local _, _, holders, waiters, earliest, stored_expiry, head, tail = unpack_at(HEADER, state)
-  if holders ~= 1 or waiters < 2 or earliest <= now then
-    return false
+  local ids, seen, leavers = { head, tail, NOBODY, NOBODY }, {}, 0
+  for index = from, last do
+    local code, _, id, arguments = unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
+    if seen[id] then
+      return
+    elseif code == LEAVE and arguments == 0 and index == from + leavers then
+      leavers = leavers + 1
+    elseif code > WAIT then
+      return
+    end
+    ids[index - from + 3], seen[id] = id, true
   end
-  local texts = call('HMGET', key, leaver, head, tail, joiner)
-  local _, _, _, lease, deadline, _, _, wanted, _, second, who_at = unpack_at(ENTRY, texts[2])
-  if leaves and (not texts[1] or sub(texts[1], 1, 1) == WAITING or deadline <= now)
-    or joins and texts[4] then
-    return false
+  local texts = state and call('HMGET', key, unpack(ids, 1, last - from + 3)) or {}
+  local gone, gone_length, writes, length = { NOBODY, NOBODY }, 0, { STATE, '', '', '', '', '', '', '' }, 2
+
+  for at = 3, leavers + 2 do
+    if not texts[at] then
+      return
+    end
+    local role, weight, _, _, deadline = unpack_at(ENTRY, texts[at])
+    if role == WAITING or deadline <= now then
+      return
+    end
+    used, holders, gone_length = used - weight, holders - 1, gone_length + 1
+    gone[gone_length] = ids[at]
+    if form ~= MUTEX then
+      gone_length = gone_length + 1
+      gone[gone_length] = LAST_WRITE .. ids[at]
+    end
+  end
+  local expiry = stored_expiry
+  if holders == 0 then
+    earliest, expiry = NEVER, 0
   end
 
-  local writes, at = { STATE, '', '', '', '', '', '', '' }, 2
-  if leaves then
+  local text = texts[1]
+  while waiters > 0 and not (form == MUTEX and used > 0) do
+    text = text or call('HGET', key, head)
+    local _, weight, limit, lease, deadline, _, _, wanted, _, following, who_at = unpack_at(ENTRY, text)
+    if deadline <= now or length > CALL_ARGUMENTS then
+      return
+    elseif used + weight > limit then
+      break
+    end
     local token, reserved = draw_tokens(wanted)
-    earliest = deadline < now + lease and deadline or now + lease
-    call('HDEL', key, leaver)
-    writes[3], writes[4], at = head, pack(ENTRY, HOLDING, 1, 1, lease, earliest, now, token, reserved,
-      NOBODY, NOBODY) .. sub(texts[2], who_at), 4
-    wake(head, token, reserved, earliest)
-    head, waiters = second, waiters - 1
+    deadline = deadline < now + lease and deadline or now + lease
+    writes[length + 1], writes[length + 2] = head,
+      pack(ENTRY, HOLDING, weight, limit, lease, deadline, now, token, reserved, NOBODY, NOBODY) .. sub(text, who_at)
+    pushes[#pushes + 1] = pack(PUSH, head, token, reserved, deadline)
+    earliest, expiry = deadline < earliest and deadline or earliest, deadline > expiry and deadline or expiry
+    used, holders, waiters, head, length, text = used + weight, holders + 1, waiters - 1, following, length + 2, nil
   end
-  if joins then
+
+  if waiters == 0 then
+    tail = NOBODY
+  elseif from + leavers <= last then
     -- An entry ends with the next waiter's id, and then who it is.
-    writes[at + 1], writes[at + 2] = tail, sub(texts[3], 1, who_at - ID_BYTES - 1) .. joiner .. sub(texts[3], who_at)
-    writes[at + 3], writes[at + 4] = joiner, pack(ENTRY, WAITING, 1, 1, ARGV[arguments], now + WAITER_LEASE,
-      now, 0, reserve, tail, NOBODY) .. ARGV[arguments + 1]
-    at, tail, waiters = at + 4, joiner, waiters + 1
+    writes[length + 1], writes[length + 2] =
+      tail, sub(texts[2], 1, FOLLOWING_AT - 1) .. ids[leavers + 3] .. sub(texts[2], FOLLOWING_AT + ID_BYTES)
+    length = length + 2
   end
-  local expiry = math.max(earliest, now + WAITER_LEASE)
-  expiry = expiry + -expiry % 1000
-  writes[2] = pack(HEADER, MUTEX, 1, 1, waiters, earliest, expiry, head, tail)
-  -- Only a full server refuses this, and not after the HDEL.
-  if type(try('HSET', key, unpack(writes, 1, at))) == 'table' then
-    return false
+  for index = from + leavers, last do
+    local code, _, id, arguments, _, wanted = unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
+    local wanted_form, weight, limit = unpack_at(SHAPE, ARGV[arguments + 2])
+    local lease, is_free, at = ARGV[arguments] + 0, waiters == 0 and used + weight <= limit, index - from + 3
+    form = form or wanted_form
+    -- A mutex that is free becomes thin again on the general path.
+    if texts[at] or form ~= wanted_form or is_free and form == MUTEX or not is_free and code == TRY then
+      return
+    elseif is_free then
+      local deadline, token, reserved = now + lease, draw_tokens(wanted)
+      text = pack(ENTRY, HOLDING, weight, limit, lease, deadline, now, token, reserved, NOBODY, NOBODY)
+      earliest, expiry = deadline < earliest and deadline or earliest, deadline > expiry and deadline or expiry
+      used, holders = used + weight, holders + 1
+      report(index, GRANTED, deadline, token, reserved)
+    else
+      text = pack(ENTRY, WAITING, weight, limit, lease, now + WAITER_LEASE, now, 0, wanted, tail, ids[at + 1] or NOBODY)
+      report(index, QUEUED, waiters == 0 and earliest or NEVER)
+      head, tail, waiters = waiters == 0 and id or head, id, waiters + 1
+    end
+    writes[length + 1], writes[length + 2], length = id, text .. ARGV[arguments + 1], length + 2
   end
-  if expiry ~= stored_expiry then
-    call('PEXPIREAT', key, expiry)
+
+  if holders + waiters == 0 then
+    return call('DEL', key)
+  elseif waiters > 0 and expiry < now + WAITER_LEASE then
+    expiry = now + WAITER_LEASE
   end
-  if joins then
-    report(last, QUEUED, NEVER)
+  expiry = expiry + -expiry % EXPIRY_STEP
+  writes[2] = pack(HEADER, form, used, holders, waiters, earliest, expiry, head, tail)
+  if gone_length > 0 then
+    call('HDEL', key, unpack(gone, 1, gone_length))
   end
-  return true
+  call('HSET', key, unpack(writes, 1, length))
+  return expiry == stored_expiry or call('PEXPIREAT', key, expiry)
 end
 
 local is_done = true
 for at = 1, #deferred, 4 do
-  if hand_off(deferred[at], deferred[at + 1], deferred[at + 2], deferred[at + 3]) then
+  local reported, pushed, ok, has_run = #reports, #pushes, false, false
+  if mark_key and now <= not_after then
+    -- Only its first write can be refused, by a server that is full or read-only.
+    ok, has_run = pcall(hand_off, deferred[at], deferred[at + 1], deferred[at + 2], deferred[at + 3])
+  end
+  if ok and has_run then
     deferred[at] = false
   else
+    truncate(reports, reported)
+    truncate(pushes, pushed)
     is_done = false
   end
 end

@@ -1,14 +1,5 @@
 -- The weighted FIFO queue under the mutex, the read-write lock and the semaphore.
 
--- Form, weight, limit, whether the lease is fixed.
-local SHAPE = '<c2ddB'
-
--- Tells waiters that have no place in a queue that the lock is free, in Redisson's words.
-local function announce(channel)
-  outbox[#outbox + 1] = { 'PUBLISH', channel, '0' }
-  outbox[#outbox + 1] = sharded == 1 and { 'SPUBLISH', channel, '0' } or nil
-end
-
 local function admit(id, entry, deadline)
   entry.role, entry.since = HOLDING, now
   entry.token, entry.reserved = draw_tokens(entry.reserved)
@@ -26,7 +17,7 @@ local function promote()
       dequeue(id, entry)
       -- Only the waiter's own short lease, since it may be dead. A live one extends it.
       admit(id, entry, math.min(entry.deadline, now + entry.lease))
-      wake(id, entry.token, entry.reserved, entry.deadline)
+      pushes[#pushes + 1] = pack(PUSH, id, entry.token, entry.reserved, entry.deadline)
     else
       return
     end
@@ -118,7 +109,7 @@ local function leave(index, id, arguments)
   end
   remove(id, entry)
   if arguments > 0 then
-    announce(ARGV[arguments])
+    announcements[#announcements + 1] = ARGV[arguments]
   end
 end
 

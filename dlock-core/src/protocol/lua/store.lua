@@ -1,8 +1,5 @@
 -- One lock's hash, read on demand and written back once, with its waiters as a linked list.
 
--- More arguments than this in one call can overflow Lua's stack.
-local CALL_ARGUMENTS = 1000
-
 local key, existed, changed, stored_expiry
 local form, used, holders, waiters, earliest, expiry, head, tail
 -- By id: the entries read so far (false if absent), and which of them to write or delete.
@@ -59,10 +56,7 @@ local function save()
     call('DEL', key)
     return
   end
-  if waiters > 0 then
-    -- In whole seconds, so that most hand-offs need not move it.
-    expiry = expiry + -expiry % 1000
-  end
+  expiry = expiry + -expiry % EXPIRY_STEP
   local header = pack(HEADER, form, used, holders, waiters, earliest, expiry, head, tail)
   local thin = form == MUTEX and waiters == 0 and entries[newcomer]
   thin = thin and thin.role == HOLDING and thin

@@ -1,17 +1,18 @@
 -- The uncontended mutex, in the fewest commands: one field, with the key's TTL as its deadline.
 -- The client marks the groups that may take a shortcut. One that meets anything unexpected, an
--- error included, has changed nothing and is deferred to the general path.
+-- error included, has changed nothing and is deferred to the next path.
 
-local TAKE, SWAP, FREE, RENEW = 1, 2, 3, 4
-local try, find, keys, arguments_at = redis.pcall, string.find, KEYS, ARGV
+local TAKE, SWAP, REPLANT, FREE, RENEW = 1, 2, 3, 4, 5
+local find, keys, arguments_at = string.find, KEYS, ARGV
 -- Key, first and last operation, and the state if it has been read, for each deferred group.
 local deferred
 -- Tokens only have to rise per name, so all thin grants of a batch share one.
-local thin_token, thin_reserved, stamp = 0, 0, nil
+local thin_token, thin_reserved, shared_stamp = 0, 0, nil
 
 local index, key_index = 1, 1
 while index <= total do
-  local _, shortcut, id, arguments, last = unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
+  local _, shortcut, id, arguments, last, reserve, token =
+    unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
   local key, state, is_done = keys[key_index], false, false
   if shortcut > TAKE then
     state = try('HGET', key, STATE)
@@ -20,6 +21,9 @@ while index <= total do
     elseif find(state, id, 3, true) ~= 3 then
       shortcut = 0
     end
+  end
+  if shortcut < FREE and not now then
+    now, micros = clock()
   end
 
   if shortcut == RENEW then
@@ -33,12 +37,16 @@ while index <= total do
     if shortcut == SWAP then
       _, _, id, arguments = unpack_at(OP, program, first_op + (last - 1) * OP_BYTES)
     end
-    if not stamp then
+    if not shared_stamp then
       thin_token, thin_reserved = draw_tokens(thin_wanted)
-      stamp = pack(THIN_STAMP, thin_token, now)
+      shared_stamp = pack(THIN_STAMP, thin_token, now)
+    end
+    local stamp = shared_stamp
+    if shortcut == REPLANT then
+      stamp, mark = pack(THIN_STAMP, token, now), math.max(mark, token + reserve - 1)
     end
     local taken = THIN .. id .. stamp .. arguments_at[arguments + 1]
-    if shortcut == SWAP and try('HSET', key, STATE, taken) == 0
+    if shortcut > TAKE and try('HSET', key, STATE, taken) == 0
       or shortcut == TAKE and try('HSETNX', key, STATE, taken) == 1 then
       is_done = call('PEXPIRE', key, arguments_at[arguments])
     end

@@ -32,7 +32,7 @@ local function evict_java(index, arguments)
   if call('HDEL', key, ARGV[arguments + 1]) == 0 then
     return report(index, GONE)
   end
-  announce(ARGV[arguments])
+  announcements[#announcements + 1] = ARGV[arguments]
 end
 
 -- Records a hold that a majority has granted, with its token, unless another holds this server.

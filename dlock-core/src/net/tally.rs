@@ -1,0 +1,71 @@
+//! Counting what the servers of a quorum have said of one operation.
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+
+use super::job::Ballot;
+use crate::Error;
+use crate::protocol::{Failure, Grant, Outcome};
+
+/// One operation's answers so far, by member.
+pub(super) struct Tally {
+    pub(super) pending: FuturesUnordered<BoxFuture<'static, (usize, Ballot)>>,
+    pub(super) ballots: Vec<(usize, Ballot)>,
+}
+
+impl Tally {
+    /// A server that two URLs have come to share still has one vote.
+    pub(super) fn add(&mut self, ballot: (usize, Ballot)) {
+        let run = |(_, (_, run)): &(usize, Ballot)| run.map(|run| run.id);
+        if run(&ballot).is_none() || self.ballots.iter().all(|other| run(other) != run(&ballot)) {
+            self.ballots.push(ballot);
+        }
+    }
+
+    pub(super) fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
+        self.ballots.iter().map(|(_, (answer, _))| &answer.outcome)
+    }
+
+    pub(super) fn count(&self, test: impl Fn(&Outcome) -> bool) -> usize {
+        self.outcomes().filter(|outcome| test(outcome)).count()
+    }
+
+    pub(super) fn members_that(&self, test: impl Fn(&Outcome) -> bool) -> Vec<usize> {
+        let matching = self.ballots.iter().filter(|(_, (answer, _))| test(&answer.outcome));
+        matching.map(|(member, _)| *member).collect()
+    }
+
+    /// What all the grants have in common.
+    pub(super) fn common_grant(&self) -> Option<Grant> {
+        let grants = self
+            .outcomes()
+            .filter_map(|it| if let Outcome::Granted(it) = it { Some(*it) } else { None });
+        grants.reduce(|a, b| Grant {
+            token: a.token.max(b.token),
+            reserved: a.reserved.min(b.reserved),
+            lease_left: a.lease_left.min(b.lease_left),
+        })
+    }
+
+    /// Why there is no majority: a lasting cause if there is one.
+    pub(super) fn failure(&self) -> Outcome {
+        let errors = self
+            .outcomes()
+            .filter_map(|it| if let Outcome::Failed(it) = it { Some(&it.error) } else { None });
+        let error = errors.min_by_key(|error| error.is_transient()).cloned();
+        let error = error.unwrap_or_else(|| Error::Unreachable("its servers disagree".into()));
+        Outcome::Failed(Failure::unknown(error.map_cause(|cause| format!("no majority: {cause}"))))
+    }
+}
+
+pub(super) fn is_granted(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Granted(_))
+}
+
+pub(super) fn is_busy(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Busy { .. })
+}
+
+pub(super) fn is_answer(outcome: &Outcome) -> bool {
+    !matches!(outcome, Outcome::Failed(_))
+}
