@@ -8,7 +8,7 @@ use futures::channel::oneshot;
 use super::timers::{Alarm, Timer};
 use super::{Lane, LineId, Machine, TAKE_OVER_AFTER};
 use crate::clock::{Instant, back_off, drift_allowance};
-use crate::protocol::{Action, Answer, Kind, Lock, Op, Outcome, Urgency, WAITER_LEASE};
+use crate::protocol::{Action, Answer, Lock, Op, Outcome, Urgency, WAITER_LEASE};
 
 /// The lock's digest, so that one lock's departures can be found, and the entry's number.
 pub(super) type DepartureKey = (u64, u64);
@@ -122,10 +122,9 @@ impl Machine {
             Action::Acquire { terms, .. }
             | Action::PassGate { terms, .. }
             | Action::Resume { terms, .. } => terms,
-            // A quorum's renewal plants the hold on servers that lack it.
-            Action::Keep { terms, .. }
-                if op.lock.kind == Kind::Mutex && op.lock.hint_channel.is_some() =>
-            {
+            // A quorum's renewal plants the hold on servers that lack it. A release that is still
+            // to be sent covers that, and must not be brought forward after a lapse.
+            Action::Keep { terms, .. } if op.lock.is_on_quorum() && !self.is_yet_to_depart(op) => {
                 terms
             }
             _ => return,
@@ -143,6 +142,11 @@ impl Machine {
             terms.lease,
             is_in_doubt,
         );
+    }
+
+    fn is_yet_to_depart(&self, op: &Op) -> bool {
+        let departure = self.departures.get(&(op.lock.digest, op.entry.number));
+        departure.is_some_and(|it| it.is_pending && it.unanswered == 0)
     }
 
     /// Puts this client's unfinished releases ahead of its attempt, which could otherwise overtake
@@ -250,5 +254,42 @@ impl Machine {
         if let Some(departure) = self.departures.remove(&key) {
             self.timers.cancel(&departure.alarm, Timer::Departure(key));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Manner, Output, Request};
+    use super::*;
+    use crate::Settings;
+    use crate::protocol::keys::{Keyspace, Spread};
+    use crate::protocol::{Grant, Kind, Terms};
+
+    fn sent(machine: &mut Machine) -> Vec<Op> {
+        let op = |output| if let Output::Send(_, op) = output { Some(op) } else { None };
+        machine.poll_outputs().filter_map(op).collect()
+    }
+
+    #[test]
+    fn a_renewal_that_is_answered_after_a_lapse_leaves_the_holder_its_time_to_stop() {
+        let (start, lease) = (Instant(1), Duration::from_secs(3));
+        let keyspace = Keyspace { prefix: String::new(), spread: Spread::Quorum };
+        let lock = keyspace.lock(Keyspace::LOCKS, "a", Kind::Mutex);
+        let terms = Terms { weight: 1, limit: 1, lease, is_fixed: false, label: None };
+        let granted = Outcome::Granted(Grant { token: 1, reserved: 1, lease_left: lease });
+        let mut machine = Machine::new([0; 16], Settings::default());
+        let request = Request { lock, terms, manner: Manner::Try, deadline: Instant::NEVER };
+        machine.handle_request(start, request);
+        let acquire = sent(&mut machine).remove(0);
+        machine.handle_answer(start, &acquire, Answer::new(granted.clone(), start));
+        machine.handle_timeout(start + lease / 2);
+        let renewal = sent(&mut machine).remove(0);
+
+        let lapse = start + lease - drift_allowance(lease);
+        machine.handle_timeout(lapse);
+        machine.handle_answer(lapse, &renewal, Answer::new(granted, start + lease / 2));
+        assert!(sent(&mut machine).is_empty());
+        machine.handle_timeout(start + lease);
+        assert!(matches!(sent(&mut machine)[..], [Op { action: Action::Leave(_), .. }]));
     }
 }

@@ -184,9 +184,7 @@ impl Machine {
         }
         let line = &mut self.lines[id];
         // A quorum has no queue, and whoever releases would always be the first to ask again.
-        if line.lock.hint_channel.is_some()
-            && now - *line.streak_since.get_or_insert(now) > QUORUM_STREAK
-        {
+        if line.lock.is_on_quorum() && now - *line.streak_since.get_or_insert(now) > QUORUM_STREAK {
             (line.phase, line.streak_since) = (Phase::Resting, None);
             return self.set_due(id, now + QUORUM_PAUSE);
         }

@@ -91,6 +91,10 @@ impl Lock {
         &self.key[self.name_at..]
     }
 
+    pub(crate) fn is_on_quorum(&self) -> bool {
+        self.kind == Kind::Mutex && self.hint_channel.is_some()
+    }
+
     pub(crate) fn lost(&self) -> Error {
         Error::Lost(self.name().into())
     }
