@@ -1,11 +1,14 @@
 //! RedLock: majorities, frozen servers and restarts.
 
+use futures::FutureExt;
+
 use super::{is_taken, renews};
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests![QUORUM => [
         a_frozen_server_delays_nothing_and_keeps_no_late_grant,
+        a_release_that_overtakes_a_slow_grant_is_repeated,
         a_long_hold_outlives_a_restart_of_every_server,
         a_restarted_server_does_not_vote_for_a_second_holder,
         a_restart_from_an_old_snapshot_counts_as_a_restart,
@@ -50,6 +53,21 @@ async fn a_frozen_server_delays_nothing_and_keeps_no_late_grant(cx: Context) -> 
     let _after = soon("the majority has served", work).await??;
     frozen.resume()?;
     sleep(A_WHILE).await;
+    cx.wait_until_no_keys().await
+}
+
+/// The acquire travels on the caller's connection, and its clean-up on the watchdog's.
+async fn a_release_that_overtakes_a_slow_grant_is_repeated(cx: Context) -> Result<()> {
+    let cx = cx.with_proxy()?;
+    let stock = cx.connect().await?.mutex("stock");
+    stock.lock().await?.release().await?;
+    cx.wait_until_no_keys().await?;
+    let (slow, delay) = (&cx.deployment().proxies()[0], Duration::from_secs(1));
+    let delayed = slow.on_next_script(Fault::DelayRequest(delay));
+
+    drop(stock.lock().now_or_never());
+    wait_until_fired(&delayed).await?;
+    sleep(delay + A_WHILE).await;
     cx.wait_until_no_keys().await
 }
 

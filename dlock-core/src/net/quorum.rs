@@ -3,17 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use event_listener::{Event, EventListener};
+use foldhash::HashMap;
 use futures::future::{Fuse, FusedFuture};
 use futures::{FutureExt, StreamExt, select_biased};
+use parking_lot::Mutex;
 
 use super::job::{Answers, Ballot, Job, Parcel, Work};
 use super::mailbox::Mailbox;
 use super::roster::{Roster, STRAGGLER_GRACE};
-use super::tally::{Tally, is_answer, is_busy, is_granted};
+use super::tally::{Tally, is_answer, is_busy, is_granted, majority_of};
 use super::{Context, Interest, Node};
 use crate::clock::Instant;
 use crate::machine::Lane;
-use crate::protocol::{Action, Answer, Failure, Op, Outcome, Terms, Urgency};
+use crate::protocol::{Action, Answer, EntryId, Failure, Op, Outcome, Terms, Urgency};
 use crate::target::Endpoint;
 use crate::{Error, Result};
 
@@ -25,6 +28,8 @@ pub(super) struct Quorum {
     pub(super) members: Vec<Arc<Node>>,
     roster: Roster,
     task: Mailbox<(Arc<Quorum>, Parcel)>,
+    /// The acquires that some server has yet to answer: their lane, and word of their end.
+    unsettled: Mutex<HashMap<EntryId, (Lane, Event)>>,
 }
 
 impl Quorum {
@@ -32,11 +37,12 @@ impl Quorum {
         let members: Vec<_> = members.iter().map(|it| Node::new(context, it.clone())).collect();
         let roster = Roster::default();
         roster.survey(context, &members, Lane::Foreground, None).await?;
-        Ok(Arc::new(Self { context: context.clone(), members, roster, task: Mailbox::default() }))
+        let (context, task, unsettled) = (context.clone(), Mailbox::default(), Mutex::default());
+        Ok(Arc::new(Self { context, members, roster, task, unsettled }))
     }
 
     fn majority(&self) -> usize {
-        self.members.len() / 2 + 1
+        majority_of(self.members.len())
     }
 
     /// One task runs all of a lane's operations, so that they reach each server in order.
@@ -60,6 +66,7 @@ impl Quorum {
         let Some(op) = parcel.jobs.first().and_then(Job::as_op).cloned() else {
             return parcel.fail(&Failure::not_run(Error::bad_input("a quorum cannot run this")));
         };
+        let overtaken = self.overtaken_acquire(lane, &op);
         let sent = Instant::now();
         let mut tally = self.ask(lane, &op, 0..self.members.len());
         let outcome = match &op.action {
@@ -86,25 +93,44 @@ impl Quorum {
                     Interest::Entry(op.entry.number),
                 );
             }
-        } else if let (Action::Keep { terms, token }, Outcome::Granted(_)) =
-            (&op.action, &answer.outcome)
-            && !terms.is_fixed
-        {
-            // Servers that restart one by one would otherwise wear the majority away.
-            while let Some(ballot) = tally.pending.next().await {
-                tally.add(ballot);
-            }
-            self.meet_newcomers(lane, &tally.ballots).await;
-            let lacking = tally.members_that(|outcome| *outcome == Outcome::Gone);
-            if !lacking.is_empty() {
-                let action = Action::Plant { terms: terms.clone(), token: *token, reserve: 1 };
-                self.ask(lane, &Op { action, ..op.clone() }, lacking).pending.count().await;
-                // If the hold was released meanwhile, this makes the machine release it again.
-                deliver(None);
-            }
+        } else if is_granted(&answer.outcome) && self.replant(lane, &op, &mut tally).await {
+            // If the hold was released meanwhile, this makes the machine release it again.
+            deliver(None);
         }
         // Keeps the connections open for the slowest server, even if the client has closed.
         tally.pending.count().await;
+        if let Some(settled) = overtaken {
+            settled.await;
+            self.ask(lane, &op, 0..self.members.len()).pending.count().await;
+        } else if op.action.creates() {
+            let acquire = self.unsettled.lock().remove(&op.entry);
+            acquire.inspect(|(_, settled)| _ = settled.notify(usize::MAX));
+        }
+    }
+
+    /// A slow server may run a release before the acquire that came on the other lane, and would
+    /// then keep the hold for a lease. This is ready once it is time to release again.
+    fn overtaken_acquire(&self, lane: Lane, op: &Op) -> Option<EventListener> {
+        let unsettled = self.unsettled.lock();
+        let (their_lane, settled) = unsettled.get(&op.entry)?;
+        (matches!(op.action, Action::Leave(_)) && *their_lane != lane).then(|| settled.listen())
+    }
+
+    /// After a renewal, gives the hold to the servers that lack it, and returns whether any did.
+    /// Servers that restart one by one would otherwise wear the majority away.
+    async fn replant(&self, lane: Lane, op: &Op, tally: &mut Tally) -> bool {
+        let action = match &op.action {
+            Action::Keep { terms, token } if !terms.is_fixed => {
+                Action::Plant { terms: terms.clone(), token: *token, reserve: 1 }
+            }
+            _ => return false,
+        };
+        while let Some(ballot) = tally.pending.next().await {
+            tally.add(ballot);
+        }
+        self.meet_newcomers(lane, &tally.ballots).await;
+        let lacking = tally.members_that(|outcome| *outcome == Outcome::Gone);
+        self.ask(lane, &Op { action, ..op.clone() }, lacking).pending.count().await > 0
     }
 
     fn ask(&self, lane: Lane, op: &Op, members: impl IntoIterator<Item = usize>) -> Tally {
@@ -144,6 +170,7 @@ impl Quorum {
         sent: Instant,
         tally: &mut Tally,
     ) -> Outcome {
+        self.unsettled.lock().insert(op.entry, (lane, Event::new()));
         let votes = |tally: &Tally| {
             let granted =
                 tally.ballots.iter().filter(|(_, (answer, _))| is_granted(&answer.outcome));
@@ -159,7 +186,9 @@ impl Quorum {
             let action = Action::Plant { terms: terms.clone(), token, reserve };
             let mut planted = self.ask(lane, &Op { action, ..op.clone() }, 0..self.members.len());
             let is_known = self.count(lane, &mut planted, |tally| tally.count(is_granted)).await;
-            return if is_known { Outcome::Granted(grant) } else { planted.failure() };
+            let outcome = if is_known { Outcome::Granted(grant) } else { planted.failure() };
+            tally.pending.extend(planted.pending);
+            return outcome;
         }
 
         let refusers = tally.members_that(is_busy);
@@ -195,23 +224,14 @@ impl Quorum {
         if self.count(lane, tally, |tally| tally.count(is_granted)).await {
             return tally.common_grant().map_or_else(|| tally.failure(), Outcome::Granted);
         }
-        if self.members.len() - tally.count(|outcome| *outcome == Outcome::Gone) >= self.majority()
-        {
-            return tally.failure();
-        }
         // What the minority has is left to expire: it may be all that keeps the next holder out
         // while this one stops.
-        Outcome::Gone
+        if tally.is_gone(self.members.len()) { Outcome::Gone } else { tally.failure() }
     }
 
     async fn leave(&self, lane: Lane, tally: &mut Tally) -> Outcome {
-        if !self.count(lane, tally, |tally| tally.count(is_answer)).await {
-            tally.failure()
-        } else if tally.count(|outcome| *outcome == Outcome::Done) > 0 {
-            Outcome::Done
-        } else {
-            Outcome::Gone
-        }
+        self.count(lane, tally, |tally| tally.count(|outcome| *outcome == Outcome::Done)).await;
+        tally.release_outcome(self.members.len())
     }
 
     async fn meet_newcomers(&self, lane: Lane, ballots: &[(usize, Ballot)]) {

@@ -47,6 +47,21 @@ impl Tally {
         })
     }
 
+    /// Whether so many of the members lack the hold that it has no majority.
+    pub(super) fn is_gone(&self, members: usize) -> bool {
+        members - self.count(|outcome| *outcome == Outcome::Gone) < majority_of(members)
+    }
+
+    pub(super) fn release_outcome(&self, members: usize) -> Outcome {
+        if self.count(is_answer) < majority_of(members) {
+            self.failure()
+        } else if self.is_gone(members) {
+            Outcome::Gone
+        } else {
+            Outcome::Done
+        }
+    }
+
     /// Why there is no majority: a lasting cause if there is one.
     pub(super) fn failure(&self) -> Outcome {
         let errors = self
@@ -56,6 +71,10 @@ impl Tally {
         let error = error.unwrap_or_else(|| Error::Unreachable("its servers disagree".into()));
         Outcome::Failed(Failure::unknown(error.map_cause(|cause| format!("no majority: {cause}"))))
     }
+}
+
+pub(super) fn majority_of(members: usize) -> usize {
+    members / 2 + 1
 }
 
 pub(super) fn is_granted(outcome: &Outcome) -> bool {
@@ -68,4 +87,26 @@ pub(super) fn is_busy(outcome: &Outcome) -> bool {
 
 pub(super) fn is_answer(outcome: &Outcome) -> bool {
     !matches!(outcome, Outcome::Failed(_))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::Instant;
+    use crate::protocol::Answer;
+    use crate::protocol::Outcome::{Done, Gone};
+
+    fn release_of_three(outcomes: &[Outcome]) -> Outcome {
+        let ballot = |outcome: &Outcome| (Answer::new(outcome.clone(), Instant::ZERO), None);
+        let ballots = outcomes.iter().map(ballot).enumerate().collect();
+        Tally { pending: FuturesUnordered::new(), ballots }.release_outcome(3)
+    }
+
+    #[test]
+    fn a_release_finds_a_loss_if_the_hold_had_no_majority() {
+        assert_eq!(release_of_three(&[Done, Gone, Gone]), Gone);
+        assert_eq!(release_of_three(&[Done, Gone, Done]), Done);
+        assert_eq!(release_of_three(&[Done, Gone]), Done);
+        assert!(matches!(release_of_three(&[Done]), Outcome::Failed(_)));
+    }
 }
