@@ -9,6 +9,7 @@ pub fn tests() -> Vec<Test> {
     tests![QUORUM => [
         a_frozen_server_delays_nothing_and_keeps_no_late_grant,
         a_release_that_overtakes_a_slow_grant_is_repeated,
+        an_undo_that_overtakes_the_loading_of_the_script_is_repeated,
         a_long_hold_outlives_a_restart_of_every_server,
         a_restarted_server_does_not_vote_for_a_second_holder,
         a_restart_from_an_old_snapshot_counts_as_a_restart,
@@ -69,6 +70,27 @@ async fn a_release_that_overtakes_a_slow_grant_is_repeated(cx: Context) -> Resul
     wait_until_fired(&delayed).await?;
     sleep(delay + A_WHILE).await;
     cx.wait_until_no_keys().await
+}
+
+/// The attempt finds no script and is sent again. Its undo finds the script that another loaded.
+async fn an_undo_that_overtakes_the_loading_of_the_script_is_repeated(cx: Context) -> Result<()> {
+    let cx = cx.with_proxy()?;
+    let (server, proxy) = (&cx.deployment().servers()[0], &cx.deployment().proxies()[0]);
+    let (locks, loader) = cx.pair().await?;
+    let (cut_off, mut urls) = (dlock_testkit::Proxy::start(server.port())?, cx.urls());
+    cut_off.refuse();
+    urls[0] = cut_off.url();
+    let _on_the_others = cx.with_urls(urls).connect().await?.mutex("stock").lock().await?;
+
+    server.query::<()>(&["SCRIPT", "FLUSH"])?;
+    let delay = Duration::from_secs(1);
+    proxy.on_next(|request| request.contains("stock"), Fault::DelayReply(delay * 2));
+    proxy.on_next(|request| request.contains("stock"), Fault::DelayRequest(delay));
+    assert!(locks.mutex("stock").try_lock().await?.is_none());
+    sleep(A_WHILE).await;
+    loader.mutex("orders").lock().await?.release().await?;
+    sleep(delay * 2).await;
+    eventually("the late grant is undone", async || Ok(!has_lock(&cx, server)?)).await
 }
 
 async fn a_long_hold_outlives_a_restart_of_every_server(cx: Context) -> Result<()> {

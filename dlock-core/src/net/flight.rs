@@ -114,6 +114,7 @@ impl<'a> Runway<'a> {
             outlook = self.health.outlook(Instant::now());
         }
         if load_missing_scripts(session, &legs, &commands, &mut replies).await? {
+            self.health.script_loads.fetch_add(1, Relaxed);
             (awaited, confirmed) = (0, None);
         }
         if required(&outlook) > awaited {

@@ -1,6 +1,7 @@
 //! What is known of one server: its clock, whether it is safe, and how many replicas must confirm.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -24,6 +25,8 @@ const TRUST_EMPTY_LISTING_FOR: Duration = Duration::from_secs(5);
 pub(super) struct Health {
     pub(super) context: Arc<Context>,
     pub(super) endpoint: Endpoint,
+    /// How many flights have had to be repeated because the server lacked a script.
+    pub(super) script_loads: AtomicU64,
     facts: Mutex<Facts>,
 }
 
@@ -62,7 +65,7 @@ impl Health {
             listed: None,
             most_seen: (0, Instant::ZERO),
         };
-        Self { context, endpoint, facts: Mutex::new(facts) }
+        Self { context, endpoint, script_loads: AtomicU64::new(0), facts: Mutex::new(facts) }
     }
 
     /// With `tries_wait`, it ends with a `WAIT` for no replicas, to see whether that is allowed.

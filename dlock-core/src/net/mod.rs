@@ -10,6 +10,7 @@ mod link;
 mod listener;
 mod mailbox;
 mod node;
+mod overtaking;
 mod quorum;
 mod roster;
 mod router;

@@ -1,22 +1,21 @@
 //! RedLock: puts each operation to all servers at once, and answers it as a majority did.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use event_listener::{Event, EventListener};
-use foldhash::HashMap;
 use futures::future::{Fuse, FusedFuture};
 use futures::{FutureExt, StreamExt, select_biased};
-use parking_lot::Mutex;
 
 use super::job::{Answers, Ballot, Job, Parcel, Work};
 use super::mailbox::Mailbox;
+use super::overtaking::Races;
 use super::roster::{Roster, STRAGGLER_GRACE};
 use super::tally::{Tally, is_answer, is_busy, is_granted, majority_of};
 use super::{Context, Interest, Node};
 use crate::clock::Instant;
 use crate::machine::Lane;
-use crate::protocol::{Action, Answer, EntryId, Failure, Op, Outcome, Terms, Urgency};
+use crate::protocol::{Action, Answer, Failure, Op, Outcome, Terms, Urgency};
 use crate::target::Endpoint;
 use crate::{Error, Result};
 
@@ -28,8 +27,7 @@ pub(super) struct Quorum {
     pub(super) members: Vec<Arc<Node>>,
     roster: Roster,
     task: Mailbox<(Arc<Quorum>, Parcel)>,
-    /// The acquires that some server has yet to answer: their lane, and word of their end.
-    unsettled: Mutex<HashMap<EntryId, (Lane, Event)>>,
+    races: Races,
 }
 
 impl Quorum {
@@ -37,8 +35,8 @@ impl Quorum {
         let members: Vec<_> = members.iter().map(|it| Node::new(context, it.clone())).collect();
         let roster = Roster::default();
         roster.survey(context, &members, Lane::Foreground, None).await?;
-        let (context, task, unsettled) = (context.clone(), Mailbox::default(), Mutex::default());
-        Ok(Arc::new(Self { context, members, roster, task, unsettled }))
+        let (context, task, races) = (context.clone(), Mailbox::default(), Races::default());
+        Ok(Arc::new(Self { context, members, roster, task, races }))
     }
 
     fn majority(&self) -> usize {
@@ -66,7 +64,14 @@ impl Quorum {
         let Some(op) = parcel.jobs.first().and_then(Job::as_op).cloned() else {
             return parcel.fail(&Failure::not_run(Error::bad_input("a quorum cannot run this")));
         };
-        let overtaken = self.overtaken_acquire(lane, &op);
+        let is_in_race = match op.action {
+            Action::Acquire { .. } => {
+                self.races.start_acquire(op.entry, lane, self.script_loads());
+                true
+            }
+            Action::Leave(_) => self.races.start_release(op.entry, lane),
+            _ => false,
+        };
         let sent = Instant::now();
         let mut tally = self.ask(lane, &op, 0..self.members.len());
         let outcome = match &op.action {
@@ -99,21 +104,14 @@ impl Quorum {
         }
         // Keeps the connections open for the slowest server, even if the client has closed.
         tally.pending.count().await;
-        if let Some(settled) = overtaken {
-            settled.await;
-            self.ask(lane, &op, 0..self.members.len()).pending.count().await;
-        } else if op.action.creates() {
-            let acquire = self.unsettled.lock().remove(&op.entry);
-            acquire.inspect(|(_, settled)| _ = settled.notify(usize::MAX));
+        let is_given_up = !is_granted(&answer.outcome);
+        if is_in_race && self.races.finish(op.entry, is_given_up, self.script_loads()) {
+            self.ask(lane, &undo(&op), 0..self.members.len()).pending.count().await;
         }
     }
 
-    /// A slow server may run a release before the acquire that came on the other lane, and would
-    /// then keep the hold for a lease. This is ready once it is time to release again.
-    fn overtaken_acquire(&self, lane: Lane, op: &Op) -> Option<EventListener> {
-        let unsettled = self.unsettled.lock();
-        let (their_lane, settled) = unsettled.get(&op.entry)?;
-        (matches!(op.action, Action::Leave(_)) && *their_lane != lane).then(|| settled.listen())
+    fn script_loads(&self) -> u64 {
+        self.members.iter().map(|member| member.health.script_loads.load(Relaxed)).sum()
     }
 
     /// After a renewal, gives the hold to the servers that lack it, and returns whether any did.
@@ -170,7 +168,6 @@ impl Quorum {
         sent: Instant,
         tally: &mut Tally,
     ) -> Outcome {
-        self.unsettled.lock().insert(op.entry, (lane, Event::new()));
         let votes = |tally: &Tally| {
             let granted =
                 tally.ballots.iter().filter(|(_, (answer, _))| is_granted(&answer.outcome));
@@ -194,8 +191,7 @@ impl Quorum {
         let refusers = tally.members_that(is_busy);
         let others = (0..self.members.len()).filter(|member| !refusers.contains(member));
         // Not awaited here: it follows the request that it undoes on each connection.
-        let undo = Op { action: Action::Leave(Urgency::Confirmed), ..op.clone() };
-        tally.pending.extend(self.ask(lane, &undo, others).pending);
+        tally.pending.extend(self.ask(lane, &undo(op), others).pending);
         let retry_in = |it: &Outcome| {
             if let Outcome::Busy { retry_in, .. } = it { Some(*retry_in) } else { None }
         };
@@ -243,4 +239,8 @@ impl Quorum {
             tracing::debug!(target: "dlock", %error, "cannot read the quorum's roster");
         }
     }
+}
+
+fn undo(op: &Op) -> Op {
+    Op { action: Action::Leave(Urgency::Confirmed), ..op.clone() }
 }
