@@ -33,8 +33,12 @@ pub enum Contender {
     RedsyncEager,
     /// A limit: one PING in place of the lock
     RoundTrip,
+    /// The same under async-std
+    RoundTripAsyncStd,
     /// A limit: one task in the critical section, with no lock
     NoLock,
+    /// The same under async-std
+    NoLockAsyncStd,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -62,14 +66,17 @@ impl Contender {
             Self::RedissonLeased => Library::RedissonLeased,
             Self::Rueidislock => Library::Rueidislock,
             Self::Redsync | Self::RedsyncEager => Library::Redsync,
-            Self::RoundTrip => Library::RoundTrip,
-            Self::NoLock => Library::NoLock,
+            Self::RoundTrip | Self::RoundTripAsyncStd => Library::RoundTrip,
+            Self::NoLock | Self::NoLockAsyncStd => Library::NoLock,
         }
     }
 
     pub fn host(self) -> Host {
         match self {
-            Self::DlockAsyncStd | Self::DlockFredAsyncStd => Host::Rust(Executor::AsyncStd),
+            Self::DlockAsyncStd
+            | Self::DlockFredAsyncStd
+            | Self::RoundTripAsyncStd
+            | Self::NoLockAsyncStd => Host::Rust(Executor::AsyncStd),
             Self::DlockBlocking => Host::Rust(Executor::Threads),
             Self::Redisson | Self::RedissonLeased => Host::Java,
             Self::Rueidislock | Self::Redsync | Self::RedsyncEager => Host::Go,
@@ -104,8 +111,8 @@ impl Contender {
     pub fn runs(self, workload: Workload) -> bool {
         match (self, workload) {
             _ if self.role() == Role::Dlock => true,
-            (Self::RoundTrip, _) => workload == Workload::Solo,
-            (Self::NoLock, _) => workload == Workload::Stock,
+            (Self::RoundTrip | Self::RoundTripAsyncStd, _) => workload == Workload::Solo,
+            (Self::NoLock | Self::NoLockAsyncStd, _) => workload == Workload::Stock,
             (Self::RedissonLeased, _) => workload == Workload::Semaphore,
             // No other peer releases a lock that is dropped.
             (_, Workload::Solo) => self.library() == Library::Rlock,
