@@ -80,6 +80,9 @@ impl Machine {
             _ => Action::Leave(Urgency::Dropped),
         };
         let (key, lease) = ((line.lock.digest, line.entry), line.terms.lease);
+        if line.unanswered_resumes > 0 {
+            self.spare_resumes.insert(line.entry, line.unanswered_resumes);
+        }
         let departure =
             Departure { receipt, ..Departure::new(now, line.lock.clone(), action, lease) };
         self.departures.insert(key, departure);
@@ -110,7 +113,9 @@ impl Machine {
         if let Some(earlier) = self.departures.remove(&key) {
             departure.alarm = earlier.alarm;
             departure.receipt = earlier.receipt;
+            departure.receipt_due = earlier.receipt_due;
             departure.unanswered = earlier.unanswered;
+            departure.may_have_run = earlier.may_have_run;
         }
         self.departures.insert(key, departure);
         self.send_departure(now, key, lane);
@@ -119,6 +124,7 @@ impl Machine {
     /// An answer has come for an entry that was given up while the request was on its way.
     pub(super) fn clean_up_after(&mut self, now: Instant, op: &Op, outcome: &Outcome) {
         let terms = match &op.action {
+            Action::Resume { .. } if self.takes_spare_resume(op.entry.number) => return,
             Action::Acquire { terms, .. }
             | Action::PassGate { terms, .. }
             | Action::Resume { terms, .. } => terms,
@@ -142,6 +148,12 @@ impl Machine {
             terms.lease,
             is_in_doubt,
         );
+    }
+
+    fn takes_spare_resume(&mut self, entry: u64) -> bool {
+        let Some(copies) = self.spare_resumes.remove(&entry) else { return false };
+        self.spare_resumes.extend((copies > 1).then_some((entry, copies - 1)));
+        true
     }
 
     fn is_yet_to_depart(&self, op: &Op) -> bool {
@@ -254,42 +266,5 @@ impl Machine {
         if let Some(departure) = self.departures.remove(&key) {
             self.timers.cancel(&departure.alarm, Timer::Departure(key));
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::{Manner, Output, Request};
-    use super::*;
-    use crate::Settings;
-    use crate::protocol::keys::{Keyspace, Spread};
-    use crate::protocol::{Grant, Kind, Terms};
-
-    fn sent(machine: &mut Machine) -> Vec<Op> {
-        let op = |output| if let Output::Send(_, op) = output { Some(op) } else { None };
-        machine.poll_outputs().filter_map(op).collect()
-    }
-
-    #[test]
-    fn a_renewal_that_is_answered_after_a_lapse_leaves_the_holder_its_time_to_stop() {
-        let (start, lease) = (Instant(1), Duration::from_secs(3));
-        let keyspace = Keyspace { prefix: String::new(), spread: Spread::Quorum };
-        let lock = keyspace.lock(Keyspace::LOCKS, "a", Kind::Mutex);
-        let terms = Terms { weight: 1, limit: 1, lease, is_fixed: false, label: None };
-        let granted = Outcome::Granted(Grant { token: 1, reserved: 1, lease_left: lease });
-        let mut machine = Machine::new([0; 16], Settings::default());
-        let request = Request { lock, terms, manner: Manner::Try, deadline: Instant::NEVER };
-        machine.handle_request(start, request);
-        let acquire = sent(&mut machine).remove(0);
-        machine.handle_answer(start, &acquire, Answer::new(granted.clone(), start));
-        machine.handle_timeout(start + lease / 2);
-        let renewal = sent(&mut machine).remove(0);
-
-        let lapse = start + lease - drift_allowance(lease);
-        machine.handle_timeout(lapse);
-        machine.handle_answer(lapse, &renewal, Answer::new(granted, start + lease / 2));
-        assert!(sent(&mut machine).is_empty());
-        machine.handle_timeout(start + lease);
-        assert!(matches!(sent(&mut machine)[..], [Op { action: Action::Leave(_), .. }]));
     }
 }

@@ -37,6 +37,7 @@ pub(super) struct Line {
     owes_courtesy: bool,
     /// On a quorum: since when this client has had turn after turn.
     pub(super) streak_since: Option<Instant>,
+    pub(super) unanswered_resumes: u16,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +96,7 @@ impl Machine {
                 patient_up_to: 0,
                 owes_courtesy: true,
                 streak_since: None,
+                unanswered_resumes: 0,
             });
         }
         self.add_waiter(now, claim.clone(), deadline);
@@ -158,7 +160,10 @@ impl Machine {
         line.phase = Phase::Joining { early_push: None };
         let terms = line.terms.clone();
         let action = match line.manner.clone() {
-            Manner::Resume { from, token } => Action::Resume { terms, from, token },
+            Manner::Resume { from, token } => {
+                line.unanswered_resumes = line.unanswered_resumes.saturating_add(1);
+                Action::Resume { terms, from, token }
+            }
             Manner::PassGate { token, waits } => {
                 let courtesy_ms = if waits && line.owes_courtesy { COURTESY_TO_JAVA_MS } else { 0 };
                 Action::PassGate { terms, waits, token, courtesy_ms }
@@ -224,6 +229,9 @@ impl Machine {
         let Answer { outcome, sent, server_ms, .. } = answer;
         let line = &mut self.lines[id];
         let phase = line.phase;
+        if matches!(op.action, Action::Resume { .. }) {
+            line.unanswered_resumes = line.unanswered_resumes.saturating_sub(1);
+        }
         // Anything else answers a question that has been settled since.
         let is_current = match phase {
             Phase::Resting => matches!(op.action, Action::Resume { .. }),

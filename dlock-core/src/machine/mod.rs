@@ -4,6 +4,8 @@
 //! [`Machine::poll_timeout`].
 
 mod claim;
+#[cfg(test)]
+mod departure_tests;
 mod departures;
 mod holding;
 mod line;
@@ -91,6 +93,9 @@ pub(crate) struct Machine {
     turn_taking_lines: HashMap<(Arc<Lock>, Terms), LineId>,
     waiters: BTreeMap<WaiterKey, Waiter>,
     departures: BTreeMap<DepartureKey, Departure>,
+    /// By entry, the copies of a resume that were still on their way when its hold ended. They
+    /// can make nothing, and a clean-up would delete a hold that was detached again.
+    spare_resumes: HashMap<u64, u16>,
     timers: Timers,
     outputs: Vec<Output>,
     last_number: u64,
@@ -107,6 +112,7 @@ impl Machine {
             turn_taking_lines: HashMap::default(),
             waiters: BTreeMap::new(),
             departures: BTreeMap::new(),
+            spare_resumes: HashMap::default(),
             timers: Timers::default(),
             outputs: Vec::new(),
             last_number: 0,

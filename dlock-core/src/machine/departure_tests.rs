@@ -1,0 +1,82 @@
+//! Late answers that meet a departure, in orders too rare for the simulation.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::channel::oneshot;
+
+use super::{Claim, Machine, Manner, Output, Request};
+use crate::clock::{Instant, drift_allowance};
+use crate::protocol::keys::{Keyspace, Spread};
+use crate::protocol::{Action, Answer, Failure, Grant, Kind, Op, Outcome, Terms};
+use crate::{Error, Settings};
+
+const START: Instant = Instant(1);
+const LEASE: Duration = Duration::from_secs(30);
+const GRANTED: Outcome = Outcome::Granted(Grant { token: 1, reserved: 1, lease_left: LEASE });
+
+fn ask(machine: &mut Machine, spread: Spread, manner: Manner) -> Arc<Claim> {
+    let lock = Keyspace { prefix: String::new(), spread }.lock(Keyspace::LOCKS, "a", Kind::Mutex);
+    let terms = Terms { weight: 1, limit: 1, lease: LEASE, is_fixed: false, label: None };
+    machine.handle_request(START, Request { lock, terms, manner, deadline: Instant::NEVER })
+}
+
+fn sent(machine: &mut Machine) -> Vec<Op> {
+    let op = |output| if let Output::Send(_, op) = output { Some(op) } else { None };
+    machine.poll_outputs().filter_map(op).collect()
+}
+
+/// A hold on a quorum, and its first renewal, which is sent halfway through the lease.
+fn renewing() -> (Machine, Arc<Claim>, Op) {
+    let mut machine = Machine::new([0; 16], Settings::default());
+    let claim = ask(&mut machine, Spread::Quorum, Manner::Try);
+    let acquire = sent(&mut machine).remove(0);
+    machine.handle_answer(START, &acquire, Answer::new(GRANTED, START));
+    machine.handle_timeout(START + LEASE / 2);
+    let renewal = sent(&mut machine).remove(0);
+    (machine, claim, renewal)
+}
+
+#[test]
+fn a_renewal_that_is_answered_after_a_lapse_leaves_the_holder_its_time_to_stop() {
+    let (mut machine, _, renewal) = renewing();
+    let lapse = START + LEASE - drift_allowance(LEASE);
+    machine.handle_timeout(lapse);
+    machine.handle_answer(lapse, &renewal, Answer::new(GRANTED, START + LEASE / 2));
+    assert!(sent(&mut machine).is_empty());
+    machine.handle_timeout(START + LEASE);
+    assert!(matches!(sent(&mut machine)[..], [Op { action: Action::Leave(_), .. }]));
+}
+
+#[test]
+fn a_late_renewal_does_not_make_a_release_that_may_have_run_a_loss() {
+    let ((mut machine, claim, renewal), now) = (renewing(), START + LEASE / 2);
+    machine.handle_release(now, &claim, Some(oneshot::channel().0));
+    let release = sent(&mut machine).remove(0);
+    let no_reply = Failure::unknown(Error::Unreachable("no reply".into()));
+    machine.handle_answer(now, &release, Answer::new(Outcome::Failed(no_reply), now));
+    let now = now + Duration::from_secs(1);
+    machine.handle_timeout(now);
+    machine.handle_answer(now, &renewal, Answer::new(GRANTED, now));
+    for copy in sent(&mut machine) {
+        machine.handle_answer(now, &copy, Answer::new(Outcome::Gone, now));
+    }
+    assert!(machine.poll_outputs().any(|output| matches!(output, Output::Receipt(_, Ok(())))));
+}
+
+#[test]
+fn a_late_copy_of_a_resume_spares_the_hold_that_was_detached_again() {
+    let settings = Settings::default();
+    let now = START + settings.connect_timeout + settings.response_timeout;
+    let mut machine = Machine::new([0; 16], settings);
+    let from = Box::new(machine.fresh_id());
+    let claim = ask(&mut machine, Spread::OnePrimary, Manner::Resume { from, token: 1 });
+    let stuck = sent(&mut machine).remove(0);
+    machine.handle_timeout(now);
+    let taken_over = sent(&mut machine).remove(0);
+    machine.handle_answer(now, &taken_over, Answer::new(GRANTED, now));
+
+    machine.handle_detach(now, &claim, None, oneshot::channel().0);
+    machine.handle_answer(now, &stuck, Answer::new(GRANTED, now));
+    assert!(matches!(sent(&mut machine)[..], [Op { action: Action::Detach(_), .. }]));
+}
