@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod quorum;
+mod quorum_leftovers;
 mod replicas;
 mod sentinel;
 
@@ -14,8 +15,15 @@ use futures::future::{Either, select};
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
-    [access::tests(), cluster::tests(), quorum::tests(), replicas::tests(), sentinel::tests()]
-        .concat()
+    [
+        access::tests(),
+        cluster::tests(),
+        quorum::tests(),
+        quorum_leftovers::tests(),
+        replicas::tests(),
+        sentinel::tests(),
+    ]
+    .concat()
 }
 
 /// Long enough that a busy machine does not pass for a dead server.

@@ -1,16 +1,13 @@
 //! RedLock: majorities, frozen servers and restarts.
 
-use futures::FutureExt;
-
 use super::{is_taken, renews};
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests![QUORUM => [
         a_frozen_server_delays_nothing_and_keeps_no_late_grant,
-        a_release_that_overtakes_a_slow_grant_is_repeated,
-        an_undo_that_overtakes_the_loading_of_the_script_is_repeated,
         a_long_hold_outlives_a_restart_of_every_server,
+        a_distant_server_decides_while_a_near_one_has_just_restarted,
         a_restarted_server_does_not_vote_for_a_second_holder,
         a_restart_from_an_old_snapshot_counts_as_a_restart,
         a_restarted_server_votes_again_after_a_lease,
@@ -24,11 +21,11 @@ fn own(cx: &Context) -> Result<Context> {
     cx.with_own_servers(&Options::default())
 }
 
-fn has_lock(cx: &Context, server: &Server) -> Result<bool> {
+pub(super) fn has_lock(cx: &Context, server: &Server) -> Result<bool> {
     Ok(!server.keys(&cx.lock_key("*"))?.is_empty())
 }
 
-async fn reaches(cx: &Context, server: &Server) -> Result<()> {
+pub(super) async fn reaches(cx: &Context, server: &Server) -> Result<()> {
     eventually("the server has the hold", async || has_lock(cx, server)).await
 }
 
@@ -57,42 +54,6 @@ async fn a_frozen_server_delays_nothing_and_keeps_no_late_grant(cx: Context) -> 
     cx.wait_until_no_keys().await
 }
 
-/// The acquire travels on the caller's connection, and its clean-up on the watchdog's.
-async fn a_release_that_overtakes_a_slow_grant_is_repeated(cx: Context) -> Result<()> {
-    let cx = cx.with_proxy()?;
-    let stock = cx.connect().await?.mutex("stock");
-    stock.lock().await?.release().await?;
-    cx.wait_until_no_keys().await?;
-    let (slow, delay) = (&cx.deployment().proxies()[0], Duration::from_secs(1));
-    let delayed = slow.on_next_script(Fault::DelayRequest(delay));
-
-    drop(stock.lock().now_or_never());
-    wait_until_fired(&delayed).await?;
-    sleep(delay + A_WHILE).await;
-    cx.wait_until_no_keys().await
-}
-
-/// The attempt finds no script and is sent again. Its undo finds the script that another loaded.
-async fn an_undo_that_overtakes_the_loading_of_the_script_is_repeated(cx: Context) -> Result<()> {
-    let cx = cx.with_proxy()?;
-    let (server, proxy) = (&cx.deployment().servers()[0], &cx.deployment().proxies()[0]);
-    let (locks, loader) = cx.pair().await?;
-    let (cut_off, mut urls) = (dlock_testkit::Proxy::start(server.port())?, cx.urls());
-    cut_off.refuse();
-    urls[0] = cut_off.url();
-    let _on_the_others = cx.with_urls(urls).connect().await?.mutex("stock").lock().await?;
-
-    server.query::<()>(&["SCRIPT", "FLUSH"])?;
-    let delay = Duration::from_secs(1);
-    proxy.on_next(|request| request.contains("stock"), Fault::DelayReply(delay * 2));
-    proxy.on_next(|request| request.contains("stock"), Fault::DelayRequest(delay));
-    assert!(locks.mutex("stock").try_lock().await?.is_none());
-    sleep(A_WHILE).await;
-    loader.mutex("orders").lock().await?.release().await?;
-    sleep(delay * 2).await;
-    eventually("the late grant is undone", async || Ok(!has_lock(&cx, server)?)).await
-}
-
 async fn a_long_hold_outlives_a_restart_of_every_server(cx: Context) -> Result<()> {
     let cx = own(&cx.with_lease(SHORT_LEASE))?;
     let guard = cx.connect().await?.mutex("stock").lock().await?;
@@ -103,6 +64,22 @@ async fn a_long_hold_outlives_a_restart_of_every_server(cx: Context) -> Result<(
     }
     renews(&guard).await?;
     assert!(is_taken(&cx.connect().await?, "stock").await?);
+    Ok(())
+}
+
+async fn a_distant_server_decides_while_a_near_one_has_just_restarted(cx: Context) -> Result<()> {
+    let cx = cx.with_proxy()?;
+    let (locks, servers) = (cx.connect().await?, cx.deployment().servers());
+    let guard = locks.mutex("stock").lock().await?;
+    for server in servers {
+        reaches(&cx, server).await?;
+    }
+    cx.deployment().proxies()[1].set_latency(A_WHILE);
+    servers[2].restart()?;
+
+    let is_repaired = async || renews(&guard).await.and_then(|()| has_lock(&cx, &servers[2]));
+    eventually("the restarted server has the hold", is_repaired).await?;
+    assert!(!is_taken(&cx.connect().await?, "orders").await?);
     Ok(())
 }
 

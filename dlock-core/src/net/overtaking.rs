@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::machine::Lane;
-use crate::protocol::EntryId;
+use crate::protocol::{Action, EntryId, Op};
 
 /// The acquires that some server has yet to answer, and the releases that are sent meanwhile.
 #[derive(Default)]
@@ -22,23 +22,26 @@ struct Race {
 }
 
 impl Races {
-    pub(super) fn start_acquire(&self, entry: EntryId, lane: Lane, script_loads: u64) {
-        let race = Race {
-            lane,
-            script_loads,
-            unfinished: 1,
-            is_given_up: false,
-            has_crossed_lanes: false,
-        };
-        self.0.lock().insert(entry, race);
-    }
-
-    /// Returns whether the release has joined a race, and so must [`Self::finish`].
-    pub(super) fn start_release(&self, entry: EntryId, lane: Lane) -> bool {
-        let mut races = self.0.lock();
-        let Some(race) = races.get_mut(&entry) else { return false };
-        race.unfinished += 1;
-        race.has_crossed_lanes |= race.lane != lane;
+    /// Returns whether the operation has started or joined a race, and so must [`Self::finish`].
+    pub(super) fn enter(&self, op: &Op, lane: Lane, script_loads: u64) -> bool {
+        match (&op.action, self.0.lock().entry(op.entry)) {
+            (Action::Acquire { .. }, Entry::Vacant(place)) => {
+                let (is_given_up, has_crossed_lanes) = (false, false);
+                place.insert(Race {
+                    lane,
+                    script_loads,
+                    unfinished: 1,
+                    is_given_up,
+                    has_crossed_lanes,
+                });
+            }
+            (Action::Leave(_), Entry::Occupied(race)) => {
+                let race = race.into_mut();
+                race.unfinished += 1;
+                race.has_crossed_lanes |= race.lane != lane;
+            }
+            _ => return false,
+        }
         true
     }
 

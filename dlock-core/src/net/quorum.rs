@@ -16,6 +16,7 @@ use super::{Context, Interest, Node};
 use crate::clock::Instant;
 use crate::machine::Lane;
 use crate::protocol::{Action, Answer, Failure, Op, Outcome, Terms, Urgency};
+use crate::runtime::until;
 use crate::target::Endpoint;
 use crate::{Error, Result};
 
@@ -64,14 +65,7 @@ impl Quorum {
         let Some(op) = parcel.jobs.first().and_then(Job::as_op).cloned() else {
             return parcel.fail(&Failure::not_run(Error::bad_input("a quorum cannot run this")));
         };
-        let is_in_race = match op.action {
-            Action::Acquire { .. } => {
-                self.races.start_acquire(op.entry, lane, self.script_loads());
-                true
-            }
-            Action::Leave(_) => self.races.start_release(op.entry, lane),
-            _ => false,
-        };
+        let is_in_race = self.races.enter(&op, lane, self.script_loads());
         let sent = Instant::now();
         let mut tally = self.ask(lane, &op, 0..self.members.len());
         let outcome = match &op.action {
@@ -81,6 +75,11 @@ impl Quorum {
         };
         let is_durable = tally.ballots.iter().all(|(_, (answer, _))| answer.is_durable);
         let answer = Answer { is_durable, ..Answer::new(outcome, sent) };
+        let is_given_up = !matches!(op.action, Action::Keep { .. }) && !is_granted(&answer.outcome);
+        if is_given_up && op.action.creates() {
+            // The caller may exit next, and nothing would send the undo then.
+            until(self.context.runtime(lane).sleep(STRAGGLER_GRACE), tally.finish()).await;
+        }
         let deliver = |sender| {
             let mut answers = Answers::default();
             answers.add(op.clone(), sender, (answer.clone(), None));
@@ -103,10 +102,12 @@ impl Quorum {
             deliver(None);
         }
         // Keeps the connections open for the slowest server, even if the client has closed.
-        tally.pending.count().await;
-        let is_given_up = !is_granted(&answer.outcome);
+        tally.finish().await;
         if is_in_race && self.races.finish(op.entry, is_given_up, self.script_loads()) {
-            self.ask(lane, &undo(&op), 0..self.members.len()).pending.count().await;
+            self.ask(lane, &undo(&op), 0..self.members.len()).finish().await;
+        } else if is_given_up {
+            // A connection that broke may well open again.
+            self.ask(lane, &undo(&op), tally.members_that(|it| !is_answer(it))).finish().await;
         }
     }
 
@@ -123,10 +124,8 @@ impl Quorum {
             }
             _ => return false,
         };
-        while let Some(ballot) = tally.pending.next().await {
-            tally.add(ballot);
-        }
-        self.meet_newcomers(lane, &tally.ballots).await;
+        tally.finish().await;
+        while self.meet_a_newcomer(lane, &tally.ballots).await {}
         let lacking = tally.members_that(|outcome| *outcome == Outcome::Gone);
         self.ask(lane, &Op { action, ..op.clone() }, lacking).pending.count().await > 0
     }
@@ -140,15 +139,23 @@ impl Quorum {
         Tally { pending: members.into_iter().map(ask_one).collect(), ballots: Vec::new() }
     }
 
-    /// Collects ballots until `votes` is a majority or cannot become one. A server that is frozen
-    /// gets only a short grace once a majority has answered.
-    async fn count(&self, lane: Lane, tally: &mut Tally, votes: impl Fn(&Tally) -> usize) -> bool {
+    /// Collects ballots until `votes` is a majority or cannot become one. Where votes and
+    /// `refusals` make a majority, a server that may be frozen gets only a short grace.
+    async fn count(
+        &self,
+        lane: Lane,
+        tally: &mut Tally,
+        votes: impl Fn(&Tally) -> usize,
+        refusals: fn(&Outcome) -> bool,
+    ) -> bool {
         let mut grace = Fuse::terminated();
         while votes(tally) < self.majority() && !tally.pending.is_empty() {
             if tally.count(is_answer) >= self.majority() {
                 if votes(tally) + tally.pending.len() < self.majority() {
                     break;
-                } else if grace.is_terminated() {
+                } else if grace.is_terminated()
+                    && votes(tally) + tally.count(refusals) >= self.majority()
+                {
                     grace = self.context.runtime(lane).sleep(STRAGGLER_GRACE).fuse();
                 }
             }
@@ -160,6 +167,11 @@ impl Quorum {
         votes(tally) >= self.majority()
     }
 
+    /// Waits for the deciding server however far away it is, since the hold depends on it.
+    async fn is_granted_by_most(&self, lane: Lane, tally: &mut Tally) -> bool {
+        self.count(lane, tally, |tally| tally.count(is_granted), |_| false).await
+    }
+
     async fn acquire(
         &self,
         lane: Lane,
@@ -168,21 +180,30 @@ impl Quorum {
         sent: Instant,
         tally: &mut Tally,
     ) -> Outcome {
+        let may_vote = |run| self.roster.quarantine(run, sent).is_zero();
         let votes = |tally: &Tally| {
-            let granted =
-                tally.ballots.iter().filter(|(_, (answer, _))| is_granted(&answer.outcome));
-            let runs = granted.filter_map(|(_, (_, run))| *run);
-            let runs = runs.filter(|run| self.roster.has_surveyed(*run));
-            runs.filter(|run| self.roster.quarantine(*run, sent).is_zero()).count()
+            tally
+                .granting_runs()
+                .filter(|&run| self.roster.has_surveyed(run) && may_vote(run))
+                .count()
         };
-        self.count(lane, tally, votes).await;
-        self.meet_newcomers(lane, &tally.ballots).await;
+        // Whether a newcomer votes is only known after a survey.
+        let hopes = |tally: &Tally| {
+            tally
+                .granting_runs()
+                .filter(|&run| !self.roster.has_surveyed(run) || may_vote(run))
+                .count()
+        };
+        self.count(lane, tally, hopes, is_busy).await;
+        while self.meet_a_newcomer(lane, &tally.ballots).await {
+            self.count(lane, tally, hopes, is_busy).await;
+        }
         if let Some(grant) = tally.common_grant().filter(|_| votes(tally) >= self.majority()) {
             // Only once a majority knows the token is every later one sure to be higher.
             let (token, reserve) = (grant.token, grant.reserved as u16);
             let action = Action::Plant { terms: terms.clone(), token, reserve };
             let mut planted = self.ask(lane, &Op { action, ..op.clone() }, 0..self.members.len());
-            let is_known = self.count(lane, &mut planted, |tally| tally.count(is_granted)).await;
+            let is_known = self.is_granted_by_most(lane, &mut planted).await;
             let outcome = if is_known { Outcome::Granted(grant) } else { planted.failure() };
             tally.pending.extend(planted.pending);
             return outcome;
@@ -217,7 +238,7 @@ impl Quorum {
     }
 
     async fn keep(&self, lane: Lane, tally: &mut Tally) -> Outcome {
-        if self.count(lane, tally, |tally| tally.count(is_granted)).await {
+        if self.is_granted_by_most(lane, tally).await {
             return tally.common_grant().map_or_else(|| tally.failure(), Outcome::Granted);
         }
         // What the minority has is left to expire: it may be all that keeps the next holder out
@@ -226,18 +247,20 @@ impl Quorum {
     }
 
     async fn leave(&self, lane: Lane, tally: &mut Tally) -> Outcome {
-        self.count(lane, tally, |tally| tally.count(|outcome| *outcome == Outcome::Done)).await;
+        let votes = |tally: &Tally| tally.count(|outcome| *outcome == Outcome::Done);
+        self.count(lane, tally, votes, |outcome| *outcome == Outcome::Gone).await;
         tally.release_outcome(self.members.len())
     }
 
-    async fn meet_newcomers(&self, lane: Lane, ballots: &[(usize, Ballot)]) {
+    /// Returns whether there was one, and it is known now.
+    async fn meet_a_newcomer(&self, lane: Lane, ballots: &[(usize, Ballot)]) -> bool {
         let mut runs = ballots.iter().filter_map(|(_, (_, run))| *run);
-        if let Some(newcomer) = runs.find(|run| !self.roster.has_surveyed(*run))
-            && let Err(error) =
-                self.roster.survey(&self.context, &self.members, lane, Some(newcomer)).await
-        {
+        let Some(newcomer) = runs.find(|run| !self.roster.has_surveyed(*run)) else { return false };
+        let survey = self.roster.survey(&self.context, &self.members, lane, Some(newcomer)).await;
+        if let Err(error) = &survey {
             tracing::debug!(target: "dlock", %error, "cannot read the quorum's roster");
         }
+        survey.is_ok()
     }
 }
 

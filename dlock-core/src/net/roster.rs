@@ -36,7 +36,8 @@ struct Knowledge {
 #[derive(Default)]
 pub(super) struct Roster {
     knowledge: Mutex<Knowledge>,
-    survey_turn: futures::lock::Mutex<()>,
+    /// One for each lane, so that a blocked foreground cannot hold up the watchdog.
+    survey_turns: [futures::lock::Mutex<()>; 2],
 }
 
 impl Roster {
@@ -62,7 +63,7 @@ impl Roster {
         lane: Lane,
         newcomer: Option<Incarnation>,
     ) -> Result<()> {
-        let _turn = self.survey_turn.lock().await;
+        let _turn = self.survey_turns[lane as usize].lock().await;
         if newcomer.is_some_and(|run| self.has_surveyed(run)) {
             return Ok(());
         }

@@ -1,8 +1,10 @@
 //! Counting what the servers of a quorum have said of one operation.
 
+use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 
+use super::info::Incarnation;
 use super::job::Ballot;
 use crate::Error;
 use crate::protocol::{Failure, Grant, Outcome};
@@ -22,6 +24,13 @@ impl Tally {
         }
     }
 
+    /// Takes in the rest, once the outcome is settled.
+    pub(super) async fn finish(&mut self) {
+        while let Some(ballot) = self.pending.next().await {
+            self.add(ballot);
+        }
+    }
+
     pub(super) fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
         self.ballots.iter().map(|(_, (answer, _))| &answer.outcome)
     }
@@ -33,6 +42,11 @@ impl Tally {
     pub(super) fn members_that(&self, test: impl Fn(&Outcome) -> bool) -> Vec<usize> {
         let matching = self.ballots.iter().filter(|(_, (answer, _))| test(&answer.outcome));
         matching.map(|(member, _)| *member).collect()
+    }
+
+    pub(super) fn granting_runs(&self) -> impl Iterator<Item = Incarnation> {
+        let grants = self.ballots.iter().filter(|(_, (answer, _))| is_granted(&answer.outcome));
+        grants.filter_map(|(_, (_, run))| *run)
     }
 
     /// What all the grants have in common.
