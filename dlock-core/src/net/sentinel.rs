@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::Context;
 use super::router::{Replicas, Shard, next_look};
 use super::session::Session;
+use super::tally::majority_of;
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
 use crate::machine::Lane;
@@ -20,8 +21,9 @@ use crate::{Error, Result};
 
 const LOOK_EVERY: Duration = Duration::from_millis(400);
 const FORGET_VIEW_AFTER: Duration = Duration::from_secs(3);
-/// A Sentinel that is being cut off may miss the replicas one ping before it misses its peers.
-const BELIEVE_DOWN_AFTER_MS: i64 = 1500;
+/// Sentinels greet each other every 2 s.
+const LONGEST_SILENCE_MS: i64 = 5000;
+const LONGEST_PING_MS: i64 = 1000;
 
 /// What one Sentinel says.
 #[derive(Clone)]
@@ -90,33 +92,46 @@ async fn look(
     };
     // The address comes last: if a failover falls between these, the old primary is not named
     // together with what was said of the new one's replicas.
-    let questions = ["MASTER", "REPLICAS", "CKQUORUM", "GET-MASTER-ADDR-BY-NAME"];
-    let [state, replicas, quorum, primary] =
+    let questions = ["MASTER", "REPLICAS", "SENTINELS", "GET-MASTER-ADDR-BY-NAME"];
+    let [state, replicas, peers, primary] =
         session.ask(questions.map(|it| Command::new("SENTINEL").arg(it).arg(service))).await?;
     if primary == Value::Nil {
         let sentinel = &sentinel.address;
         return Err(Error::BadInput(format!("the Sentinel {sentinel} monitors no {service:?}")));
     }
     let checked = |reply: Value| reply.into_result().map_err(|error| session.named(error));
-    let has_quorum = !matches!(quorum, Value::Error(_));
-    parse_view(&checked(state)?, &checked(replicas)?, has_quorum, &checked(primary)?)
+    parse_view(&checked(state)?, &checked(replicas)?, &checked(peers)?, &checked(primary)?)
         .ok_or_else(|| Error::unexpected_reply("SENTINEL"))
 }
 
-fn parse_view(state: &Value, replicas: &Value, has_quorum: bool, primary: &Value) -> Option<View> {
+fn number(record: &Value, name: &str) -> Option<i64> {
+    record.field(name)?.parse().ok()
+}
+
+/// Whether a Sentinel has heard from a majority within the last `ms`. A greeting carries any
+/// failover with it, so one that has is neither cut off nor behind.
+fn has_heard_majority(peers: &[Value], ms: i64) -> bool {
+    let is_heard = |peer: &&Value| {
+        number(peer, "last-hello-message").is_some_and(|age| age < ms.min(LONGEST_SILENCE_MS))
+            // One that has just started counts its peers' silence from its own start.
+            && number(peer, "last-ping-sent").is_some_and(|age| age < LONGEST_PING_MS)
+    };
+    peers.iter().filter(is_heard).count() + 1 >= majority_of(peers.len() + 1)
+}
+
+fn parse_view(state: &Value, replicas: &Value, peers: &Value, primary: &Value) -> Option<View> {
     let [host, port] = primary.as_array()? else { return None };
-    let mut counts = Replicas::default();
+    let (mut counts, peers) = (Replicas::default(), peers.as_array()?);
     for replica in replicas.as_array()? {
-        let number = |name| replica.field(name).and_then(|text| text.parse::<i64>().ok());
+        let number = |name| number(replica, name);
         let is_primary = replica.field("ip") == host.as_str() && number("port") == port.as_int();
-        let is_down =
-            has_quorum && number("s-down-time").is_some_and(|ms| ms >= BELIEVE_DOWN_AFTER_MS);
+        let is_down = number("s-down-time").is_some_and(|ms| has_heard_majority(peers, ms));
         // A former primary is listed as a replica before it is one, and before it has any data.
         let has_never_synced = replica.field("master-host") == Some("?")
             || number("master-link-down-time").is_some_and(|ms| ms < 0);
         if !is_primary && !is_down {
             counts.up += 1;
-            counts.in_sync += u32::from(!has_never_synced);
+            counts.in_sync += u32::from(!has_never_synced || !has_heard_majority(peers, i64::MAX));
         }
     }
     Some(View {
@@ -125,4 +140,34 @@ fn parse_view(state: &Value, replicas: &Value, has_quorum: bool, primary: &Value
         replicas: counts,
         at: Instant::now(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(text: &str) -> Value {
+        Value::Array(text.split(' ').map(|word| Value::Bytes(word.into())).collect())
+    }
+
+    /// What a Sentinel with one replica, and two peers that are alike, makes a client require.
+    fn required(replica: &str, hello_ms: u32, ping_ms: u32) -> u32 {
+        let peer = words(&format!("last-hello-message {hello_ms} last-ping-sent {ping_ms}"));
+        let (replicas, peers) = (Value::Array(vec![words(replica)]), Value::Array(vec![peer; 2]));
+        let view = parse_view(&words("config-epoch 1"), &replicas, &peers, &words("primary 6379"));
+        view.unwrap().replicas.in_sync
+    }
+
+    #[test]
+    fn a_replica_is_only_let_off_by_a_sentinel_that_is_in_touch() {
+        assert_eq!(required("s-down-time 3000", 1000, 0), 0);
+        assert_eq!(required("master-host ?", 1000, 0), 0);
+
+        let (being_cut_off, just_back, restarted) = (
+            required("s-down-time 500", 1500, 0),
+            required("s-down-time 60000", 20_000, 0),
+            required("master-host ?", 1500, 1500),
+        );
+        assert_eq!((being_cut_off, just_back, restarted), (1, 1, 1));
+    }
 }
