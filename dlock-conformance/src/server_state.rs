@@ -4,14 +4,15 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests![
-        SINGLE, each_primitive => [a_full_server_still_renews_and_releases],
-        SINGLE => [
-            a_full_server_releases_a_lock_that_another_task_waits_for,
-            a_flushed_script_cache_goes_unnoticed,
-            a_newer_format_is_a_clear_error,
-            a_key_of_another_type_fails_alone,
-        ],
-    ]
+            SINGLE, each_primitive => [a_full_server_still_renews_and_releases],
+            SINGLE => [
+                a_full_server_releases_a_lock_that_another_task_waits_for,
+                a_flushed_script_cache_goes_unnoticed,
+                a_newer_format_is_a_clear_error,
+                a_key_of_another_type_fails_alone,
+    a_waiter_gets_nothing_from_a_server_that_has_become_unsafe,
+            ],
+        ]
 }
 
 fn fill(cx: &Context) -> Result<()> {
@@ -87,5 +88,16 @@ async fn a_key_of_another_type_fails_alone(cx: Context) -> Result<()> {
     assert_matches!(results.remove(7), Err(Error::Refused(cause)) if cause.contains("WRONGTYPE"));
     assert!(results.iter().all(Result::is_ok), "{results:?}");
     assert_eq!(locks.list("*").await?.len(), 19);
+    Ok(())
+}
+
+async fn a_waiter_gets_nothing_from_a_server_that_has_become_unsafe(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    let (holder, waiter) = cx.pair().await?;
+    let (_guard, waiting) = (holder.mutex("a").lock().await?, cx.spawn(waiter.mutex("a").lock()));
+    wait_for_waiters(&holder, "a", 1).await?;
+    cx.server().set_config("maxmemory-policy", "allkeys-lru")?;
+    cx.server().set_config("maxmemory", "1gb")?;
+    assert_matches!(soon("the waiter is told", waiting).await?, Err(Error::UnsafeServer(_)));
     Ok(())
 }

@@ -7,17 +7,19 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests![
-        &[Topology::Replicated] => [
-            a_lock_taken_while_replication_is_cut_is_not_granted,
-            with_no_confirmation_the_same_failover_gives_two_holders,
-            a_confirmed_hold_survives_a_promotion,
-            a_connection_to_a_primary_whose_address_has_moved_is_given_up,
-            a_slow_replica_stops_grants_and_not_releases,
-            a_pushed_grant_is_confirmed_before_it_counts,
-            a_holder_whose_renewals_are_unconfirmed_loses_the_lock,
-        ],
-        SINGLE => [a_server_with_no_replica_never_waits, a_replica_that_joins_later_is_noticed],
-    ]
+            &[Topology::Replicated] => [
+                a_lock_taken_while_replication_is_cut_is_not_granted,
+                with_no_confirmation_the_same_failover_gives_two_holders,
+                a_confirmed_hold_survives_a_promotion,
+                a_connection_to_a_primary_whose_address_has_moved_is_given_up,
+    a_holder_follows_the_address_away_from_a_primary_that_lives_on,
+    a_push_from_a_deposed_primary_grants_nothing,
+                a_slow_replica_stops_grants_and_not_releases,
+                a_pushed_grant_is_confirmed_before_it_counts,
+                a_holder_whose_renewals_are_unconfirmed_loses_the_lock,
+            ],
+            SINGLE => [a_server_with_no_replica_never_waits, a_replica_that_joins_later_is_noticed],
+        ]
 }
 
 fn own(cx: &Context) -> Result<Context> {
@@ -172,5 +174,41 @@ async fn a_replica_that_joins_later_is_noticed(cx: Context) -> Result<()> {
     replica.pause()?;
     sleep(Duration::from_millis(1100)).await;
     assert_matches!(stock.lock().await, Err(Error::Unconfirmed(_)));
+    Ok(())
+}
+
+async fn a_holder_follows_the_address_away_from_a_primary_that_lives_on(cx: Context) -> Result<()> {
+    for is_demoted in [false, true] {
+        let cx = own(&cx)?;
+        let (replicated, replica) = servers(&cx);
+        let old = replicated.primary();
+        let address = dlock_testkit::Proxy::start(old.port())?;
+        let guard = cx.builder_for(address.url()).connect().await?.mutex("stock").lock().await?;
+        address.redirect_new(replica.port());
+        replicated.promote(replica)?;
+        if is_demoted {
+            old.query::<()>(&["REPLICAOF", "127.0.0.1", &replica.port().to_string()])?;
+        }
+        renews(&guard).await?;
+    }
+    Ok(())
+}
+
+async fn a_push_from_a_deposed_primary_grants_nothing(cx: Context) -> Result<()> {
+    let cx = own(&cx)?;
+    let (replicated, replica) = servers(&cx);
+    let address = dlock_testkit::Proxy::start(replicated.primary().port())?;
+    let (holder, waiter) = (cx.connect().await?, cx.builder_for(address.url()).connect().await?);
+    let guard = holder.mutex("stock").lock().await?;
+    let mut waiting = cx.spawn(waiter.mutex("stock").lock());
+    cx.wait_until_subscribed().await?;
+    assert!(stays_pending(&mut waiting).await);
+
+    address.redirect_new(replica.port());
+    replicated.promote(replica)?;
+    // This opens a connection, to a server that has no replica and still has the hold.
+    assert!(waiter.status("stock").await?.is_locked());
+    guard.release().await?;
+    assert!(stays_pending(&mut waiting).await);
     Ok(())
 }

@@ -127,6 +127,10 @@ impl Health {
         (facts.listed, facts.most_seen) = (Some((replicas.in_sync, now)), (seen, now));
     }
 
+    pub(super) fn is_listed(&self) -> bool {
+        self.facts.lock().listed.is_some()
+    }
+
     /// Something went wrong that a fresh probe may explain.
     pub(super) fn doubt(&self) {
         self.facts.lock().probed_at = Instant::ZERO;

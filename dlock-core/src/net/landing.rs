@@ -1,6 +1,7 @@
 //! Turns the replies to a flight into answers for its jobs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::health::Health;
 use super::info::Incarnation;
@@ -13,6 +14,9 @@ use crate::clock::Instant;
 use crate::machine::Lane;
 use crate::protocol::script::Script;
 use crate::protocol::{Answer, Failure, Op, Outcome, reply};
+
+/// How often a server that may have been deposed has its address looked up again.
+const RECONNECT_EVERY: Duration = Duration::from_secs(1);
 
 /// One command, for this many jobs in a row.
 pub(super) struct Leg {
@@ -40,6 +44,10 @@ impl Landing<'_> {
     pub(super) fn land(&self, parcel: &mut Parcel, legs: &[Leg], mut replies: Vec<Value>) {
         if self.unconfirmed.is_some() || self.objection.is_some() {
             self.doubt();
+            // On a plain URL, only a new connection can find that the address has moved.
+            if !self.health.is_listed() && self.session.opened_at.elapsed() > RECONNECT_EVERY {
+                self.session.close();
+            }
         }
         let context = &self.health.context;
         let mut answers = Answers::with_capacity(parcel.jobs.len());
@@ -109,7 +117,7 @@ impl Landing<'_> {
 
     /// A primary whose replicas are silent may have been deposed, so nothing it says counts.
     fn vet(&self, op: &Op, outcome: Outcome) -> Outcome {
-        let objection = self.objection.as_ref().filter(|_| op.action.creates());
+        let objection = self.objection.as_ref().filter(|_| op.action.may_grant());
         match objection.or(self.unconfirmed.as_ref()) {
             Some(error) if !matches!(outcome, Outcome::Failed(_)) => {
                 Outcome::Failed(Failure::unknown(error.clone()))

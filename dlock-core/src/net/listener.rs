@@ -15,6 +15,7 @@ use futures::{FutureExt, StreamExt, select_biased};
 use parking_lot::Mutex;
 
 use super::health::Health;
+use super::info::Incarnation;
 use super::mailbox::Mailbox;
 use super::session::Session;
 use crate::Result;
@@ -45,6 +46,8 @@ struct Watch {
 struct Board {
     health: Arc<Health>,
     watches: Mutex<HashMap<Channel, Watch>>,
+    /// The run of the server that the connection leads to.
+    incarnation: Mutex<Option<Incarnation>>,
     on_close: Signal,
 }
 
@@ -55,7 +58,8 @@ pub(crate) struct Listener {
 
 impl Listener {
     pub(super) fn new(health: Arc<Health>) -> Self {
-        let board = Board { health, watches: Mutex::default(), on_close: Signal::new() };
+        let (watches, incarnation) = Default::default();
+        let board = Board { health, watches, incarnation, on_close: Signal::new() };
         Self { board: Arc::new(board), task: Mailbox::default() }
     }
 
@@ -157,12 +161,19 @@ impl Board {
             }
             return;
         }
-        let is_final = self.health.required_replicas() == 0;
+        let outlook = self.health.outlook(Instant::now());
+        let is_final =
+            outlook.required_replicas == 0 && outlook.objection.is_none() && self.is_current();
         context.with_driver(|driver| {
             driver.update(|machine, now| {
                 pushes.for_each(|push| machine.handle_push(now, push, is_final));
             });
         });
+    }
+
+    /// False once the address has moved on from the server that is listened to.
+    fn is_current(&self) -> bool {
+        self.health.is_current(*self.incarnation.lock())
     }
 
     /// Forgets the watches that nobody has asked for lately, and returns their channels.
@@ -212,8 +223,10 @@ async fn serve(
         events.upgrade().inspect(|board| board.on_event(event));
     })
     .await?;
+    let info = board.health.observe(&session.send(&Health::probe(false)).await?)?;
+    *board.incarnation.lock() = info.and_then(|info| info.incarnation);
     let mut sweep = futures::future::Fuse::terminated();
-    loop {
+    while board.is_current() {
         try_join_all(wanted.iter().map(|channel| session.subscribe(channel))).await?;
         wanted.drain(..).for_each(|channel| board.signal(&channel));
         if futures::future::FusedFuture::is_terminated(&sweep) && !board.watches.lock().is_empty() {
@@ -233,4 +246,5 @@ async fn serve(
             },
         }
     }
+    Ok(())
 }

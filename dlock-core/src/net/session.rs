@@ -22,6 +22,7 @@ pub(super) struct Session {
     connection: Box<dyn Connection>,
     pub(super) address: Address,
     pub(super) timeout: Duration,
+    pub(super) opened_at: Instant,
     runtime: Arc<dyn Runtime>,
     is_closed: Arc<AtomicBool>,
     /// Setting a timer can cost a system call, so requests sent close together share one.
@@ -59,6 +60,7 @@ impl Session {
             connection,
             address: endpoint.address.clone(),
             timeout: context.settings.response_timeout,
+            opened_at: Instant::now(),
             runtime,
             is_closed,
             timer: Mutex::default(),

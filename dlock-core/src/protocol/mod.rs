@@ -193,6 +193,11 @@ pub(crate) enum Action {
 }
 
 impl Action {
+    /// Whether it can start a hold. A waiter's refresh can, and has no token yet.
+    pub(crate) fn may_grant(&self) -> bool {
+        self.creates() || matches!(self, Self::Keep { token: 0, .. })
+    }
+
     /// Whether it can make an entry exist.
     pub(crate) fn creates(&self) -> bool {
         matches!(
