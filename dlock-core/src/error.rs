@@ -50,13 +50,15 @@ pub enum Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What a server answers while it starts, fails over, moves a slot or is busy.
-const PASSING_CODES: [&str; 10] = [
+const PASSING_CODES: [&str; 12] = [
     "LOADING",
     "BUSY",
     "READONLY",
     "MASTERDOWN",
     "CLUSTERDOWN",
     "TRYAGAIN",
+    "MOVED",
+    "ASK",
     "NOREPLICAS",
     "UNBLOCKED",
     "NOSCRIPT",
@@ -123,6 +125,18 @@ impl Error {
             Self::Unreachable(cause) => Self::Unreachable(rewrite(cause)),
             Self::Refused(cause) => Self::Refused(rewrite(cause)),
             other => other,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nodes_that_point_at_each_other_are_a_passing_state() {
+        for redirect in ["MOVED 7 a:6379", "ASK 7 b:6379"] {
+            assert!(Error::from_server(redirect).is_transient());
         }
     }
 }

@@ -62,6 +62,9 @@ impl Target {
                 ("pass" | "password", _) => endpoint.credentials.password = Some(value),
                 // Common in URLs written for redis-rs. dlock always speaks RESP3.
                 ("protocol", _) => {}
+                ("node", _) if value.contains(['@', '/']) => {
+                    return Err(bad_url("a node is HOST or HOST:PORT, with no scheme or login"));
+                }
                 ("node", Discovery::Cluster | Discovery::Sentinel { .. }) => {
                     more_seeds.push(Address::parse(&value).unwrap_or(Address::tcp(&value, port)));
                 }
@@ -140,6 +143,8 @@ mod tests {
             "redis://app:12#hunter@cache",
             "hunter://cache",
             "redis-sentinel://:hunter@cache",
+            "redis-cluster://a?node=redis://:hunter@b:6379",
+            "redis-cluster://a?node=app:hunter@b",
             "",
         ] {
             let error = Target::parse(text).unwrap_err();
