@@ -7,16 +7,21 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests![
-        ALL => [
-            it_takes_all_names_or_none,
-            it_has_a_token_for_each_distinct_name,
-            opposite_orders_both_finish,
-            it_is_lost_if_any_name_is,
-            a_wait_that_times_out_keeps_no_name,
-            an_owner_may_include_a_name_that_it_holds,
-        ],
-        SINGLE => [it_joins_locks_on_different_servers],
-    ]
+            ALL => [
+                it_takes_all_names_or_none,
+                it_has_a_token_for_each_distinct_name,
+                opposite_orders_both_finish,
+                it_is_lost_if_any_name_is,
+                a_wait_that_times_out_keeps_no_name,
+                an_owner_may_include_a_name_that_it_holds,
+    a_fixed_lease_starts_once_the_wait_is_over,
+            ],
+            SINGLE => [
+                it_joins_locks_on_different_servers,
+                a_silent_server_does_not_outlast_the_timeout,
+                an_owners_attempts_at_once_share_the_hold,
+            ],
+        ]
 }
 
 async fn it_takes_all_names_or_none(cx: Context) -> Result<()> {
@@ -103,4 +108,40 @@ async fn it_joins_locks_on_different_servers(cx: Context) -> Result<()> {
     assert!(near.status().await?.is_locked() && far.status().await?.is_locked());
     drop(guard);
     race(&cx, [MultiLock::new([near.clone(), far.clone()]), MultiLock::new([far, near])]).await
+}
+
+/// If it gave back the first name to wait for the second, two busy names would starve it.
+async fn a_fixed_lease_starts_once_the_wait_is_over(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let blocker = theirs.mutex("b").lock().await?;
+    let waiter = cx.spawn(ours.multi(["a", "b"]).lock().fixed_lease(SHORT_LEASE));
+    sleep(SHORT_LEASE + A_WHILE).await;
+    eventually("it keeps the first name", async || Ok(theirs.status("a").await?.is_locked()))
+        .await?;
+
+    let released = Instant::now();
+    drop(blocker);
+    let guard = soon("it has both", waiter).await??;
+    let granted = Instant::now();
+    soon("the lease ends", guard.lost()).await?;
+    assert!(released.elapsed() > SHORT_LEASE - A_WHILE);
+    assert_within(SHORT_LEASE, granted);
+    cx.wait_until_no_keys().await
+}
+
+async fn a_silent_server_does_not_outlast_the_timeout(cx: Context) -> Result<()> {
+    let cx = cx.with_proxy()?;
+    let locks = cx.builder().response_timeout(PATIENCE * 3).connect().await?;
+    cx.proxy().blackhole();
+    let wait = soon("it gives up", locks.multi(["a", "b"]).lock().timeout(A_WHILE)).await?;
+    assert_matches!(wait, Err(Error::Unreachable(_)));
+    Ok(())
+}
+
+async fn an_owners_attempts_at_once_share_the_hold(cx: Context) -> Result<()> {
+    let locks = cx.connect().await?;
+    let me = locks.owner();
+    let attempts = [["a", "b"], ["b", "c"]].map(|names| locks.multi(names).try_lock().owner(&me));
+    assert_matches!(try_join_all(attempts).await?[..], [Some(_), Some(_)]);
+    Ok(())
 }

@@ -6,7 +6,8 @@ use futures::future::try_join;
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
-    tests![QUEUED => [
+    let on_one_server = tests![SINGLE => [readers_can_enter_once_an_owner_has_released_its_write]];
+    let general = tests![QUEUED => [
         readers_share_and_a_writer_is_alone,
         both_sides_are_served_in_order_and_adjacent_readers_together,
         a_short_read_lease_does_not_cut_a_longer_one,
@@ -16,7 +17,8 @@ pub fn tests() -> Vec<Test> {
         an_owner_that_writes_may_read,
         an_upgrade_is_an_error,
         a_downgrade_admits_readers_and_no_writer,
-    ]]
+    ]];
+    [general, on_one_server].concat()
 }
 
 async fn readers_share_and_a_writer_is_alone(cx: Context) -> Result<()> {
@@ -142,5 +144,16 @@ async fn a_downgrade_admits_readers_and_no_writer(cx: Context) -> Result<()> {
     assert!(soon("the writer enters", writer).await??.token() > token);
 
     assert_matches!(ours.mutex("b").lock().await?.downgrade().await, Err(Error::BadInput(_)));
+    Ok(())
+}
+
+async fn readers_can_enter_once_an_owner_has_released_its_write(cx: Context) -> Result<()> {
+    let cx = cx.with_proxy()?;
+    let (locks, theirs) = (cx.connect().await?, cx.direct().connect().await?.rwlock("a"));
+    let (ours, me) = (locks.rwlock("a"), locks.owner());
+    let (writing, _reading) = (ours.write().owner(&me).await?, ours.read().owner(&me).await?);
+    cx.proxy().on_next_script(Fault::DelayRequest(A_WHILE / 2));
+    writing.release().await?;
+    assert_matches!(theirs.try_read().await, Ok(Some(_)));
     Ok(())
 }

@@ -4,20 +4,23 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests![
-        QUEUED => [
-            another_process_resumes_with_the_same_token,
-            of_two_who_resume_a_ticket_one_gets_it,
-            a_hold_that_is_never_resumed_runs_out,
-            a_resumed_hold_is_renewed,
-        ],
-        SINGLE, each_primitive => [a_ticket_keeps_the_hold_and_resumes_once],
-        SINGLE => [
-            a_damaged_or_foreign_ticket_is_a_clear_error,
-            a_reentered_guard_cannot_be_detached,
-            lost_replies_cost_neither_ticket_nor_hold,
-            a_task_that_was_handed_the_lock_detaches_its_own_token,
-        ],
-    ]
+            QUEUED => [
+                another_process_resumes_with_the_same_token,
+                of_two_who_resume_a_ticket_one_gets_it,
+                a_hold_that_is_never_resumed_runs_out,
+                a_resumed_hold_is_renewed,
+            ],
+            SINGLE, each_primitive => [a_ticket_keeps_the_hold_and_resumes_once],
+            SINGLE => [
+                a_damaged_or_foreign_ticket_is_a_clear_error,
+                a_reentered_guard_cannot_be_detached,
+                lost_replies_cost_neither_ticket_nor_hold,
+                a_task_that_was_handed_the_lock_detaches_its_own_token,
+    a_fixed_lease_that_was_waited_for_is_detached_whole,
+    a_dropped_resume_strands_no_name,
+    a_detach_that_fails_leaves_no_name,
+            ],
+        ]
 }
 
 async fn a_ticket_keeps_the_hold_and_resumes_once(cx: Context, primitive: Primitive) -> Result<()> {
@@ -140,4 +143,31 @@ async fn a_task_that_was_handed_the_lock_detaches_its_own_token(cx: Context) -> 
     drop(resumed);
     assert!(mutex.lock().await?.token() > token);
     Ok(())
+}
+
+async fn a_fixed_lease_that_was_waited_for_is_detached_whole(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let (blocker, wait) = (theirs.mutex("a").lock().await?, ours.mutex("a").lock());
+    let mut ticket = cx.spawn(async move { wait.fixed_lease(LONG_LEASE).await?.detach().await });
+    cx.wait_until_subscribed().await?;
+    assert!(stays_pending(&mut ticket).await);
+    drop(blocker);
+    soon("it is detached", ticket).await??;
+    assert!(theirs.status("a").await?.holders[0].lease_left > LONG_LEASE / 2);
+    Ok(())
+}
+
+async fn a_dropped_resume_strands_no_name(cx: Context) -> Result<()> {
+    let locks = cx.connect().await?;
+    let ticket = locks.multi(["a", "b", "c"]).lock().await?.detach().await?;
+    drop(futures::FutureExt::now_or_never(locks.resume(ticket)));
+    cx.wait_until_no_keys().await
+}
+
+async fn a_detach_that_fails_leaves_no_name(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let guard = ours.multi(["a", "b", "c"]).lock().await?;
+    assert!(theirs.force_unlock("b").await?);
+    assert_matches!(guard.detach().await, Err(Error::Lost(_)));
+    cx.wait_until_no_keys().await
 }

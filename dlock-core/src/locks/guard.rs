@@ -72,12 +72,19 @@ impl Guard {
     pub async fn release(mut self) -> Result<()> {
         let was_held = self.held.check();
         let mut receipts = Vec::new();
-        self.let_go(|| {
+        let downgraded = self.let_go(|| {
             let (sender, receiver) = oneshot::channel();
             receipts.push(receiver);
             Some(sender)
         });
         was_held?;
+        if let Some(reading) = downgraded {
+            // It may well have ended meanwhile, with its owner's last read guard.
+            return reading
+                .renew()
+                .await
+                .or_else(|error| if reading.is_held() { Err(error) } else { Ok(()) });
+        }
         await_receipts(receipts).await
     }
 
@@ -109,7 +116,20 @@ impl Guard {
         self.held.check().map(|()| self)
     }
 
-    fn let_go(&mut self, mut receipt: impl FnMut() -> Option<Receipt>) {
+    /// Renews each hold a last time, but for those that its owner had already.
+    pub(super) async fn fix_leases(&self) -> Result<()> {
+        self.renew().await?;
+        for part in &self.held.parts {
+            if self.owner.as_ref().is_none_or(|owner| owner.count(part) == 1) {
+                part.client.driver().update(|machine, _| machine.handle_fix_lease(&part.claim));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the hold if it goes on as its owner's read lock.
+    fn let_go(&mut self, mut receipt: impl FnMut() -> Option<Receipt>) -> Option<Held> {
+        let mut downgraded = None;
         let (owner, weight) = (self.owner.as_ref(), self.weight);
         let mut let_go_of = |part: &Part| {
             let Part { client, claim, hold } = part;
@@ -120,6 +140,7 @@ impl Guard {
                 }),
                 Left::OnlyReaders => client.driver().update(|machine, now| {
                     machine.handle_downgrade(now, claim);
+                    downgraded = Some(Held { parts: smallvec![part.clone()] });
                     None
                 }),
                 Left::Others => None,
@@ -131,6 +152,7 @@ impl Guard {
             [part] => let_go_of(part),
             parts => parts[0].client.driver().together(|| parts.iter().for_each(let_go_of)),
         }
+        downgraded
     }
 }
 

@@ -22,7 +22,8 @@ pub(super) struct Part {
 }
 
 /// An owned view of a hold, which can be cloned and sent to other tasks. It does not keep the
-/// lock: once the [`Guard`](crate::Guard) is gone, it reports the hold as over.
+/// lock: once the last [`Guard`](crate::Guard) of the hold is gone, it reports the hold as over.
+/// Re-entry and a downgrade continue the same hold.
 ///
 /// ```
 /// # use dlock_core as dlock;

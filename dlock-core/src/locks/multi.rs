@@ -10,7 +10,9 @@ use super::attempt::Subject;
 use super::site::{Patience, Site, Wish};
 use crate::clock::Instant;
 use crate::limits::{self, check};
-use crate::{Acquire, Client, Guard, Mutex, Result, TryAcquire};
+use crate::machine::FIRST_ANSWER_GRACE;
+use crate::runtime::until;
+use crate::{Acquire, Client, Error, Guard, Mutex, Result, TryAcquire};
 
 /// Several mutexes taken as one: all of them or none. The order of the names does not matter, and
 /// neither do duplicates. The guard has a token per name, and is lost if any name is.
@@ -65,8 +67,40 @@ impl MultiLock {
         Ok(&self.0[0])
     }
 
-    /// Everyone waits for a name while holding only names before it, so there is no cycle.
     pub(super) async fn take(&self, wish: &Wish, patience: Patience) -> Result<Option<Guard>> {
+        let taking = self.take_with_whole_leases(wish, patience);
+        let Some(deadline) = patience.filter(|deadline| *deadline != Instant::NEVER) else {
+            return taking.await;
+        };
+        // Its single attempts and its releases have no deadline of their own.
+        let limit = self.0[0].client.driver().sleep(deadline - Instant::now() + FIRST_ANSWER_GRACE);
+        let silence = || Err(Error::Unreachable("no answer within the timeout".into()));
+        until(limit, taking).await.unwrap_or_else(silence)
+    }
+
+    /// A fixed lease would run down during a wait, so it is renewed until all names are held.
+    async fn take_with_whole_leases(
+        &self,
+        wish: &Wish,
+        patience: Patience,
+    ) -> Result<Option<Guard>> {
+        if wish.fixed_lease.is_none() || patience.is_none() {
+            return self.gather(wish, patience).await;
+        }
+        let renewed = Wish { defers_fixing: true, ..wish.clone() };
+        let mut guard = self.gather(wish, None).await?;
+        while guard.is_none() {
+            let Some(all) = self.gather(&renewed, patience).await? else { break };
+            match all.fix_leases().await {
+                Err(Error::Lost(_)) => {}
+                fixed => guard = fixed.map(|()| Some(all))?,
+            }
+        }
+        Ok(guard)
+    }
+
+    /// Everyone waits for a name while holding only names before it, so there is no cycle.
+    async fn gather(&self, wish: &Wish, patience: Patience) -> Result<Option<Guard>> {
         let sites = &self.0;
         let mut guards: Vec<Option<Guard>> = sites.iter().map(|_| None).collect();
         loop {
@@ -75,14 +109,9 @@ impl MultiLock {
             let Some(busy) = guards.iter().position(is_missing) else {
                 return Ok(Guard::join(guards.into_iter().flatten()));
             };
-            // Equal keys on different servers have no order that all processes agree on, and a
-            // fixed lease would run down during the wait.
-            let kept = match wish.fixed_lease {
-                None if patience.is_some() => {
-                    sites.partition_point(|it| it.lock.key < sites[busy].lock.key)
-                }
-                _ => 0,
-            };
+            // Equal keys on different servers have no order that all processes agree on.
+            let before = sites.partition_point(|it| it.lock.key < sites[busy].lock.key);
+            let kept = if patience.is_some() { before } else { 0 };
             if let Some(surplus) = Guard::join(guards[kept..].iter_mut().filter_map(Option::take)) {
                 // Whether it was lost meanwhile is of no interest.
                 let _ = surplus.release().await;

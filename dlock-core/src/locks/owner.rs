@@ -36,9 +36,16 @@ type Key = (ClientId, Arc<Lock>);
 
 #[derive(Default)]
 struct Holdings {
-    /// `None` while one of the owner's calls is taking the lock.
-    by_lock: parking_lot::Mutex<HashMap<Key, Option<Holding>>>,
+    by_lock: parking_lot::Mutex<HashMap<Key, Standing>>,
     on_settled: Event,
+}
+
+enum Standing {
+    /// One of the owner's calls is taking the lock.
+    Taking {
+        waits: bool,
+    },
+    Held(Holding),
 }
 
 struct Holding {
@@ -58,6 +65,7 @@ pub(super) enum Left {
 enum Step {
     Entered(Guard),
     Take,
+    Busy,
     Wait(EventListener),
 }
 
@@ -86,10 +94,10 @@ impl Owner {
         }
         let key = key_of(&site.client, &site.lock);
         let mut guard = loop {
-            match (self.step(&key, wish.weight)?, patience) {
+            match (self.step(&key, wish.weight, patience.is_some())?, patience) {
                 (Step::Entered(guard), _) => break guard,
-                (Step::Wait(_), None) => return Ok(None),
-                (Step::Wait(settled), Some(Instant::NEVER)) => settled.await,
+                (Step::Busy, _) => return Ok(None),
+                (Step::Wait(settled), None | Some(Instant::NEVER)) => settled.await,
                 (Step::Wait(settled), Some(deadline)) => {
                     let timeout = site.client.driver().sleep(deadline - Instant::now());
                     until(timeout, settled).await.ok_or_else(|| site.lock.timed_out())?;
@@ -109,26 +117,29 @@ impl Owner {
         Ok(Some(guard))
     }
 
-    fn step(&self, key: &Key, weight: u64) -> Result<Step> {
+    fn step(&self, key: &Key, weight: u64, waits: bool) -> Result<Step> {
         let mut by_lock = self.0.by_lock.lock();
         match by_lock.entry(key.clone()) {
             Entry::Vacant(vacant) => {
-                vacant.insert(None);
+                vacant.insert(Standing::Taking { waits });
                 Ok(Step::Take)
             }
             Entry::Occupied(occupied) => match occupied.into_mut() {
-                None => Ok(Step::Wait(self.0.on_settled.listen())),
-                Some(holding) if holding.part.claim.valid_until(Instant::now()).is_none() => {
+                Standing::Taking { waits: true } if !waits => Ok(Step::Busy),
+                Standing::Taking { .. } => Ok(Step::Wait(self.0.on_settled.listen())),
+                Standing::Held(holding)
+                    if holding.part.claim.valid_until(Instant::now()).is_none() =>
+                {
                     Err(key.1.lost())
                 }
-                Some(holding) if weight == WRITE_WEIGHT && holding.writers == 0 => {
+                Standing::Held(holding) if weight == WRITE_WEIGHT && holding.writers == 0 => {
                     Err(Error::BadInput(format!(
                         "this owner is reading {:?}, and an upgrade to writing could deadlock: \
                          release the read guard first",
                         key.1.name()
                     )))
                 }
-                Some(holding) => {
+                Standing::Held(holding) => {
                     holding.guards += 1;
                     holding.writers += writers_in(weight);
                     Ok(Step::Entered(Guard::new(holding.part.clone(), weight)))
@@ -140,7 +151,7 @@ impl Owner {
     fn with_holding<T>(&self, part: &Part, act: impl FnOnce(&mut Holding) -> T) -> Option<T> {
         let key = key_of(&part.client, &part.claim.lock);
         let mut by_lock = self.0.by_lock.lock();
-        let holding = by_lock.get_mut(&key)?.as_mut()?;
+        let Standing::Held(holding) = by_lock.get_mut(&key)? else { return None };
         let result = act(holding);
         if holding.guards == 0 {
             by_lock.remove(&key);
@@ -190,7 +201,7 @@ impl Drop for Taking<'_> {
     fn drop(&mut self) {
         let mut by_lock = self.holdings.by_lock.lock();
         match self.taken.take() {
-            Some(holding) => by_lock.insert(self.key.clone(), Some(holding)),
+            Some(holding) => by_lock.insert(self.key.clone(), Standing::Held(holding)),
             None => by_lock.remove(self.key),
         };
         drop(by_lock);

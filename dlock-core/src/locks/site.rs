@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+
 use super::claiming::Claiming;
 use super::{Guard, Owner};
 use crate::clock::Instant;
@@ -26,8 +28,10 @@ pub(super) struct Wish {
     pub(super) weight: u64,
     pub(super) limit: u64,
     pub(super) fixed_lease: Option<Duration>,
+    /// Has a fixed lease renewed, until the caller starts it.
+    pub(super) defers_fixing: bool,
     /// Caps the client's lease.
-    longest_lease: Duration,
+    pub(super) longest_lease: Duration,
     pub(super) label: Option<Arc<str>>,
     pub(super) owner: Option<Owner>,
 }
@@ -38,6 +42,7 @@ impl Wish {
             weight,
             limit,
             fixed_lease: None,
+            defers_fixing: false,
             longest_lease: Duration::MAX,
             label: None,
             owner: None,
@@ -49,7 +54,7 @@ impl Wish {
             weight: self.weight,
             limit: self.limit,
             lease: self.fixed_lease.unwrap_or(client.lease().min(self.longest_lease)),
-            is_fixed: self.fixed_lease.is_some(),
+            is_fixed: self.fixed_lease.is_some() && !self.defers_fixing,
             label: self.label.clone(),
         }
     }
@@ -154,6 +159,8 @@ impl Site {
             let guard = self.request(wish, manner, patience).await?;
             // If the turn was lost on the way, a higher token may have passed the gate first.
             if turn.is_held() {
+                // Sent as an awaited release, so that the guard's own cannot overtake it.
+                drop(turn.release().now_or_never());
                 return Ok(guard);
             }
         }

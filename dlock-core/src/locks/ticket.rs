@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use futures::FutureExt;
 use futures::channel::oneshot;
+use futures::future::join_all;
 
 use super::guard::await_receipts;
+use super::held::Part;
 use super::site::{Site, Wish};
 use crate::limits::{self, check};
 use crate::machine::Manner;
 use crate::protocol::EntryId;
-use crate::{Client, Error, Guard, Kind, Result, telemetry};
+use crate::{Client, Error, Guard, Held, Kind, Result, telemetry};
 
 const VERSION_TAG: &str = "dlock1.";
 const CHECKSUM_BYTES: usize = 8;
@@ -47,18 +50,18 @@ impl Guard {
     ///
     /// # Cancel safety
     ///
-    /// If it is dropped after its first poll, the hold is detached with no ticket and runs out.
+    /// If it is dropped after its first poll, or fails, the hold is released.
     pub async fn detach(self) -> Result<String> {
-        self.detach_within(None).await
+        self.make_ticket(None).await
     }
 
     /// Like [`Self::detach`], but the hold lasts for `duration` from now.
     pub async fn detach_for(self, duration: Duration) -> Result<String> {
         check("the duration of a detached hold", duration, limits::LEASE)?;
-        self.detach_within(Some(duration)).await
+        self.make_ticket(Some(duration)).await
     }
 
-    async fn detach_within(mut self, duration: Option<Duration>) -> Result<String> {
+    async fn make_ticket(self, duration: Option<Duration>) -> Result<String> {
         self.held.check()?;
         let client = &self.held.parts[0].client;
         client.refuse_on_quorum("a ticket")?;
@@ -67,25 +70,45 @@ impl Guard {
                 "a hold that is re-entered or spans clients cannot be detached",
             ));
         }
-        let (mut stubs, mut receipts) = (Vec::new(), Vec::new());
+        let stub_of = |Part { claim, hold, .. }: &Part| Stub {
+            kind: claim.lock.kind,
+            entry: hold.entry,
+            token: hold.token,
+            weight: self.weight,
+            name: claim.lock.name().into(),
+            key_start: claim.lock.key[..claim.lock.name_at].into(),
+        };
+        let ticket = encode(&self.held.parts.iter().map(stub_of).collect::<Vec<_>>());
+        let mut undelivered = Undelivered(self.held());
+        self.leave_standing(duration).await?;
+        undelivered.0.parts.clear();
+        Ok(ticket)
+    }
+
+    /// Detaches the hold. That is finished in the background if this is dropped or fails.
+    pub(crate) async fn leave_standing(mut self, duration: Option<Duration>) -> Result<()> {
+        let mut receipts = Vec::new();
         for part in std::mem::take(&mut self.held.parts) {
-            let (lock, (sender, receipt)) = (&part.claim.lock, oneshot::channel());
+            let (sender, receipt) = oneshot::channel();
             self.owner.as_ref().map(|owner| owner.leave(&part, self.weight));
             part.client
                 .driver()
                 .update(|machine, now| machine.handle_detach(now, &part.claim, duration, sender));
-            telemetry::released(lock, part.hold.since.elapsed());
+            telemetry::released(&part.claim.lock, part.hold.since.elapsed());
             receipts.push(receipt);
-            stubs.push(Stub {
-                kind: lock.kind,
-                entry: part.hold.entry,
-                token: part.hold.token,
-                weight: self.weight,
-                name: lock.name().into(),
-                key_start: lock.key[..lock.name_at].into(),
-            });
         }
-        await_receipts(receipts).await.map(|()| encode(&stubs))
+        await_receipts(receipts).await
+    }
+}
+
+/// Releases detached holds whose ticket has not reached the caller.
+struct Undelivered(Held);
+
+impl Drop for Undelivered {
+    fn drop(&mut self) {
+        for Part { client, claim, .. } in &self.0.parts {
+            client.driver().update(|machine, now| machine.handle_lost_ticket(now, claim));
+        }
     }
 }
 
@@ -101,9 +124,7 @@ impl Client {
     /// Dropping it either leaves the ticket good or releases the hold.
     pub async fn resume(&self, ticket: impl AsRef<str>) -> Result<Guard> {
         self.refuse_on_quorum("a ticket")?;
-        let mut guards = Vec::new();
-        // One at a time, so that of two who race, the one who gets the first name gets all.
-        for Stub { kind, entry, token, weight, name, key_start } in decode(ticket.as_ref())? {
+        let request = |Stub { kind, entry, token, weight, name, key_start }| {
             let site = Site::new(self, &name, kind);
             if site.lock.key[..site.lock.name_at] != key_start {
                 return Err(Error::bad_input(
@@ -111,10 +132,28 @@ impl Client {
                 ));
             }
             let manner = Manner::Resume { from: Box::new(entry), token };
-            let guard = site.request(&Wish::weighing(weight, weight), manner, None).await?;
-            guards.push(guard.ok_or_else(|| site.lock.lost())?);
+            let claiming = site.request(&Wish::weighing(weight, weight), manner, None);
+            Ok(async move { claiming.await?.ok_or_else(|| site.lock.lost()) })
+        };
+        let mut requests = decode(ticket.as_ref())?
+            .into_iter()
+            .map(request)
+            .collect::<Result<Vec<_>>>()?
+            .into_iter();
+        let first = requests.next().ok_or_else(damaged)?;
+        if requests.len() == 0 {
+            return first.await;
         }
-        Guard::join(guards).ok_or_else(damaged)
+        // Of two who race, the one who gets the first name gets all. The rest are taken whatever
+        // becomes of the caller or of each other, or they would stay detached with no ticket.
+        let (sender, resumed) = oneshot::channel();
+        let all = async move {
+            let first = first.await?;
+            let rest = join_all(requests).await.into_iter().collect::<Result<Vec<_>>>()?;
+            Guard::join([first].into_iter().chain(rest)).ok_or_else(damaged)
+        };
+        self.driver().context.watchdog.spawn(all.map(|all| drop(sender.send(all))).boxed());
+        resumed.await.unwrap_or(Err(Error::ShutDown))
     }
 }
 

@@ -137,10 +137,29 @@ impl Machine {
             return self.handle_release(now, claim, Some(receipt));
         };
         let terms = &self.lines[id].terms;
-        let duration = duration.unwrap_or(if terms.is_fixed { until - now } else { terms.lease });
+        let duration = duration.unwrap_or(match claim.verdict() {
+            // A pushed grant is valid for less than is left of its lease, until it is extended.
+            Some(Ok(Some(hold))) if terms.is_fixed => until.max(hold.since + terms.lease) - now,
+            _ => terms.lease,
+        });
         self.end_hold(id);
         self.part(now, id, Parting::Detach(duration), Some(receipt));
         self.carry_on(now, id, Lane::Foreground);
+    }
+
+    /// Nobody has the ticket to a hold that was detached.
+    pub(crate) fn handle_lost_ticket(&mut self, now: Instant, claim: &Claim) {
+        if let Some(Ok(Some(hold))) = claim.verdict() {
+            let (lock, lease) = (claim.lock.clone(), self.settings.lease);
+            self.withdraw(now, Lane::Foreground, lock, hold.entry.number, lease, false);
+        }
+    }
+
+    /// From now on the hold is checked, and no longer renewed.
+    pub(crate) fn handle_fix_lease(&mut self, claim: &Claim) {
+        if let Some(id) = self.line_held_by(claim) {
+            self.lines[id].terms.is_fixed = true;
+        }
     }
 
     /// From now on the hold weighs what a reader does. Every renewal says so, until one arrives.

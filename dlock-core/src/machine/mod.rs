@@ -26,6 +26,7 @@ pub(crate) use self::departures::Receipt;
 use self::departures::{Departure, DepartureKey};
 use self::line::{Line, LineId};
 use self::timers::{Timer, Timers};
+pub(crate) use self::waiters::FIRST_ANSWER_GRACE;
 use self::waiters::{Waiter, WaiterKey};
 use crate::clock::Instant;
 use crate::protocol::{Action, Answer, ClientId, EntryId, Lock, Op, Terms};

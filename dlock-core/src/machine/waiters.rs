@@ -13,7 +13,7 @@ pub(super) type WaiterKey = (LineId, u64);
 
 /// How long past its timeout a caller waits for the server's first answer. Without one, it could
 /// not be told whether the lock is busy or the server is down.
-const FIRST_ANSWER_GRACE: Duration = Duration::from_millis(500);
+pub(crate) const FIRST_ANSWER_GRACE: Duration = Duration::from_millis(500);
 
 pub(super) struct Waiter {
     claim: Arc<Claim>,

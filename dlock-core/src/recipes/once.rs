@@ -159,7 +159,7 @@ impl OnceRun {
         if remember_for.is_zero() {
             return self.guard.release().await;
         }
-        self.guard.detach_for(remember_for.max(*limits::LEASE.start())).await.map(drop)
+        self.guard.leave_standing(Some(remember_for.max(*limits::LEASE.start()))).await
     }
 
     /// Records nothing, and returns once another caller can try.
