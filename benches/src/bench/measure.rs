@@ -21,7 +21,8 @@ pub const LEAD_IN: Duration = Duration::from_millis(200);
 const LEASES_HELD: u32 = 3;
 /// The crowd of the scaling workload is dealt among this many clients.
 const CROWD_CLIENTS: usize = 10;
-const CROWD_LEAD_IN_EACH: Duration = Duration::from_micros(150);
+/// Long enough for a crowd of threads to arrive before the measuring starts.
+const CROWD_LEAD_IN_EACH: Duration = Duration::from_micros(400);
 
 #[derive(Debug, Clone)]
 pub struct Sample {
