@@ -13,7 +13,7 @@ use crate::telemetry;
 /// The most tasks that get the lock in one turn of their client.
 pub(super) const TURN_PASSES: u16 = 256;
 /// No task is handed the lock later than this into a turn.
-const TURN_LENGTH: Duration = Duration::from_millis(8);
+const TURN_LENGTH: Duration = Duration::from_millis(5);
 /// On a quorum, a client that has had the lock for this long leaves it to others for a moment.
 const QUORUM_STREAK: Duration = Duration::from_millis(20);
 const QUORUM_PAUSE: Duration = Duration::from_millis(2);
