@@ -55,7 +55,13 @@ impl Job {
             (keeper.enrolment()?, lent.map(Terminal::try_clone).transpose()?);
         let prepare = move || {
             childs_terminal.iter().for_each(|terminal| terminal.give_to(getpgrp()));
-            enrol()
+            enrol()?;
+            // The wrapper may have been stopped since it took the lock.
+            if deadline.remaining().is_zero() {
+                Err(io::ErrorKind::TimedOut.into())
+            } else {
+                Ok(())
+            }
         };
         // SAFETY: `prepare` makes only async-signal-safe system calls, and does not allocate.
         let child = unsafe { command.process_group(0).pre_exec(prepare) }

@@ -60,8 +60,10 @@ pub enum Ending {
 
 /// Returns once the command's whole process group is gone.
 pub async fn run(command: Command, held: &Held, timing: Timing, signals: &mut Signals) -> Ending {
-    let mut job = match Job::start(command, timing.grace, timing.deadline(held)) {
+    let deadline = timing.deadline(held);
+    let mut job = match Job::start(command, timing.grace, deadline) {
         Ok(job) => job,
+        Err(_) if deadline.remaining().is_zero() => return Ending::Lost("its lock ran out first"),
         Err(error) => return Ending::NotStarted(error),
     };
     let ending = watch(&mut job, held, timing, signals).await;
