@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
                 it_joins_locks_on_different_servers,
                 a_silent_server_does_not_outlast_the_timeout,
                 an_owners_attempts_at_once_share_the_hold,
+            a_name_that_was_reentered_during_the_wait_is_a_plain_mutex_afterwards,
             ],
         ]
 }
@@ -143,5 +144,24 @@ async fn an_owners_attempts_at_once_share_the_hold(cx: Context) -> Result<()> {
     let me = locks.owner();
     let attempts = [["a", "b"], ["b", "c"]].map(|names| locks.multi(names).try_lock().owner(&me));
     assert_matches!(try_join_all(attempts).await?[..], [Some(_), Some(_)]);
+    Ok(())
+}
+
+async fn a_name_that_was_reentered_during_the_wait_is_a_plain_mutex_afterwards(
+    cx: Context,
+) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let (me, blocker) = (ours.owner(), theirs.mutex("b").lock().await?);
+    let outer = ours.mutex("a").lock().owner(&me).await?;
+    let waiter = cx.spawn(ours.multi(["a", "b"]).lock().owner(&me).fixed_lease(LONG_LEASE));
+    wait_for_waiters(&theirs, "b", 1).await?;
+    drop((outer, blocker));
+    soon("it has both", waiter).await??.release().await?;
+
+    let mut guards = Vec::new();
+    for name in ["c", "d", "e", "a"] {
+        guards.push(soon("a free name is taken", ours.mutex(name).lock()).await??);
+    }
+    assert!(theirs.status("a").await?.is_locked());
     Ok(())
 }

@@ -99,6 +99,8 @@ async fn an_undo_that_is_lost_with_its_connection_is_repeated(cx: Context) -> Re
     let cx = cx.with_proxy()?;
     let (locks, proxy) = (warm_client(&cx).await?, first_server(&cx).1);
     let _holder = hold_on_the_others(&cx).await?;
+    // So that the attempt has left before its undo is made, and they do not share a call.
+    cx.deployment().proxies()[1..].iter().for_each(|other| other.set_latency(DELAY));
     proxy.on_next(is_for_stock, Fault::Observe);
     let lost = proxy.on_next(is_for_stock, Fault::DropRequest(Then::Close));
 

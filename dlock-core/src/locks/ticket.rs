@@ -79,9 +79,9 @@ impl Guard {
             key_start: claim.lock.key[..claim.lock.name_at].into(),
         };
         let ticket = encode(&self.held.parts.iter().map(stub_of).collect::<Vec<_>>());
-        let mut undelivered = Undelivered(self.held());
+        let mut undelivered = Undelivered { held: self.held(), duration };
         self.leave_standing(duration).await?;
-        undelivered.0.parts.clear();
+        undelivered.held.parts.clear();
         Ok(ticket)
     }
 
@@ -102,12 +102,17 @@ impl Guard {
 }
 
 /// Releases detached holds whose ticket has not reached the caller.
-struct Undelivered(Held);
+struct Undelivered {
+    held: Held,
+    duration: Option<Duration>,
+}
 
 impl Drop for Undelivered {
     fn drop(&mut self) {
-        for Part { client, claim, .. } in &self.0.parts {
-            client.driver().update(|machine, now| machine.handle_lost_ticket(now, claim));
+        for Part { client, claim, .. } in &self.held.parts {
+            client
+                .driver()
+                .update(|machine, now| machine.handle_lost_ticket(now, claim, self.duration));
         }
     }
 }

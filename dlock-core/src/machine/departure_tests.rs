@@ -26,12 +26,17 @@ fn sent(machine: &mut Machine) -> Vec<Op> {
     machine.poll_outputs().filter_map(op).collect()
 }
 
+fn held(machine: &mut Machine, spread: Spread) -> Arc<Claim> {
+    let claim = ask(machine, spread, Manner::Try);
+    let acquire = sent(machine).remove(0);
+    machine.handle_answer(START, &acquire, Answer::new(GRANTED, START));
+    claim
+}
+
 /// A hold on a quorum, and its first renewal, which is sent halfway through the lease.
 fn renewing() -> (Machine, Arc<Claim>, Op) {
     let mut machine = Machine::new([0; 16], Settings::default());
-    let claim = ask(&mut machine, Spread::Quorum, Manner::Try);
-    let acquire = sent(&mut machine).remove(0);
-    machine.handle_answer(START, &acquire, Answer::new(GRANTED, START));
+    let claim = held(&mut machine, Spread::Quorum);
     machine.handle_timeout(START + LEASE / 2);
     let renewal = sent(&mut machine).remove(0);
     (machine, claim, renewal)
@@ -79,4 +84,38 @@ fn a_late_copy_of_a_resume_spares_the_hold_that_was_detached_again() {
     machine.handle_detach(now, &claim, None, oneshot::channel().0);
     machine.handle_answer(now, &stuck, Answer::new(GRANTED, now));
     assert!(matches!(sent(&mut machine)[..], [Op { action: Action::Detach(_), .. }]));
+}
+
+#[test]
+fn the_answer_to_a_detach_does_not_stand_for_the_release_that_undoes_it() {
+    let mut machine = Machine::new([0; 16], Settings::default());
+    let claim = held(&mut machine, Spread::OnePrimary);
+    machine.handle_detach(START, &claim, None, oneshot::channel().0);
+    let detach = sent(&mut machine).remove(0);
+    machine.handle_lost_ticket(START, &claim, None);
+    machine.handle_answer(START, &detach, Answer::new(Outcome::Done, START));
+    assert!(machine.has_pending_departures());
+}
+
+#[test]
+fn an_attempt_cannot_overtake_a_release_that_nobody_awaits_any_more() {
+    let mut machine = Machine::new([0; 16], Settings::default());
+    let claim = held(&mut machine, Spread::OnePrimary);
+    machine.handle_release(START, &claim, Some(oneshot::channel().0));
+    sent(&mut machine);
+    ask(&mut machine, Spread::OnePrimary, Manner::Try);
+    assert!(matches!(sent(&mut machine)[..], [Op { action: Action::Leave(_), .. }, _]));
+}
+
+#[test]
+fn two_copies_of_a_release_that_share_a_bare_majority_find_no_loss() {
+    let mut machine = Machine::new([0; 16], Settings::default());
+    let (claim, now) = (held(&mut machine, Spread::Quorum), START + Duration::from_secs(1));
+    machine.handle_release(START, &claim, Some(oneshot::channel().0));
+    machine.handle_timeout(now);
+    let on_one_server = Answer { is_partial: true, ..Answer::new(Outcome::Gone, now) };
+    for copy in sent(&mut machine) {
+        machine.handle_answer(now, &copy, on_one_server.clone());
+    }
+    assert!(machine.poll_outputs().any(|output| matches!(output, Output::Receipt(_, Ok(())))));
 }

@@ -167,7 +167,8 @@ impl Machine {
         let unfinished: Vec<u64> = (self.departures)
             .range_mut((lock.digest, 0)..=(lock.digest, u64::MAX))
             .rev()
-            .filter(|(_, it)| it.is_pending && it.receipt.is_none() && it.lock == *lock)
+            .filter(|(_, it)| it.is_pending && it.lock == *lock)
+            .filter(|(_, it)| it.receipt.as_ref().is_none_or(Receipt::is_canceled))
             .filter(|(_, it)| matches!(it.action, Action::Leave(_)))
             .take(8)
             .map(|(key, departure)| {
@@ -222,6 +223,13 @@ impl Machine {
         let key = (op.lock.digest, op.entry.number);
         let Some(departure) = self.departures.get_mut(&key) else { return };
         departure.unanswered = departure.unanswered.saturating_sub(1);
+        let is_release = matches!(op.action, Action::Leave(_));
+        if !is_release && matches!(departure.action, Action::Leave(_)) {
+            // The detach that this answers is being undone.
+            return;
+        }
+        // Another copy may have taken the hold off the rest of a majority.
+        departure.may_have_run |= answer.is_partial && departure.unanswered > 0;
         if let Outcome::Failed(failure) = answer.outcome {
             departure.may_have_run |= failure.may_have_run;
             departure.failures += 1;
@@ -241,7 +249,6 @@ impl Machine {
             };
         }
 
-        let is_release = matches!(op.action, Action::Leave(_));
         let was_lost = answer.outcome == Outcome::Gone && !(is_release && departure.may_have_run);
         if was_lost && departure.receipt.is_some() && departure.unanswered > 0 {
             return;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::departures::Parting;
 use super::line::Phase;
-use super::{Claim, Hold, Lane, LineId, Machine, Output, Receipt};
+use super::{Claim, Hold, Lane, LineId, Machine, Manner, Output, Receipt};
 use crate::clock::{Instant, drift_allowance};
 use crate::protocol::{Grant, Op};
 use crate::telemetry;
@@ -147,17 +147,25 @@ impl Machine {
         self.carry_on(now, id, Lane::Foreground);
     }
 
-    /// Nobody has the ticket to a hold that was detached.
-    pub(crate) fn handle_lost_ticket(&mut self, now: Instant, claim: &Claim) {
+    /// Nobody has the ticket to a hold that was detached for `duration`.
+    pub(crate) fn handle_lost_ticket(
+        &mut self,
+        now: Instant,
+        claim: &Claim,
+        duration: Option<Duration>,
+    ) {
         if let Some(Ok(Some(hold))) = claim.verdict() {
-            let (lock, lease) = (claim.lock.clone(), self.settings.lease);
+            let (lock, lease) = (claim.lock.clone(), duration.unwrap_or(self.settings.lease));
             self.withdraw(now, Lane::Foreground, lock, hold.entry.number, lease, false);
         }
     }
 
     /// From now on the hold is checked, and no longer renewed.
     pub(crate) fn handle_fix_lease(&mut self, claim: &Claim) {
-        if let Some(id) = self.line_held_by(claim) {
+        // A line that tasks share is found by its terms, and was never taken for a fixed lease.
+        if let Some(id) = self.line_held_by(claim)
+            && self.lines[id].manner != Manner::TakeTurns
+        {
             self.lines[id].terms.is_fixed = true;
         }
     }

@@ -81,7 +81,7 @@ impl Landing<'_> {
                             _ => {}
                         }
                         let Landing { sent, is_durable, .. } = *self;
-                        let answer = Answer { outcome, sent, server_ms, is_durable };
+                        let answer = Answer { server_ms, is_durable, ..Answer::new(outcome, sent) };
                         answers.add(op, sender, (answer, self.incarnation));
                     }
                     (work, None) => {

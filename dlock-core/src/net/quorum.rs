@@ -74,7 +74,8 @@ impl Quorum {
             _ => self.leave(lane, &mut tally).await,
         };
         let is_durable = tally.ballots.iter().all(|(_, (answer, _))| answer.is_durable);
-        let answer = Answer { is_durable, ..Answer::new(outcome, sent) };
+        let is_partial = outcome == Outcome::Gone && tally.count(|it| *it == Outcome::Done) > 0;
+        let answer = Answer { is_durable, is_partial, ..Answer::new(outcome, sent) };
         let is_given_up = !matches!(op.action, Action::Keep { .. }) && !is_granted(&answer.outcome);
         if is_given_up && op.action.creates() {
             // The caller may exit next, and nothing would send the undo then.

@@ -227,11 +227,13 @@ pub(crate) struct Answer {
     pub(crate) server_ms: u64,
     /// False for a release that replicas have yet to confirm.
     pub(crate) is_durable: bool,
+    /// A quorum's release found the hold on some servers, but not on most.
+    pub(crate) is_partial: bool,
 }
 
 impl Answer {
     pub(crate) fn new(outcome: Outcome, sent: Instant) -> Self {
-        Self { outcome, sent, server_ms: 0, is_durable: true }
+        Self { outcome, sent, server_ms: 0, is_durable: true, is_partial: false }
     }
 }
 

@@ -159,7 +159,7 @@ impl Network {
         }
         let is_durable = !(self.has_replicas
             && matches!(op.action, Action::Leave(Urgency::Awaited | Urgency::Dropped)));
-        let answer = Answer { outcome, sent, server_ms, is_durable };
+        let answer = Answer { server_ms, is_durable, ..Answer::new(outcome, sent) };
         self.reply(now.max(answers_from?), process, Delivery::Answer(op, answer));
         None
     }
