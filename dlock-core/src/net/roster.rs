@@ -13,6 +13,7 @@ use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 
 use super::info::Incarnation;
+use super::tally::majority_of;
 use super::{Call, Context, Node};
 use crate::backend::Value;
 use crate::clock::{Instant, drift_allowance};
@@ -113,10 +114,11 @@ async fn exchange(
     };
     let mut replies: FuturesUnordered<_> = members.iter().map(ask).collect();
     let (mut found, mut error) = (Vec::<Entry>::new(), None);
+    let majority = majority_of(members.len());
     loop {
         // Only an answer from every server can show that the deployment is new.
-        let is_enough = found.len() > members.len() / 2
-            && found.iter().any(|entry| !entry.longest_lease.is_zero());
+        let is_enough =
+            found.len() >= majority && found.iter().any(|entry| !entry.longest_lease.is_zero());
         let reply = if is_enough {
             until(context.runtime(lane).sleep(STRAGGLER_GRACE), replies.next()).await.flatten()
         } else {
@@ -130,7 +132,7 @@ async fn exchange(
             Some(Err(cause)) if cause.is_transient() => error = Some(cause),
             Some(Err(cause)) => return Err(cause),
             None => {
-                return error.filter(|_| found.len() <= members.len() / 2).map_or(Ok(found), Err);
+                return error.filter(|_| found.len() < majority).map_or(Ok(found), Err);
             }
         }
     }
