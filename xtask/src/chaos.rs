@@ -1,4 +1,4 @@
-//! `cargo xtask chaos`. Most options belong to the program, in `dlock-chaos`.
+//! `cargo xtask chaos`. Most options belong to the program, in `tests/chaos`.
 
 use xshell::Shell;
 

@@ -1,4 +1,4 @@
-//! `cargo xtask demo`: builds the flash sale in `dlock-demo` with only the features that it needs.
+//! `cargo xtask demo`: builds the flash sale in `examples/flash-sale` with only the features that it needs.
 
 use xshell::Shell;
 

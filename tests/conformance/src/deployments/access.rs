@@ -5,7 +5,7 @@ use dlock_testkit::Certificates;
 
 use crate::harness::prelude::*;
 
-const MANUAL: &str = include_str!("../../../docs/deployment.md");
+const MANUAL: &str = include_str!("../../../../docs/deployment.md");
 
 pub fn tests() -> Vec<Test> {
     tests![

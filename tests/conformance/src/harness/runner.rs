@@ -47,7 +47,7 @@ pub fn stray_panics() -> Vec<String> {
 fn record_stray_panics() {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
-        if !panic.location().is_some_and(|at| at.file().contains(env!("CARGO_PKG_NAME"))) {
+        if !panic.location().is_some_and(|at| at.file().starts_with("tests/conformance")) {
             STRAY_PANICS.lock().unwrap_or_else(PoisonError::into_inner).push(panic.to_string());
         }
         print(panic);
