@@ -53,7 +53,7 @@ pub enum Event<'a> {
 }
 
 /// A pub/sub channel.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Channel {
     /// Its name.
     pub name: String,
@@ -70,7 +70,8 @@ pub struct Command {
 }
 
 impl Command {
-    pub(crate) fn new(name: &'static str) -> Self {
+    /// A command with no arguments yet.
+    pub fn new(name: &'static str) -> Self {
         Self::with_capacity(name, 0, 0)
     }
 
@@ -78,7 +79,8 @@ impl Command {
         Self { name, bytes: Vec::with_capacity(bytes), ends: Vec::with_capacity(arguments) }
     }
 
-    pub(crate) fn arg(mut self, argument: impl AsRef<[u8]>) -> Self {
+    /// Adds an argument.
+    pub fn arg(mut self, argument: impl AsRef<[u8]>) -> Self {
         self.push(argument);
         self
     }

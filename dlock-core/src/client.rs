@@ -50,10 +50,10 @@ impl Client {
     ///
     /// Once polled, the releases go on in the background.
     pub async fn shutdown(&self) {
-        let (driver, started) = (self.driver(), Instant::now());
+        let (driver, started) = (self.driver(), self.now());
         driver.close();
         let limit = driver.context.settings.response_timeout;
-        while driver.has_pending_releases() && started.elapsed() < limit {
+        while driver.has_pending_releases() && self.now() - started < limit {
             driver.sleep(Duration::from_millis(1)).await;
         }
     }
@@ -78,6 +78,10 @@ impl Client {
 
     pub(crate) fn driver(&self) -> &Driver {
         &self.0.driver
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        self.driver().context.now()
     }
 
     pub(crate) fn keyspace(&self) -> &Keyspace {

@@ -3,6 +3,8 @@
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
+use crate::Runtime;
+
 /// A point in time, in nanoseconds from an arbitrary start. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Instant(pub(crate) u64);
@@ -11,30 +13,31 @@ impl Instant {
     pub(crate) const ZERO: Self = Self(0);
     pub(crate) const NEVER: Self = Self(u64::MAX);
 
-    #[cfg(unix)]
-    pub(crate) fn now() -> Self {
-        use rustix::time::{ClockId, clock_gettime};
-        #[cfg(any(target_os = "linux", target_os = "android"))]
-        let time = clock_gettime(ClockId::Boottime);
-        #[cfg(not(any(target_os = "linux", target_os = "android")))]
-        let time = clock_gettime(ClockId::Monotonic);
-        Self(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
-    }
-
-    #[cfg(not(unix))]
-    pub(crate) fn now() -> Self {
-        use std::{sync::LazyLock, time};
-        static START: LazyLock<time::Instant> = LazyLock::new(time::Instant::now);
-        Self(1) + START.elapsed()
-    }
-
-    pub(crate) fn elapsed(self) -> Duration {
-        Self::now() - self
+    pub(crate) fn now(runtime: &dyn Runtime) -> Self {
+        // Zero stands for "never" in places, so a clock that starts there is moved off it.
+        Self(1) + runtime.now()
     }
 
     pub(crate) fn round_down(self, step: Duration) -> Self {
         Self(self.0 - self.0 % nanos(step).max(1))
     }
+}
+
+#[cfg(unix)]
+pub(crate) fn since_boot() -> Duration {
+    use rustix::time::{ClockId, clock_gettime};
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    let time = clock_gettime(ClockId::Boottime);
+    #[cfg(not(any(target_os = "linux", target_os = "android")))]
+    let time = clock_gettime(ClockId::Monotonic);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+#[cfg(not(unix))]
+pub(crate) fn since_boot() -> Duration {
+    use std::{sync::LazyLock, time};
+    static START: LazyLock<time::Instant> = LazyLock::new(time::Instant::now);
+    START.elapsed()
 }
 
 fn nanos(duration: Duration) -> u64 {

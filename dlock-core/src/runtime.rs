@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, Either, select};
 
-/// Timers and spawning. Both must work when called from any thread.
+/// Time, randomness and spawning. All must work when called from any thread.
 pub trait Runtime: Send + Sync + 'static {
     /// Runs a task in the background. A runtime that has stopped drops it.
     fn spawn(&self, task: BoxFuture<'static, ()>);
@@ -17,6 +17,18 @@ pub trait Runtime: Send + Sync + 'static {
 
     /// Starts a runtime of the same kind on a new thread, which ends when its last handle is dropped.
     fn dedicated(&self) -> io::Result<Arc<dyn Runtime>>;
+
+    /// The time since any fixed start, by which leases are counted. It must never go back, and
+    /// must go on while the process is paused or the machine is suspended.
+    fn now(&self) -> Duration {
+        crate::clock::since_boot()
+    }
+
+    /// Random bits, for ids and for jitter. Two clients must not draw the same.
+    fn random(&self) -> u64 {
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        high ^ low
+    }
 }
 
 /// The output of `work`, or `None` if `limit` is ready first.

@@ -55,6 +55,16 @@ compile_error!(
 ))]
 mod facade;
 
+/// For bringing a Redis client or an async runtime of your own.
+///
+/// Implement [`Backend`](extend::Backend) or [`Runtime`](extend::Runtime), and give it to
+/// [`Builder::custom_backend`] or [`Builder::custom_runtime`].
+pub mod extend {
+    pub use dlock_core::Runtime;
+    pub use dlock_core::backend::{Backend, Channel, Command, Connection, Event, Events};
+    pub use dlock_core::target::{Address, Credentials, Endpoint};
+}
+
 pub use dlock_core::{
     Access, Acquire, Client, Election, Error, Guard, Held, Kind, Latch, LatchWait, Leadership,
     MultiLock, Mutex, Once, OnceOutcome, OnceRun, OnceStart, Owner, Participant, Result, RwLock,

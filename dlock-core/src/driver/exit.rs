@@ -1,10 +1,9 @@
 //! Lets the releases of guards that were dropped just before the process ends reach the server.
 
 use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Driver;
-use crate::clock::Instant;
 use crate::machine::Machine;
 
 static DRIVERS: Mutex<Vec<Weak<Driver>>> = Mutex::new(Vec::new());

@@ -52,7 +52,7 @@ impl Driver {
             Servers::One(target) if target.discovery == Discovery::Cluster => Spread::Cluster,
             Servers::One(_) => Spread::OnePrimary,
         };
-        let client = random_client_id();
+        let client = client_id(foreground.random());
         let host = gethostname::gethostname().to_string_lossy().replace(' ', "_");
         let driver = Arc::new_cyclic(|driver| {
             let context = Arc::new(Context {
@@ -81,7 +81,7 @@ impl Driver {
     /// Gives the machine an input and acts on its outputs.
     pub(crate) fn update<T>(&self, input: impl FnOnce(&mut Machine, Instant) -> T) -> T {
         let mut state = self.state.lock();
-        let result = input(&mut state.machine, Instant::now());
+        let result = input(&mut state.machine, self.context.now());
         let next_timer = state.machine.poll_timeout();
         let wakes_watchdog = next_timer < state.watchdog_wakes_at || state.machine.is_finished();
         state.watchdog_wakes_at = state.watchdog_wakes_at.min(next_timer);
@@ -150,10 +150,9 @@ impl Driver {
     }
 }
 
-fn random_client_id() -> ClientId {
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+fn client_id(random: u64) -> ClientId {
     let mut id = [0; 16];
     // Sixteen hex digits always fit.
-    let _ = write!(&mut id[..], "{:016x}", high ^ low);
+    let _ = write!(&mut id[..], "{random:016x}");
     id
 }

@@ -46,7 +46,7 @@ impl Driver {
                 Ok(value) => return Ok(value),
                 Err(failure) => failure,
             };
-            let now = Instant::now();
+            let now = self.context.now();
             gives_up_at = gives_up_at.min(now + self.context.settings.connect_timeout);
             if !error.is_transient() || (may_have_run && !repeatable) || now >= gives_up_at {
                 return Err(error);

@@ -23,7 +23,7 @@ pub(super) async fn run(driver: Arc<Driver>) {
             state.watchdog_wakes_at = state.machine.poll_timeout();
             state.watchdog_wakes_at
         };
-        match next_timer - Instant::now() {
+        match next_timer - driver.context.now() {
             _ if next_timer == Instant::NEVER => woken.await,
             Duration::ZERO => {}
             pause => drop(until(driver.sleep(pause.min(LONGEST_SLEEP)), woken).await),

@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 use futures::future::join_all;
 
 use crate::backend::Command;
-use crate::clock::Instant;
 use crate::machine::Lane;
 use crate::net::{Call, Info, Node, parse_time};
 use crate::{Client, Result};
@@ -49,7 +48,7 @@ impl Client {
 
 async fn report(node: &Node) -> ServerReport {
     let facts = node.call(Lane::Foreground, Call::read(Command::new("INFO"))).await.map(|text| {
-        let info = Info::parse(text.as_str().unwrap_or_default(), Instant::now());
+        let info = Info::parse(text.as_str().unwrap_or_default(), node.now());
         let Info { product, is_cluster, eviction, appends_to_file, online_replicas, .. } = info;
         ServerFacts { product, is_cluster, eviction, appends_to_file, replicas: online_replicas }
     });
@@ -60,9 +59,9 @@ async fn report(node: &Node) -> ServerReport {
 async fn time(node: &Node) -> Result<(Duration, SystemTime)> {
     let (mut fastest, mut clock) = (Duration::MAX, Duration::ZERO);
     for _ in 0..5 {
-        let sent = Instant::now();
+        let sent = node.now();
         clock = parse_time(&node.call(Lane::Foreground, Call::read(Command::new("TIME"))).await?)?;
-        fastest = fastest.min(sent.elapsed());
+        fastest = fastest.min(node.now() - sent);
     }
     Ok((fastest, SystemTime::UNIX_EPOCH + clock))
 }

@@ -31,10 +31,15 @@ pub(super) struct Plan {
 
 impl Plan {
     fn patience(&self) -> Patience {
+        let site = match &self.subject {
+            Subject::One(site) => site,
+            Subject::Many(multi) => multi.first()?,
+            Subject::Invalid(_) => return None,
+        };
         match self.timeout {
             Duration::ZERO => None,
             Duration::MAX => Some(Instant::NEVER),
-            timeout => Some(Instant::now() + timeout),
+            timeout => Some(site.client.now() + timeout),
         }
     }
 

@@ -6,7 +6,6 @@ use std::task::{Context, Poll, ready};
 
 use super::Guard;
 use super::held::Part;
-use crate::clock::Instant;
 use crate::machine::{Claim, Request};
 use crate::{Client, Result, telemetry};
 
@@ -41,8 +40,7 @@ impl Future for Claiming {
             let Some(hold) = ready!(claim.get_or_insert_with(ask).poll_verdict(context))? else {
                 return Poll::Ready(Ok(None));
             };
-            if let Some(claim) = claim.take_if(|claim| claim.valid_until(Instant::now()).is_some())
-            {
+            if let Some(claim) = claim.take_if(|claim| claim.valid_until(client.now()).is_some()) {
                 telemetry::acquired(&request.lock, hold.token, hold.since - claim.asked_at);
                 let part = Part { client: client.clone(), claim, hold };
                 return Poll::Ready(Ok(Some(Guard::new(part, request.terms.weight))));

@@ -9,6 +9,7 @@ use smallvec::smallvec;
 use super::held::Part;
 use super::owner::Left;
 use super::{Held, Owner};
+use crate::clock::Instant;
 use crate::machine::Receipt;
 use crate::protocol::{Kind, WRITE_WEIGHT};
 use crate::{Error, Result, telemetry};
@@ -45,6 +46,10 @@ impl Guard {
             all.held.parts.append(&mut next.held.parts);
             all
         })
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        self.held.parts[0].client.now()
     }
 
     /// An owned view of this hold.

@@ -8,7 +8,6 @@ use std::time::Duration;
 use futures::future::{select_all, try_join_all};
 use smallvec::SmallVec;
 
-use crate::clock::Instant;
 use crate::machine::{Claim, Hold};
 use crate::runtime::until;
 use crate::{Client, Error, Result};
@@ -19,6 +18,13 @@ pub(super) struct Part {
     pub(super) client: Client,
     pub(super) claim: Arc<Claim>,
     pub(super) hold: Hold,
+}
+
+impl Part {
+    pub(super) fn valid_for(&self) -> Duration {
+        let now = self.client.now();
+        self.claim.valid_until(now).map_or(Duration::ZERO, |end| end - now)
+    }
 }
 
 /// An owned view of a hold, which can be cloned and sent to other tasks. It does not keep the
@@ -69,9 +75,7 @@ impl Held {
     /// A hold that was waited for starts with a few seconds, and gets its full lease shortly after,
     /// or at once from [`Self::renew`].
     pub fn valid_for(&self) -> Duration {
-        let now = Instant::now();
-        let ends = self.parts.iter().map(|part| part.claim.valid_until(now));
-        ends.min().flatten().map_or(Duration::ZERO, |end| end - now)
+        self.parts.iter().map(Part::valid_for).min().unwrap_or_default()
     }
 
     /// Is ready once the hold can no longer be trusted, which is before the server could grant the
@@ -125,8 +129,7 @@ impl Held {
     }
 
     pub(super) fn lost_error(&self) -> Error {
-        let now = Instant::now();
-        let lost = self.parts.iter().find(|part| part.claim.valid_until(now).is_none());
+        let lost = self.parts.iter().find(|part| part.valid_for().is_zero());
         lost.or(self.parts.first()).map_or(Error::ShutDown, |part| part.claim.lock.lost())
     }
 }

@@ -10,7 +10,6 @@ use futures::future::BoxFuture;
 
 use super::site::{Site, Wish};
 use crate::backend::Value;
-use crate::clock::Instant;
 use crate::limits::{self, check};
 use crate::net::Call;
 use crate::protocol::batch::millis;
@@ -145,7 +144,7 @@ impl Latch {
     }
 
     async fn wait_within(self, timeout: Option<Duration>) -> Result<()> {
-        let started = Instant::now();
+        let started = self.site.client.now();
         let first = self.read().await?;
         let is_open = |reading: &Reading| matches!(reading, Some((0, _)));
         let reached_zero = async {
@@ -165,8 +164,11 @@ impl Latch {
             None => reached_zero.await,
             Some(Duration::ZERO) if !is_open(&first) => Err(self.site.lock.timed_out()),
             Some(timeout) => {
-                let limit =
-                    self.site.client.driver().sleep(timeout.saturating_sub(started.elapsed()));
+                let limit = self
+                    .site
+                    .client
+                    .driver()
+                    .sleep(timeout.saturating_sub(self.site.client.now() - started));
                 match until(limit, reached_zero).await {
                     Some(result) => result,
                     // A last look tells a latch that is not at zero from a server that is down.

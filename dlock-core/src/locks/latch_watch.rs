@@ -11,7 +11,6 @@ use futures::future::{BoxFuture, Shared, WeakShared};
 use super::latch::{Latch, Reading};
 use super::site::Site;
 use crate::Result;
-use crate::clock::Instant;
 use crate::net::Interest;
 use crate::runtime::until;
 
@@ -49,15 +48,15 @@ impl Listed {
     async fn watch(self) -> Result<Reading> {
         let Site { client, lock, .. } = &self.latch.site;
         let (driver, hint) = (client.driver(), Arc::new(Event::new()));
-        let mut heard_at = Instant::now();
+        let mut heard_at = client.now();
         loop {
-            let (hinted, asked_at) = (hint.listen(), Instant::now());
+            let (hinted, asked_at) = (hint.listen(), client.now());
             match self.latch.read().await {
                 Ok(Some((1.., setter))) if Some(&setter) == self.key.1.as_ref() => {}
                 Ok(None) if self.key.1.is_none() => {}
                 Err(error)
                     if error.is_transient()
-                        && heard_at.elapsed() < driver.context.settings.outage_tolerance =>
+                        && client.now() - heard_at < driver.context.settings.outage_tolerance =>
                 {
                     continue;
                 }

@@ -60,6 +60,10 @@ impl MultiLock {
         TryAcquire::new(Subject::Many(self.clone()), Wish::weighing(1, 1))
     }
 
+    pub(super) fn first(&self) -> Option<&Site> {
+        self.0.first()
+    }
+
     /// Returns the first site.
     pub(super) fn check(&self, wish: &Wish) -> Result<&Site> {
         check("the number of names in a multi-lock", self.0.len(), limits::MULTI_NAMES)?;
@@ -73,7 +77,8 @@ impl MultiLock {
             return taking.await;
         };
         // Its single attempts and its releases have no deadline of their own.
-        let limit = self.0[0].client.driver().sleep(deadline - Instant::now() + FIRST_ANSWER_GRACE);
+        let limit =
+            self.0[0].client.driver().sleep(deadline - self.0[0].client.now() + FIRST_ANSWER_GRACE);
         let silence = || Err(Error::Unreachable("no answer within the timeout".into()));
         until(limit, taking).await.unwrap_or_else(silence)
     }
@@ -118,7 +123,7 @@ impl MultiLock {
             }
             match patience {
                 None => return Ok(None),
-                Some(deadline) if deadline <= Instant::now() => {
+                Some(deadline) if deadline <= sites[0].client.now() => {
                     return Err(sites[busy].lock.timed_out());
                 }
                 Some(_) => guards[busy] = sites[busy].take(wish, patience).await?,

@@ -99,7 +99,7 @@ impl Owner {
                 (Step::Busy, _) => return Ok(None),
                 (Step::Wait(settled), None | Some(Instant::NEVER)) => settled.await,
                 (Step::Wait(settled), Some(deadline)) => {
-                    let timeout = site.client.driver().sleep(deadline - Instant::now());
+                    let timeout = site.client.driver().sleep(deadline - site.client.now());
                     until(timeout, settled).await.ok_or_else(|| site.lock.timed_out())?;
                 }
                 (Step::Take, _) => {
@@ -127,11 +127,7 @@ impl Owner {
             Entry::Occupied(occupied) => match occupied.into_mut() {
                 Standing::Taking { waits: true } if !waits => Ok(Step::Busy),
                 Standing::Taking { .. } => Ok(Step::Wait(self.0.on_settled.listen())),
-                Standing::Held(holding)
-                    if holding.part.claim.valid_until(Instant::now()).is_none() =>
-                {
-                    Err(key.1.lost())
-                }
+                Standing::Held(holding) if holding.part.valid_for().is_zero() => Err(key.1.lost()),
                 Standing::Held(holding) if weight == WRITE_WEIGHT && holding.writers == 0 => {
                     Err(Error::BadInput(format!(
                         "this owner is reading {:?}, and an upgrade to writing could deadlock: \

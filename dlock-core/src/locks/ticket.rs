@@ -94,7 +94,7 @@ impl Guard {
             part.client
                 .driver()
                 .update(|machine, now| machine.handle_detach(now, &part.claim, duration, sender));
-            telemetry::released(&part.claim.lock, part.hold.since.elapsed());
+            telemetry::released(&part.claim.lock, part.client.now() - part.hold.since);
             receipts.push(receipt);
         }
         await_receipts(receipts).await

@@ -42,7 +42,9 @@ async fn follow(context: &Context, target: &Target, session: Session, mut nodes:
             Some(session) => look(context, &session).await.map(|nodes| (session, nodes)),
             None => {
                 let known = [nodes.clone(), target.seeds()].concat();
-                let some = fastrand::choose_multiple(known, 2).into_iter();
+                let some = fastrand::Rng::with_seed(context.watchdog.random())
+                    .choose_multiple(known, 2)
+                    .into_iter();
                 let looks = some.map(|node| first_look(context, target.endpoint.at(node)).boxed());
                 select_ok(looks).await.map(|(first, _)| first)
             }
@@ -81,7 +83,7 @@ fn parse_slots(reply: &Value, asked: &Address) -> Option<(Vec<Shard>, Vec<Addres
         let host = host.as_str().unwrap_or_default().into();
         Some(Address::Tcp(host, port.as_int()?.try_into().ok()?).or_host_of(asked))
     };
-    let (mut shards, mut nodes) = (Vec::new(), foldhash::HashSet::default());
+    let (mut shards, mut nodes) = (Vec::new(), std::collections::BTreeSet::new());
     for range in reply.as_array()? {
         let ([first, last], servers) = range.as_array()?.split_first_chunk()?;
         let replicas = servers.len().checked_sub(1)? as u32;

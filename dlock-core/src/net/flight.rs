@@ -11,7 +11,6 @@ use super::landing::{Landing, Leg, ops_of, reply_positions};
 use super::listener::Listener;
 use super::session::Session;
 use crate::backend::{Command, Event, Value};
-use crate::clock::Instant;
 use crate::machine::Lane;
 use crate::protocol::batch::{self, Envelope, millis};
 use crate::protocol::{Failure, script};
@@ -73,7 +72,7 @@ impl<'a> Runway<'a> {
     async fn reopen(&self) -> Result<Open> {
         let context = self.health.context.clone();
         let on_event = move |_: Event<'_>| context.with_driver(|driver| driver.reconnected());
-        let started = Instant::now();
+        let started = self.health.context.now();
         let mut session =
             Session::open(&self.health.context, self.lane, &self.health.endpoint, on_event).await?;
         let replies = session.send(&Health::probe(true)).await?;
@@ -81,13 +80,15 @@ impl<'a> Runway<'a> {
         if self.lane == Lane::Watchdog {
             // One silent connection must not use up a short lease, unless the link is that slow.
             let third = self.health.context.settings.lease / 3;
-            session.shorten_timeout(third.max(started.elapsed() * 2).max(LEAST_TIMEOUT));
+            session.shorten_timeout(
+                third.max((self.health.context.now() - started) * 2).max(LEAST_TIMEOUT),
+            );
         }
         Ok(Open { session, incarnation: info.and_then(|info| info.incarnation) })
     }
 
     async fn exchange(&self, open: &Open, parcel: &mut Parcel) -> Result<()> {
-        let (session, sent) = (&open.session, Instant::now());
+        let (session, sent) = (&open.session, self.health.context.now());
         let mut outlook = self.health.outlook(sent);
         let required =
             |outlook: &Outlook| if self.confirms { outlook.required_replicas } else { 0 };
@@ -111,7 +112,7 @@ impl<'a> Runway<'a> {
         if outlook.needs_probe {
             let probed = replies.split_off(leg_commands);
             self.health.observe(&probed).inspect_err(|_| session.close())?;
-            outlook = self.health.outlook(Instant::now());
+            outlook = self.health.outlook(self.health.context.now());
         }
         if load_missing_scripts(session, &legs, &commands, &mut replies).await? {
             self.health.script_loads.fetch_add(1, Relaxed);

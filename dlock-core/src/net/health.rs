@@ -77,7 +77,7 @@ impl Health {
     /// Takes in the replies to [`Self::probe`].
     pub(super) fn observe(&self, replies: &[Value]) -> Result<Option<Info>> {
         let [info, time, wait @ ..] = replies else { return Err(Error::unexpected_reply("INFO")) };
-        let now = Instant::now();
+        let now = self.context.now();
         let info = match info.clone().into_result() {
             Ok(text) => {
                 Ok(Info::parse(&String::from_utf8_lossy(text.as_bytes().unwrap_or(&[])), now))
@@ -119,7 +119,7 @@ impl Health {
 
     /// Sentinel or Cluster names this server as a primary.
     pub(super) fn set_listed(&self, replicas: Replicas) {
-        let now = Instant::now();
+        let now = self.context.now();
         let mut facts = self.facts.lock();
         let responsive = facts.info.as_ref().map_or(0, |info| info.responsive_replicas);
         // The server hears of a new replica first. That one stays required until it is marked down.

@@ -45,7 +45,9 @@ impl Landing<'_> {
         if self.unconfirmed.is_some() || self.objection.is_some() {
             self.doubt();
             // On a plain URL, only a new connection can find that the address has moved.
-            if !self.health.is_listed() && self.session.opened_at.elapsed() > RECONNECT_EVERY {
+            if !self.health.is_listed()
+                && self.health.context.now() - self.session.opened_at > RECONNECT_EVERY
+            {
                 self.session.close();
             }
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use event_listener::Event as Signal;
-use foldhash::HashMap;
+type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 use futures::channel::mpsc::UnboundedReceiver;
 use futures::future::try_join_all;
 use futures::{FutureExt, StreamExt, select_biased};
@@ -66,7 +66,7 @@ impl Listener {
     /// Subscribes to what a waiter for `lock` needs. `interest` is told once, as soon as it may
     /// have missed something since it last asked the server, at `since`.
     pub(crate) fn listen(&self, lock: &Lock, since: Instant, interest: Interest) {
-        let (context, now) = (&self.board.health.context, Instant::now());
+        let (context, now) = (&self.board.health.context, self.board.health.context.now());
         let sharded = self.board.health.outlook(now).sharded;
         let watch =
             |name, sharded, interest| self.watch(Channel { name, sharded }, now, since, interest);
@@ -141,7 +141,7 @@ impl Board {
 
     fn signal(&self, channel: &Channel) {
         let interested = self.watches.lock().get_mut(channel).map(|watch| {
-            watch.signalled_at = Some(Instant::now());
+            watch.signalled_at = Some(self.health.context.now());
             std::mem::take(&mut watch.interested)
         });
         self.tell(interested.into_iter().flatten());
@@ -161,7 +161,7 @@ impl Board {
             }
             return;
         }
-        let outlook = self.health.outlook(Instant::now());
+        let outlook = self.health.outlook(self.health.context.now());
         let is_final =
             outlook.required_replicas == 0 && outlook.objection.is_none() && self.is_current();
         context.with_driver(|driver| {
@@ -178,7 +178,7 @@ impl Board {
 
     /// Forgets the watches that nobody has asked for lately, and returns their channels.
     fn sweep(&self) -> Vec<Channel> {
-        let oldest = Instant::now() - LINGER;
+        let oldest = self.health.context.now() - LINGER;
         let mut watches = self.watches.lock();
         watches.values_mut().for_each(|watch| watch.interested.retain(|(at, _)| *at >= oldest));
         let is_idle = |watch: &Watch| watch.asked_at < oldest && watch.signalled_at.is_some();

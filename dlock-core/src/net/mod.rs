@@ -27,6 +27,7 @@ pub(crate) use self::listener::Interest;
 pub(crate) use self::node::Node;
 pub(crate) use self::router::{Router, Servers};
 use crate::backend::Backend;
+use crate::clock::Instant;
 use crate::driver::Driver;
 use crate::machine::Lane;
 use crate::protocol::ClientId;
@@ -52,6 +53,10 @@ impl Context {
             Lane::Foreground => &self.foreground,
             Lane::Watchdog => &self.watchdog,
         }
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        Instant::now(&*self.foreground)
     }
 
     fn with_driver(&self, act: impl FnOnce(&Driver)) {

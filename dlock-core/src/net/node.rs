@@ -33,6 +33,10 @@ impl Node {
         &self.health.endpoint.address
     }
 
+    pub(crate) fn now(&self) -> Instant {
+        self.health.context.now()
+    }
+
     pub(crate) fn info(&self) -> Option<Info> {
         self.health.info()
     }
@@ -62,6 +66,6 @@ impl Node {
     /// Connects, and fails if the server may not grant locks.
     pub(super) async fn check(&self) -> Result<()> {
         self.call(Lane::Foreground, Call::read(Command::new("TIME"))).await?;
-        self.health.outlook(Instant::now()).objection.map_or(Ok(()), Err)
+        self.health.outlook(self.now()).objection.map_or(Ok(()), Err)
     }
 }

@@ -66,7 +66,7 @@ impl Quorum {
             return parcel.fail(&Failure::not_run(Error::bad_input("a quorum cannot run this")));
         };
         let is_in_race = self.races.enter(&op, lane, self.script_loads());
-        let sent = Instant::now();
+        let sent = self.context.now();
         let mut tally = self.ask(lane, &op, 0..self.members.len());
         let outcome = match &op.action {
             Action::Acquire { terms, .. } => self.acquire(lane, &op, terms, sent, &mut tally).await,
@@ -223,7 +223,9 @@ impl Quorum {
                 Outcome::Busy { retry_in, used: 1 }
             }
             Some(_) => {
-                let retry_in = LEAST_JITTER.max(sent.elapsed() * 4).mul_f32(fastrand::f32());
+                let retry_in = LEAST_JITTER
+                    .max((self.context.now() - sent) * 4)
+                    .mul_f32(fastrand::Rng::with_seed(self.context.watchdog.random()).f32());
                 Outcome::Busy { retry_in, used: 1 }
             }
             None => {

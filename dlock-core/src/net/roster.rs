@@ -151,7 +151,7 @@ fn read_entry(member: &Node, reply: &Value) -> Result<Entry> {
             "{address} refuses INFO, which a quorum needs to notice a restart"
         ))
     })?;
-    member.health.outlook(Instant::now()).objection.map_or(Ok(()), Err)?;
+    member.health.outlook(member.now()).objection.map_or(Ok(()), Err)?;
     let read = || {
         let [longest, founders] = reply.as_array()? else { return None };
         let longest_lease = Duration::from_millis(longest.as_count()?);

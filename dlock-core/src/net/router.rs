@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use event_listener::Event;
-use foldhash::HashMap;
 use futures::future::join_all;
 use parking_lot::{Mutex, RwLock};
+use std::collections::BTreeMap;
 
 use super::job::{Detour, Job, Parcel};
 use super::quorum::Quorum;
@@ -60,7 +60,7 @@ pub(crate) struct Router {
     context: Arc<Context>,
     pub(crate) servers: Servers,
     layout: RwLock<Layout>,
-    nodes: Mutex<HashMap<Address, Arc<Node>>>,
+    nodes: Mutex<BTreeMap<Address, Arc<Node>>>,
     /// Makes whoever watches the topology look now.
     pub(super) on_doubt: Event,
 }

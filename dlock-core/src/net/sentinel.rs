@@ -100,8 +100,14 @@ async fn look(
         return Err(Error::BadInput(format!("the Sentinel {sentinel} monitors no {service:?}")));
     }
     let checked = |reply: Value| reply.into_result().map_err(|error| session.named(error));
-    parse_view(&checked(state)?, &checked(replicas)?, &checked(peers)?, &checked(primary)?)
-        .ok_or_else(|| Error::unexpected_reply("SENTINEL"))
+    parse_view(
+        &checked(state)?,
+        &checked(replicas)?,
+        &checked(peers)?,
+        &checked(primary)?,
+        context.now(),
+    )
+    .ok_or_else(|| Error::unexpected_reply("SENTINEL"))
 }
 
 fn number(record: &Value, name: &str) -> Option<i64> {
@@ -119,7 +125,13 @@ fn has_heard_majority(peers: &[Value], ms: i64) -> bool {
     peers.iter().filter(is_heard).count() + 1 >= majority_of(peers.len() + 1)
 }
 
-fn parse_view(state: &Value, replicas: &Value, peers: &Value, primary: &Value) -> Option<View> {
+fn parse_view(
+    state: &Value,
+    replicas: &Value,
+    peers: &Value,
+    primary: &Value,
+    at: Instant,
+) -> Option<View> {
     let [host, port] = primary.as_array()? else { return None };
     let (mut counts, peers) = (Replicas::default(), peers.as_array()?);
     for replica in replicas.as_array()? {
@@ -138,7 +150,7 @@ fn parse_view(state: &Value, replicas: &Value, peers: &Value, primary: &Value) -
         epoch: state.field("config-epoch")?.parse().ok()?,
         primary: Address::Tcp(host.as_str()?.into(), port.as_int()?.try_into().ok()?),
         replicas: counts,
-        at: Instant::now(),
+        at,
     })
 }
 
@@ -154,7 +166,13 @@ mod tests {
     fn required(replica: &str, hello_ms: u32, ping_ms: u32) -> u32 {
         let peer = words(&format!("last-hello-message {hello_ms} last-ping-sent {ping_ms}"));
         let (replicas, peers) = (Value::Array(vec![words(replica)]), Value::Array(vec![peer; 2]));
-        let view = parse_view(&words("config-epoch 1"), &replicas, &peers, &words("primary 6379"));
+        let view = parse_view(
+            &words("config-epoch 1"),
+            &replicas,
+            &peers,
+            &words("primary 6379"),
+            Instant::ZERO,
+        );
         view.unwrap().replicas.in_sync
     }
 

@@ -60,7 +60,7 @@ impl Session {
             connection,
             address: endpoint.address.clone(),
             timeout: context.settings.response_timeout,
-            opened_at: Instant::now(),
+            opened_at: context.now(),
             runtime,
             is_closed,
             timer: Mutex::default(),
@@ -114,7 +114,7 @@ impl Session {
     }
 
     fn timer(&self) -> SharedSleep {
-        let now = Instant::now();
+        let now = Instant::now(&*self.runtime);
         let mut timer = self.timer.lock();
         timer.take_if(|(set_at, _)| now - *set_at > self.timeout / 16);
         timer.get_or_insert_with(|| (now, self.runtime.sleep(self.timeout).shared())).1.clone()

@@ -136,7 +136,7 @@ impl Once {
         loop {
             if let Some(guard) = mutex.try_lock().label(&self.label).await? {
                 let slack = MOST_SLACK.min(self.period / 4);
-                let next_run = self.is_scheduled.then(|| Instant::now() + self.period - slack);
+                let next_run = self.is_scheduled.then(|| self.client.now() + self.period - slack);
                 return Ok(OnceStart::Yours(OnceRun { guard, period: self.period, next_run }));
             }
             match mutex.status().await?.holders.first() {
@@ -155,7 +155,7 @@ impl OnceRun {
     ///
     /// Once polled, the record is finished in the background.
     pub async fn finish(self) -> Result<()> {
-        let remember_for = self.next_run.map_or(self.period, |next| next - Instant::now());
+        let remember_for = self.next_run.map_or(self.period, |next| next - self.guard.now());
         if remember_for.is_zero() {
             return self.guard.release().await;
         }

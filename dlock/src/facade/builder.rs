@@ -1,12 +1,15 @@
 //! Connecting.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dlock_core::target::{Certificates, Credentials, Target};
 use dlock_core::{Client, Connector, Error, Result, Settings};
 
 use super::blocking::Block;
+use super::choices::Choice;
 use super::{Backend, Runtime, Source};
+use crate::extend;
 
 /// Connects with the default settings. See [`Source`] for URLs.
 ///
@@ -56,8 +59,8 @@ pub struct Builder {
     credentials: Credentials,
     database: Option<u32>,
     certificates: Option<Certificates>,
-    backend: Option<Backend>,
-    runtime: Option<Runtime>,
+    backend: Option<Choice<Backend, dyn extend::Backend>>,
+    runtime: Option<Choice<Runtime, dyn extend::Runtime>>,
 }
 
 impl Builder {
@@ -158,13 +161,25 @@ impl Builder {
 
     /// Chooses among the backends that are built in.
     pub fn backend(mut self, backend: Backend) -> Self {
-        self.backend = Some(backend);
+        self.backend = Some(Choice::BuiltIn(backend));
+        self
+    }
+
+    /// Opens every connection through a backend of your own, which also sees to certificates.
+    pub fn custom_backend(mut self, backend: impl extend::Backend) -> Self {
+        self.backend = Some(Choice::Custom(Arc::new(backend)));
         self
     }
 
     /// Chooses among the runtimes that are built in.
     pub fn runtime(mut self, runtime: Runtime) -> Self {
-        self.runtime = Some(runtime);
+        self.runtime = Some(Choice::BuiltIn(runtime));
+        self
+    }
+
+    /// Takes tasks, timers, the clock and randomness from a runtime of your own.
+    pub fn custom_runtime(mut self, runtime: impl extend::Runtime) -> Self {
+        self.runtime = Some(Choice::Custom(Arc::new(runtime)));
         self
     }
 
@@ -174,39 +189,47 @@ impl Builder {
     ///
     /// Dropping it closes whatever it had opened.
     pub async fn connect(self) -> Result<Client> {
-        let runtime = self.runtime.unwrap_or_else(Runtime::of_caller);
-        self.connect_on(runtime, false).await
+        self.connect_on(Runtime::of_caller(), false).await
     }
 
     /// Connects with no async runtime; see [`blocking`](crate::blocking).
     pub fn connect_blocking(self) -> Result<Client> {
-        let runtime = self.runtime.unwrap_or(Runtime::ALL[0]);
-        self.connect_on(runtime, true).block()
+        self.connect_on(Runtime::ALL[0], true).block()
     }
 
-    async fn connect_on(self, runtime: Runtime, own_thread: bool) -> Result<Client> {
+    async fn connect_on(self, usual: Runtime, own_thread: bool) -> Result<Client> {
         let targets = self.sources.iter().map(|source| self.target(source));
         let mut targets = targets.collect::<Result<Vec<_>>>()?;
-        let configured = self.sources.iter().find_map(|source| source.configured.clone());
-        let backend = match configured {
-            None => self.backend.unwrap_or(Backend::ALL[0]).build(self.certificates.as_ref())?,
-            Some((kind, backend))
-                if self.backend.is_none_or(|it| it == kind) && self.certificates.is_none() =>
-            {
-                backend
-            }
-            Some((kind, _)) => {
-                let cause =
-                    format!("a {kind} configuration sets the backend and the certificates itself");
-                return Err(Error::BadInput(cause));
-            }
+        let backend = self.build_backend()?;
+        let runtime = match self.runtime.unwrap_or(Choice::BuiltIn(usual)) {
+            Choice::BuiltIn(runtime) => runtime.build(own_thread)?,
+            Choice::Custom(runtime) => runtime,
         };
-        let connector =
-            Connector { settings: self.settings, backend, runtime: runtime.build(own_thread)? };
+        let connector = Connector { settings: self.settings, backend, runtime };
         if self.is_quorum {
             connector.connect_quorum(targets).await
         } else {
             connector.connect(targets.remove(0)).await
+        }
+    }
+
+    fn build_backend(&self) -> Result<Arc<dyn extend::Backend>> {
+        let configured = self.sources.iter().find_map(|source| source.configured.clone());
+        match (configured, self.backend.clone(), &self.certificates) {
+            (None, None, certificates) => Backend::ALL[0].build(certificates.as_ref()),
+            (None, Some(Choice::BuiltIn(kind)), certificates) => kind.build(certificates.as_ref()),
+            (None, Some(Choice::Custom(backend)), None) | (Some((_, backend)), None, None) => {
+                Ok(backend)
+            }
+            (None, ..) => {
+                Err(Error::BadInput("a custom backend sets the certificates itself".into()))
+            }
+            (Some((kind, backend)), Some(Choice::BuiltIn(chosen)), None) if chosen == kind => {
+                Ok(backend)
+            }
+            (Some((kind, _)), ..) => Err(Error::BadInput(format!(
+                "a {kind} configuration sets the backend and the certificates itself"
+            ))),
         }
     }
 

@@ -117,6 +117,30 @@ impl Runtime {
     }
 }
 
+/// One that is built in, or the user's own.
+pub(super) enum Choice<BuiltIn, Custom: ?Sized> {
+    BuiltIn(BuiltIn),
+    Custom(Arc<Custom>),
+}
+
+impl<BuiltIn: Copy, Custom: ?Sized> Clone for Choice<BuiltIn, Custom> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::BuiltIn(kind) => Self::BuiltIn(*kind),
+            Self::Custom(custom) => Self::Custom(custom.clone()),
+        }
+    }
+}
+
+impl<BuiltIn: std::fmt::Debug, Custom: ?Sized> std::fmt::Debug for Choice<BuiltIn, Custom> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::BuiltIn(kind) => kind.fmt(f),
+            Self::Custom(_) => f.pad("Custom"),
+        }
+    }
+}
+
 macro_rules! named {
     ($choice:ident) => {
         impl std::fmt::Display for $choice {

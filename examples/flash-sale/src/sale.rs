@@ -26,7 +26,9 @@ pub struct Sale<'a> {
 impl Sale<'_> {
     pub async fn run(&self) -> anyhow::Result<()> {
         println!("{STOCK} items, and {PROCESSES} processes of {BUYERS} buyers each.");
-        println!("A buyer reads the stock, checks it and writes it back: examples/flash-sale/src/buyer.rs");
+        println!(
+            "A buyer reads the stock, checks it and writes it back: examples/flash-sale/src/buyer.rs"
+        );
         self.without_a_lock().await?;
         self.with_dlock().await?;
         self.with_failing_holders().await
