@@ -8,6 +8,7 @@ mod interop;
 mod lint;
 mod package;
 mod server;
+mod simulate;
 mod test;
 
 use clap::Parser;
@@ -24,6 +25,8 @@ enum Task {
     Demo(demo::Options),
     /// Check that dlock and Redisson can share a lock (needs Java and Maven)
     Interop(bench::HarnessOptions),
+    /// Search for violations with the whole client, in virtual time
+    Simulate(bench::HarnessOptions),
     /// Run all tests, and the conformance suite on each backend, runtime and topology
     Test(test::Options),
     /// Check formatting, clippy and rustdoc on all code
@@ -48,6 +51,7 @@ fn main() -> anyhow::Result<()> {
         Task::Chaos(options) => chaos::run(&shell, &options),
         Task::Demo(options) => demo::run(&shell, options),
         Task::Interop(options) => interop::run(&shell, &options),
+        Task::Simulate(options) => simulate::run(&shell, &options),
         Task::Test(options) => test::run(&shell, &options),
         Task::Lint => lint::run(&shell),
         Task::Package { part } => package::run(&shell, part),

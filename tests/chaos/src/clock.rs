@@ -1,40 +1,11 @@
 //! One clock for all the processes of a run.
 
-use std::ops::{Add, Sub};
 use std::time::Duration;
 
+use dlock_workload::clock::Time;
 use rustix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize};
 
-/// Microseconds on the machine's monotonic clock. Unlike an `Instant`, it can be sent to another
-/// process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Time(pub u64);
-
-impl Time {
-    pub fn now() -> Self {
-        let reading = clock_gettime(ClockId::Monotonic);
-        Self(0) + Duration::new(reading.tv_sec as u64, reading.tv_nsec as u32)
-    }
-}
-
-impl Add<Duration> for Time {
-    type Output = Self;
-
-    fn add(self, duration: Duration) -> Self {
-        Self(self.0 + duration.as_micros() as u64)
-    }
-}
-
-impl Sub for Time {
-    type Output = Duration;
-
-    fn sub(self, earlier: Self) -> Duration {
-        Duration::from_micros(self.0.saturating_sub(earlier.0))
-    }
-}
-
-/// A random duration, from a range of milliseconds.
-pub fn some_millis(random: &mut fastrand::Rng, range: std::ops::Range<u64>) -> Duration {
-    Duration::from_micros(random.u64(range.start * 1000..range.end * 1000))
+pub fn now() -> Time {
+    let reading = clock_gettime(ClockId::Monotonic);
+    Time(0) + Duration::new(reading.tv_sec as u64, reading.tv_nsec as u32)
 }

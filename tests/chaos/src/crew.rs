@@ -10,10 +10,11 @@ use anyhow::{Context, ensure};
 use dlock_testkit::Worker;
 use tempfile::TempDir;
 
-use crate::history::Log;
-use crate::locks::WORKERS;
+use crate::recorder::read_log;
 use crate::stage::Stage;
 use crate::worker::{ORDERS_VARIABLE, Orders};
+use dlock_workload::history::Log;
+use dlock_workload::locks::WORKERS;
 
 /// How long workers get to connect, or to be served, with no fault on. They need a few seconds.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -78,7 +79,7 @@ impl<'a> Crew<'a> {
 
     pub fn into_logs(mut self) -> anyhow::Result<Vec<Log>> {
         self.workers.clear();
-        self.histories.iter().map(|(seat, path)| Log::read(*seat, path)).collect()
+        self.histories.iter().map(|(seat, path)| read_log(*seat, path)).collect()
     }
 
     fn check_alive(&self, seat: usize) -> anyhow::Result<()> {

@@ -1,14 +1,12 @@
 //! Runs dlock on real servers under random faults, and checks what its users saw.
 //!
-//! For each topology, [`worker`] processes use every primitive and write a [`history`], while
-//! [`faults`] strike them, the servers and the links. Afterwards [`check`] judges the history.
+//! For each topology, [`worker`] processes use every primitive and write a history, while
+//! [`faults`] strike them, the servers and the links. Afterwards the history is judged.
 
-mod check;
 mod clock;
 mod crew;
 mod faults;
-mod history;
-mod locks;
+mod recorder;
 mod stage;
 mod summary;
 mod timeline;
@@ -25,9 +23,9 @@ use clap::Parser;
 use dlock_testkit::{Binary, Server, Topology};
 use strum::VariantArray;
 
-use crate::check::Violation;
 use crate::faults::Fault;
 use crate::trial::{Plan, Trial};
+use dlock_workload::check::Violation;
 
 const XTASK_OPTIONS: &str = "\
 Options of cargo xtask:

@@ -2,7 +2,7 @@
 
 use dlock_testkit::{Deployment, Options, Proxy, Server, ServerBuilder, Topology};
 
-use crate::locks::WORKERS;
+use dlock_workload::locks::WORKERS;
 
 pub struct Stage {
     pub deployment: Deployment,

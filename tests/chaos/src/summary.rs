@@ -2,10 +2,10 @@
 
 use strum::{IntoEnumIterator, VariantArray};
 
-use crate::check;
 use crate::faults::Fault;
-use crate::locks::Lock;
 use crate::trial::Trial;
+use dlock_workload::check;
+use dlock_workload::locks::Lock;
 
 const VIOLATIONS_SHOWN: usize = 8;
 const LABEL_WIDTH: usize = 22;

@@ -2,11 +2,12 @@
 
 use std::fmt::{self, Write};
 
-use crate::check::Violation;
-use crate::clock::Time;
-use crate::locks::{Lock, WORKERS};
 use crate::trial::Trial;
 use crate::worker::cell;
+use dlock_testkit::Topology;
+use dlock_workload::check::Violation;
+use dlock_workload::clock::Time;
+use dlock_workload::locks::{Lock, WORKERS};
 
 const PIXELS_PER_SECOND: f64 = 40.0;
 /// Room for the names of the rows.
@@ -65,7 +66,8 @@ impl Canvas {
         let (start, end) = trial.during;
         self.start = start;
         self.width = self.width.max(self.x(end) + RIGHT);
-        let locks = || Lock::all_on(trial.topology).filter(|lock| *lock != Lock::Latch);
+        let locks =
+            || Lock::all(trial.topology == Topology::Quorum).filter(|lock| *lock != Lock::Latch);
         // Each of the two schedules has two rows.
         let (top, height) = (self.top + ROW, ROW * (locks().count() + 4) as f64);
 

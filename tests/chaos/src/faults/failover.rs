@@ -7,8 +7,8 @@ use anyhow::bail;
 use dlock_testkit::{Cluster, Proxy, Replicated, Sentinel, Topology};
 
 use super::{Fault, Injector};
-use crate::clock::Time;
-use crate::locks::LEASE;
+use crate::clock::now;
+use crate::worker::LEASE;
 
 /// Clients look for new replicas once a second.
 const REPLICAS_NOTICED_WITHIN: Duration = Duration::from_millis(1500);
@@ -27,7 +27,7 @@ impl Injector<'_> {
             (RestartServer | PauseServer, On::Quorum) => LEASE + UPTIME_ROUNDING,
             _ => Duration::ZERO,
         };
-        thread::sleep((self.settled_at + rest) - Time::now());
+        thread::sleep((self.settled_at + rest) - now());
     }
 
     pub(super) fn settle(&self) -> dlock_testkit::Result<()> {

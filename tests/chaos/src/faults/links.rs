@@ -5,7 +5,7 @@ use std::ops::Range;
 use dlock_testkit::{Fault, Proxy, Then};
 
 use super::Injector;
-use crate::clock::some_millis;
+use dlock_workload::clock::some_millis;
 
 /// From well within a lease to well past it.
 const OUTAGE_MILLIS: Range<u64> = 100..2500;

@@ -28,10 +28,11 @@ use dlock_testkit::Topology;
 use fastrand::Rng;
 use strum::{Display, VariantArray};
 
-use crate::clock::{Time, some_millis};
+use crate::clock::now;
 use crate::crew::Crew;
-use crate::locks::WORKERS;
 use crate::stage::Stage;
+use dlock_workload::clock::{Time, some_millis};
+use dlock_workload::locks::WORKERS;
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, VariantArray, clap::ValueEnum,
@@ -93,7 +94,7 @@ pub fn inject(
     let (for_workers, for_stage) = (random.fork(), random.fork());
     thread::scope(|scope| {
         let stage_strikes = scope.spawn(|| {
-            let mut injector = Injector { stage, random: Rng::new(), settled_at: Time::now() };
+            let mut injector = Injector { stage, random: Rng::new(), settled_at: now() };
             schedule(on_stage, 300..2000, end, for_stage, |fault, random| {
                 injector.random = random;
                 injector.strike(fault)
@@ -120,20 +121,20 @@ fn schedule(
         random.shuffle(&mut deck);
         for &fault in &deck {
             thread::sleep(some_millis(&mut random, gap_millis.clone()));
-            if Time::now() >= end {
+            if now() >= end {
                 return Ok(strikes);
             }
             let start = strike(fault, random.fork()).with_context(|| format!("during {fault}"))?;
-            strikes.push(Strike { fault, during: (start, Time::now()) });
+            strikes.push(Strike { fault, during: (start, now()) });
         }
     }
-    thread::sleep(end - Time::now());
+    thread::sleep(end - now());
     Ok(strikes)
 }
 
 /// Returns when it struck.
 fn strike_worker(crew: &mut Crew, fault: Fault, mut random: Rng) -> anyhow::Result<Time> {
-    let (seat, start) = (random.usize(..WORKERS), Time::now());
+    let (seat, start) = (random.usize(..WORKERS), now());
     if fault == Fault::KillWorker {
         crew.replace(seat)?;
     } else {
@@ -156,7 +157,7 @@ impl Injector<'_> {
     /// Returns when it struck.
     fn strike(&mut self, fault: Fault) -> anyhow::Result<Time> {
         self.wait_for_turn_of(fault);
-        let start = Time::now();
+        let start = now();
         match fault {
             Fault::KillWorker | Fault::PauseWorker => unreachable!("these have their own schedule"),
             Fault::CutLinks => self.cut_links(),
@@ -175,7 +176,7 @@ impl Injector<'_> {
         }
         self.settle()?;
         if !matches!(fault, Fault::DropWakeUps | Fault::MangleRequests | Fault::FlushScripts) {
-            self.settled_at = Time::now();
+            self.settled_at = now();
         }
         Ok(start)
     }

@@ -4,7 +4,7 @@ use anyhow::Context;
 use dlock_testkit::{Cluster, Server, Topology};
 
 use super::Injector;
-use crate::locks::Lock;
+use dlock_workload::locks::Lock;
 
 impl<'a> Injector<'a> {
     pub(super) fn flush_scripts(&mut self) -> anyhow::Result<()> {
@@ -62,7 +62,7 @@ impl<'a> Injector<'a> {
     }
 
     pub(super) fn busy_slot(&mut self, cluster: &Cluster) -> anyhow::Result<u16> {
-        let locks: Vec<_> = Lock::all_on(Topology::Cluster).collect();
+        let locks: Vec<_> = Lock::all(false).collect();
         Ok(cluster.slot_of(self.random.choice(locks).context("there is no lock")?.name()))
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use super::Data;
 use crate::clock::Time;
 use crate::history::{Log, Origin, Record};
 use crate::locks::Lock;
@@ -26,7 +27,7 @@ pub struct Hold {
 }
 
 /// All holds, by lock and then by start.
-pub fn holds_in(logs: &[Log]) -> Vec<Hold> {
+pub fn holds_in(logs: &[Log], data: Data) -> Vec<Hold> {
     let mut holds = Vec::new();
     for Log { seat, records } in logs {
         // A multi-lock's span is a hold on each of its names.
@@ -47,6 +48,7 @@ pub fn holds_in(logs: &[Log]) -> Vec<Hold> {
                         was_cut_short: false,
                     }));
                 }
+                Record::Remembered { .. } if data == Data::PartlyLost => {}
                 Record::Renewed { span, until } | Record::Remembered { span, until } => {
                     for hold in &mut holds[places[&span].clone()] {
                         hold.end = hold.end.max(until);

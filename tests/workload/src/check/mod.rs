@@ -11,7 +11,7 @@ use crate::clock::Time;
 use crate::history::{Log, Origin, Record};
 use crate::locks::{LATCH_COUNT, Lock, must_go};
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Violation {
     #[error("two holders of {}: {intruder} began during {holder}", intruder.lock)]
     Overlap { holder: Hold, intruder: Hold },
@@ -21,6 +21,8 @@ pub enum Violation {
     CutShort(Hold),
     #[error("lost update: token {token} wrote {value} after {overwritten} was acknowledged")]
     LostUpdate { token: u64, value: u64, overwritten: u64 },
+    #[error("worker {seat} released {lock}, and was told that it was {}", if *was_lost { "lost, though it was valid" } else { "fine, though it was lost" })]
+    WrongRelease { seat: usize, lock: Lock, at: Time, was_lost: bool },
     #[error("a latch opened after {count_downs} of {LATCH_COUNT} count-downs")]
     EarlyLatch { at: Time, count_downs: usize },
     #[error("worker {seat} never got {lock} after the faults had stopped")]
@@ -39,22 +41,36 @@ impl Violation {
                 Some(hold.start)
             }
             Self::CutShort(hold) => Some(hold.end),
-            Self::EarlyLatch { at, .. } | Self::Failed { at, .. } => Some(*at),
+            Self::WrongRelease { at, .. }
+            | Self::EarlyLatch { at, .. }
+            | Self::Failed { at, .. } => Some(*at),
             Self::LostUpdate { .. } | Self::NeverServed { .. } | Self::KeyLeft(_) => None,
         }
     }
 }
 
+/// Whether the servers still have all that they have acknowledged. If not, they may forget or
+/// revive tickets, `once` records and fenced writes, and that is no violation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Data {
+    Kept,
+    PartlyLost,
+}
+
 /// `holds` are those [in](holds_in) `logs`, and `keys` are what the servers had at the end.
-pub fn violations(logs: &[Log], holds: &[Hold], keys: &[String]) -> Vec<Violation> {
-    let mut found = Vec::new();
+pub fn violations(logs: &[Log], holds: &[Hold], keys: &[String], data: Data) -> Vec<Violation> {
+    let mut found: Vec<_> = cut_short(holds).collect();
     for of_one_lock in holds.chunk_by(|a, b| a.lock == b.lock) {
         found.extend(overlaps(of_one_lock));
-        found.extend(tokens_out_of_order(of_one_lock));
+        if data == Data::Kept || of_one_lock[0].lock != Lock::Ticket {
+            found.extend(tokens_out_of_order(of_one_lock));
+        }
     }
-    found.extend(lost_updates(logs));
+    if data == Data::Kept {
+        found.extend(lost_updates(logs));
+    }
     found.extend(early_latches(logs));
-    found.extend(logs.iter().flat_map(unserved_and_failed));
+    found.extend(logs.iter().flat_map(wrong_answers));
     found.extend(keys.iter().filter(|key| must_go(key)).cloned().map(Violation::KeyLeft));
     found
 }
@@ -128,12 +144,18 @@ fn early_latches(logs: &[Log]) -> Vec<Violation> {
     records(logs).filter_map(too_early).collect()
 }
 
-fn unserved_and_failed(log: &Log) -> Vec<Violation> {
+fn wrong_answers(log: &Log) -> Vec<Violation> {
     let (seat, mut found, mut waiting) = (log.seat, Vec::new(), BTreeMap::<Lock, i32>::new());
     for record in &log.records {
         match record {
             Record::Waiting(lock) => *waiting.entry(*lock).or_default() += 1,
             Record::Served(lock) => *waiting.entry(*lock).or_default() -= 1,
+            &Record::Released { lock, until, at, was_lost } => {
+                // One that ran out while it was being released may be told either.
+                if until.map_or(!was_lost, |until| was_lost && at < until) {
+                    found.push(Violation::WrongRelease { seat, lock, at, was_lost });
+                }
+            }
             Record::Failed { at, cause } => {
                 found.push(Violation::Failed { seat, at: *at, cause: cause.clone() });
             }

@@ -1,20 +1,15 @@
 //! The locks that workers fight over, and what each of them allows.
 
-use std::time::Duration;
-
-use dlock_testkit::Topology;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, IntoEnumIterator};
 
-/// Short, so that a pause of a second or two outlasts it.
-pub const LEASE: Duration = Duration::from_secs(1);
-/// The number of worker processes of a topology: one for each backend and runtime.
+/// The number of workers at a time. In chaos, that is one for each backend and runtime.
 pub const WORKERS: usize = 4;
 /// A latch opens once every worker has counted down.
 pub const LATCH_COUNT: usize = WORKERS;
 pub const SPREAD_NAMES: u8 = 100;
 pub const PERMITS: u8 = 3;
-pub const PREFIX: &str = "chaos:";
+pub const PREFIX: &str = "test:";
 /// In the Cluster slot of [`Lock::Counter`].
 pub const COUNTER_KEY: &str = "{counter}:value";
 
@@ -45,11 +40,11 @@ pub enum Lock {
 }
 
 impl Lock {
-    /// One lock of each family that the topology offers.
-    pub fn all_on(topology: Topology) -> impl Iterator<Item = Self> {
+    /// One lock of each family that a quorum, or any other topology, offers.
+    pub fn all(is_quorum: bool) -> impl Iterator<Item = Self> {
         use Lock::*;
         Self::iter().filter(move |lock| {
-            topology != Topology::Quorum
+            !is_quorum
                 || matches!(
                     lock,
                     HotMutex | SpreadMutex(_) | MultiLeft | MultiRight | Election | Counter

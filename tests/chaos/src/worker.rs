@@ -1,25 +1,25 @@
 //! A worker process: tasks that use every primitive, and record what they were promised.
 
-mod counter;
-mod jobs;
-mod span;
-mod task;
-
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use std::{fs, process};
 
 use dlock::{Backend, Client, Runtime};
-use dlock_testkit::Topology;
+use dlock_testkit::redis;
+use dlock_workload::clock::Time;
+use dlock_workload::history::Record;
+use dlock_workload::locks::{COUNTER_KEY, Lock, PREFIX};
+use dlock_workload::worker::{Environment, Worker, tasks_for};
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use self::counter::Counter;
-use self::task::Task;
-use crate::clock::Time;
-use crate::history::{Record, Recorder};
-use crate::locks::{LEASE, Lock, PREFIX};
+use crate::clock::now;
+use crate::recorder::Recorder;
 
+/// Short, so that a pause of a second or two outlasts it.
+pub const LEASE: Duration = Duration::from_secs(1);
 /// Tells a process of this program to be a worker, and holds its [`Orders`] as JSON.
 pub const ORDERS_VARIABLE: &str = "DLOCK_CHAOS_WORKER";
 const TIMEOUT: Duration = Duration::from_millis(600);
@@ -37,15 +37,51 @@ pub struct Orders {
     pub ticket: PathBuf,
 }
 
-/// What the tasks of one process share.
-struct Shared {
-    client: Client,
+const TOKEN_FENCE: &str = "
+    if tonumber(ARGV[1]) < tonumber(redis.call('HGET', KEYS[1], 'token') or 0) then return nil end
+    redis.call('HSET', KEYS[1], 'token', ARGV[1])
+    if ARGV[2] then redis.call('HSET', KEYS[1], 'value', ARGV[2]) end
+    return redis.call('HGET', KEYS[1], 'value') or 0";
+
+struct Machine {
     runtime: Runtime,
     recorder: Arc<Recorder>,
-    counter: Counter,
     ticket: PathBuf,
-    last_span: AtomicU32,
-    is_finishing: AtomicBool,
+    store: Option<Mutex<redis::Connection>>,
+}
+
+impl Environment for Machine {
+    fn now(&self) -> Time {
+        now()
+    }
+
+    fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
+        sleep(self.runtime, duration).boxed()
+    }
+
+    fn record(&self, record: Record) {
+        self.recorder.write(&record);
+    }
+
+    fn post_ticket(&self, ticket: String) {
+        // Renamed into place, so that nobody reads half of it.
+        let draft = self.ticket.with_extension(process::id().to_string());
+        let posted = fs::write(&draft, ticket).and(fs::rename(&draft, &self.ticket));
+        posted.expect("the run's directory can be written");
+    }
+
+    fn posted_ticket(&self) -> Option<String> {
+        fs::read_to_string(&self.ticket).ok()
+    }
+
+    /// It blocks the executor, which dlock has to put up with.
+    fn pass_token_fence(&self, token: u64, new: Option<u64>) -> Option<u64> {
+        let store = self.store.as_ref().expect("a quorum has a store");
+        let mut call = redis::cmd("EVAL");
+        call.arg((TOKEN_FENCE, 1, COUNTER_KEY, token)).arg(new);
+        call.query(&mut store.lock().expect("no task has panicked"))
+            .expect("no fault strikes the store")
+    }
 }
 
 /// The backend and the runtime of the worker in this seat.
@@ -67,25 +103,20 @@ pub fn run(orders: Orders) -> anyhow::Result<()> {
         Runtime::Tokio => tokio.block_on(connect(&orders)),
         _ => async_std::task::block_on(connect(&orders)),
     }?;
-    let topology = if client.is_quorum() { Topology::Quorum } else { Topology::Single };
-    let shared = Arc::new(Shared {
-        client,
-        runtime,
-        recorder,
-        counter: Counter::new(orders.store_url.as_deref())?,
-        ticket: orders.ticket,
-        last_span: AtomicU32::new(0),
-        is_finishing: AtomicBool::new(false),
-    });
+    let wanted = Lock::all(client.is_quorum()).flat_map(|lock| vec![lock; tasks_for(lock)]);
+    let wanted: Vec<_> = wanted.collect();
+    let store =
+        orders.store_url.map(|url| redis::Client::open(url)?.get_connection()).transpose()?;
+    let machine =
+        Machine { runtime, recorder, ticket: orders.ticket, store: store.map(Mutex::new) };
+    let worker = Worker::new(client, machine, 1);
 
     let mut random = fastrand::Rng::with_seed(orders.seed);
-    let wanted = Lock::all_on(topology).flat_map(|lock| vec![lock; jobs::tasks_for(lock)]);
-    let wanted: Vec<_> = wanted.collect();
     let (running, all_ended) = std::sync::mpsc::channel::<()>();
     for &lock in &wanted {
-        let (task, running) = (Task::new(shared.clone(), lock, random.fork()), running.clone());
+        let (task, running) = (worker.task(lock, random.fork()), running.clone());
         let work = async move {
-            task.run().await;
+            task.await;
             drop(running);
         };
         match runtime {
@@ -98,8 +129,7 @@ pub fn run(orders: Orders) -> anyhow::Result<()> {
     println!("connected");
     let mut input = std::io::stdin().lines();
     input.next();
-    wanted.iter().for_each(|&lock| shared.recorder.write(&Record::Waiting(lock)));
-    shared.is_finishing.store(true, SeqCst);
+    worker.finish(&wanted);
     let _ = all_ended.recv();
     println!("finished");
     input.next();
@@ -136,6 +166,6 @@ async fn sleep(runtime: Runtime, duration: Duration) {
 /// A runtime would swallow the panic of a task, dlock's own included.
 fn record_panics(recorder: Arc<Recorder>) {
     std::panic::set_hook(Box::new(move |panic| {
-        recorder.write(&Record::Failed { at: Time::now(), cause: panic.to_string() });
+        recorder.write(&Record::Failed { at: now(), cause: panic.to_string() });
     }));
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use dlock::Held;
 use futures::FutureExt;
 
-use super::{Shared, sleep};
+use super::Worker;
 use crate::clock::Time;
 use crate::history::{Origin, Record, SpanId};
 use crate::locks::Lock;
@@ -20,14 +20,14 @@ const READING_NOISE: Duration = Duration::from_millis(1);
 /// always on record before the lock is let go.
 pub struct Span<'a> {
     pub id: SpanId,
-    shared: &'a Shared,
+    worker: &'a Worker,
     held: &'a Held,
     until: Time,
 }
 
 /// The clock is read first, so that a pause in between can only understate the promise.
-fn promise(held: &Held) -> (Time, Option<Time>) {
-    let (now, left) = (Time::now(), held.valid_for());
+pub fn promise(worker: &Worker, held: &Held) -> (Time, Option<Time>) {
+    let (now, left) = (worker.now(), worker.environment.true_length(held.valid_for()));
     (now, (!left.is_zero()).then(|| now + left))
 }
 
@@ -35,39 +35,39 @@ impl<'a> Span<'a> {
     /// Starts a span, now or at an earlier time `since` which the guard has been had.
     /// `None` if the hold is already over.
     pub fn begin(
-        shared: &'a Shared,
+        worker: &'a Worker,
         held: &'a Held,
         locks: &[Lock],
         (origin, weight): (Origin, u8),
         since: Option<Time>,
     ) -> Option<Self> {
-        let (now, until) = promise(held);
-        let (id, until) = (shared.last_span.fetch_add(1, Relaxed), until?);
+        let (now, until) = promise(worker, held);
+        let (id, until) = (worker.last_span.fetch_add(1, Relaxed), until?);
         let token = |lock: Lock| held.token_of(&lock.name()).expect("the guard is for this lock");
         let tokens = locks.iter().map(|&lock| (lock, token(lock))).collect();
         let at = since.unwrap_or(now);
-        shared.recorder.write(&Record::Began { span: id, origin, weight, tokens, at, until });
-        Some(Self { id, shared, held, until })
+        worker.record(Record::Began { span: id, origin, weight, tokens, at, until });
+        Some(Self { id, worker, held, until })
     }
 
     /// Holds on for `duration`, or until the hold is lost.
     pub async fn stay(&mut self, duration: Duration) {
-        let leave_at = Time::now() + duration;
+        let leave_at = self.worker.now() + duration;
         while let (now, true) = self.look()
             && now < leave_at
         {
             futures::select_biased! {
                 () = self.held.lost().fuse() => {}
-                () = sleep(self.shared.runtime, LOOK_EVERY.min(leave_at - now)).fuse() => {}
+                () = self.worker.sleep((LOOK_EVERY * self.worker.slowness).min(leave_at - now)).fuse() => {}
             }
         }
     }
 
     /// Records a renewal if there was one. Returns the time, and whether the hold stood then.
     fn look(&mut self) -> (Time, bool) {
-        let (now, promised) = promise(self.held);
+        let (now, promised) = promise(self.worker, self.held);
         if let Some(until) = promised.filter(|&until| until - self.until > READING_NOISE) {
-            self.shared.recorder.write(&Record::Renewed { span: self.id, until });
+            self.worker.record(Record::Renewed { span: self.id, until });
             self.until = until;
         }
         (now, promised.is_some())
@@ -78,7 +78,7 @@ impl Drop for Span<'_> {
     fn drop(&mut self) {
         let (before, stands) = self.look();
         // Each is the reading that a pause cannot turn into a violation.
-        let at = if stands { before } else { Time::now() };
-        self.shared.recorder.write(&Record::Ended { span: self.id, at, was_lost: !stands });
+        let at = if stands { before } else { self.worker.now() };
+        self.worker.record(Record::Ended { span: self.id, at, was_lost: !stands });
     }
 }

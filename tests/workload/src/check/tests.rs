@@ -21,7 +21,7 @@ fn taken(token: u64, at: u64) -> Record {
 fn judge<const N: usize>(workers: [Vec<Record>; N]) -> Vec<Violation> {
     let logs = workers.into_iter().enumerate().map(|(seat, records)| Log { seat, records });
     let logs: Vec<_> = logs.collect();
-    violations(&logs, &holds_in(&logs), &[])
+    violations(&logs, &holds_in(&logs, Data::Kept), &[], Data::Kept)
 }
 
 /// Asserts that the next holder may come at `free_at`, and no sooner.
@@ -52,7 +52,7 @@ fn a_paused_holder_counts_until_its_deadline_and_not_until_it_wakes() {
 fn a_hold_is_cut_short_if_it_is_lost_before_its_deadline() {
     let cut_short_at = |at, was_lost| {
         let records = vec![taken(1, 0), Ended { span: 0, at: Time(at), was_lost }];
-        cut_short(&holds_in(&[Log { seat: 0, records }])).count()
+        cut_short(&holds_in(&[Log { seat: 0, records }], Data::Kept)).count()
     };
     assert_eq!(
         [cut_short_at(99, true), cut_short_at(100, true), cut_short_at(99, false)],
@@ -146,4 +146,14 @@ fn only_token_marks_the_roster_and_the_counter_may_stay() {
     for key in ["chaos:lock:{once}", "chaos:redisson:{redisson}", "{redisson}"].map(String::from) {
         assert_eq!(violations(&[], &[], std::slice::from_ref(&key)), [Violation::KeyLeft(key)]);
     }
+}
+
+#[test]
+fn a_release_must_say_whether_the_hold_was_lost() {
+    let is_wrong = |until: Option<u64>, was_lost| {
+        let released = Released { lock: MUTEX, until: until.map(Time), at: Time(50), was_lost };
+        !judge([vec![released]]).is_empty()
+    };
+    assert!(is_wrong(Some(51), true) && is_wrong(None, false));
+    assert!(!is_wrong(Some(51), false) && !is_wrong(Some(50), true) && !is_wrong(None, true));
 }

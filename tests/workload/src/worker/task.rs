@@ -8,14 +8,16 @@ use std::time::Duration;
 use dlock::{Acquire, Error, Guard, Held, Result, TryAcquire};
 use futures::FutureExt;
 
-use super::span::Span;
-use super::{Shared, sleep};
+use super::Worker;
+use super::span::{Span, promise};
 use crate::clock::{Time, some_millis};
 use crate::history::{Origin, Record};
-use crate::locks::{LEASE, Lock};
+use crate::locks::Lock;
+
+const LONGEST_LEASE_OUTLASTED: Duration = Duration::from_secs(30);
 
 pub struct Task {
-    pub shared: Arc<Shared>,
+    pub worker: Arc<Worker>,
     pub lock: Lock,
     pub random: fastrand::Rng,
 }
@@ -37,13 +39,13 @@ fn rounds_between_rests(lock: Lock) -> u32 {
 }
 
 impl Task {
-    pub fn new(shared: Arc<Shared>, lock: Lock, random: fastrand::Rng) -> Self {
-        Self { shared, lock, random }
+    pub fn new(worker: Arc<Worker>, lock: Lock, random: fastrand::Rng) -> Self {
+        Self { worker, lock, random }
     }
 
     pub async fn run(mut self) {
         loop {
-            let is_last = self.shared.is_finishing.load(SeqCst);
+            let is_last = self.worker.is_finishing.load(SeqCst);
             let round = self.round().await;
             match &round {
                 Ok(Round::Served) if is_last => break,
@@ -51,14 +53,14 @@ impl Task {
                 Err(error) if error.is_transient() => {}
                 Err(error) => {
                     let cause = format!("{}: {error}", self.lock);
-                    self.shared.recorder.write(&Record::Failed { at: Time::now(), cause });
+                    self.worker.record(Record::Failed { at: self.worker.now(), cause });
                 }
             }
             if round.is_err() || self.one_in(rounds_between_rests(self.lock)) {
                 self.rest(0..300).await;
             }
         }
-        self.shared.recorder.write(&Record::Served(self.lock));
+        self.worker.record(Record::Served(self.lock));
     }
 
     pub fn one_in(&mut self, times: u32) -> bool {
@@ -66,7 +68,7 @@ impl Task {
     }
 
     pub async fn rest(&mut self, millis: Range<u64>) {
-        sleep(self.shared.runtime, some_millis(&mut self.random, millis)).await;
+        self.worker.sleep(some_millis(&mut self.random, millis) * self.worker.slowness).await;
     }
 
     /// Now and then drops `future` part of the way through, and gives `None`.
@@ -81,7 +83,7 @@ impl Task {
         let limit = Duration::from_micros(1 << self.random.u32(..17));
         futures::select_biased! {
             outcome = future.fuse() => outcome.map(Some),
-            () = sleep(self.shared.runtime, limit).fuse() => Ok(None),
+            () = self.worker.sleep(limit).fuse() => Ok(None),
         }
     }
 
@@ -99,7 +101,8 @@ impl Task {
                 (self.maybe_cancel(wait.timeout(timeout)).await?, Origin::Granted)
             }
             2 => {
-                let lease = some_millis(&mut self.random, 100..300);
+                let lease = some_millis(&mut self.random, 100..300) * self.worker.slowness;
+                let lease = lease.min(self.worker.client.lease());
                 (self.maybe_cancel(wait.fixed_lease(lease)).await?, Origin::GrantedFixed)
             }
             _ => (self.maybe_cancel(wait).await?, Origin::Granted),
@@ -110,12 +113,15 @@ impl Task {
     /// Mostly brief, and sometimes longer than the lease.
     pub fn hold_time(&mut self) -> Duration {
         let is_hurried = self.lock.is_hurried();
-        if self.one_in(if is_hurried { 10_000 } else { 50 }) {
-            LEASE.mul_f64(1.5 * self.random.f64())
+        let is_last = self.worker.is_finishing.load(SeqCst);
+        if !is_last
+            && self.one_in((if is_hurried { 10_000 } else { 50 } / self.worker.slowness).max(8))
+        {
+            self.worker.client.lease().min(LONGEST_LEASE_OUTLASTED).mul_f64(1.5 * self.random.f64())
         } else if is_hurried && !self.one_in(500) {
             Duration::ZERO
         } else {
-            some_millis(&mut self.random, 0..80)
+            some_millis(&mut self.random, 0..80) * self.worker.slowness
         }
     }
 
@@ -132,14 +138,20 @@ impl Task {
         since: Option<Time>,
     ) {
         let duration = self.hold_time();
-        if let Some(mut span) = Span::begin(&self.shared, held, locks, how, since) {
+        if let Some(mut span) = Span::begin(&self.worker, held, locks, how, since) {
             span.stay(duration).await;
         }
     }
 
     pub async fn let_go(&mut self, guard: Guard) -> Result<Round> {
         if self.one_in(3) {
-            self.maybe_cancel(guard.release()).await?;
+            let (lock, (_, until)) = (self.lock, promise(&self.worker, &guard));
+            let released = self.maybe_cancel(guard.release()).await;
+            if let Ok(Some(())) | Err(Error::Lost(_)) = released {
+                let (at, was_lost) = (self.worker.now(), released.is_err());
+                self.worker.record(Record::Released { lock, until, at, was_lost });
+            }
+            released?;
         }
         Ok(Round::Served)
     }

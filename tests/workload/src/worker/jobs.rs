@@ -1,6 +1,5 @@
 //! One round of work on each primitive.
 
-use std::fs;
 use std::time::Duration;
 
 use dlock::{Acquire, Mutex, OnceStart, Result, TryAcquire};
@@ -33,7 +32,7 @@ fn ways_into(mutex: &Mutex) -> (Acquire, TryAcquire) {
 
 impl Task {
     pub async fn round(&mut self) -> Result<Round> {
-        let (client, lock) = (self.shared.client.clone(), self.lock);
+        let (client, lock) = (self.worker.client.clone(), self.lock);
         let name = lock.name();
         match lock {
             Lock::MultiLeft | Lock::MultiRight if self.random.bool() => {
@@ -87,7 +86,7 @@ impl Task {
     }
 
     async fn write_and_downgrade(&mut self) -> Result<Round> {
-        let rwlock = self.shared.client.rwlock(self.lock.name());
+        let rwlock = self.worker.client.rwlock(self.lock.name());
         let Some((guard, origin)) = self.take((rwlock.write(), rwlock.try_write())).await? else {
             return Ok(Round::GaveUp);
         };
@@ -96,7 +95,7 @@ impl Task {
             return self.let_go(guard).await;
         }
         // The reading counts from before the call, so a writer that slips in is an overlap.
-        let since = Some(Time::now());
+        let since = Some(self.worker.now());
         let Some(guard) = self.maybe_cancel(guard.downgrade()).await? else {
             return Ok(Round::Served);
         };
@@ -105,25 +104,24 @@ impl Task {
     }
 
     async fn detach(&mut self) -> Result<Round> {
-        let mutex = self.shared.client.mutex(self.lock.name());
+        let mutex = self.worker.client.mutex(self.lock.name());
         let Some((guard, origin)) = self.take(ways_into(&mutex)).await? else {
             return Ok(Round::GaveUp);
         };
         self.hold(&guard, (origin, 1)).await;
-        if let Some(ticket) = self.maybe_cancel(guard.detach_for(DETACH_FOR)).await? {
-            // Renamed into place, so that nobody reads half of it.
-            let draft = self.shared.ticket.with_extension(std::process::id().to_string());
-            let posted = fs::write(&draft, ticket).and(fs::rename(&draft, &self.shared.ticket));
-            posted.expect("the run's directory can be written");
+        if let Some(ticket) =
+            self.maybe_cancel(guard.detach_for(DETACH_FOR * self.worker.slowness)).await?
+        {
+            self.worker.environment.post_ticket(ticket);
         }
         Ok(Round::Served)
     }
 
     /// The ticket stays where it is, so that many try it and only one may succeed.
     async fn resume(&mut self) -> Result<Round> {
-        let shared = self.shared.clone();
-        if let Ok(ticket) = fs::read_to_string(&shared.ticket)
-            && let Some(guard) = self.maybe_cancel(shared.client.resume(ticket)).await?
+        let worker = self.worker.clone();
+        if let Some(ticket) = worker.environment.posted_ticket()
+            && let Some(guard) = self.maybe_cancel(worker.client.resume(ticket)).await?
         {
             self.hold(&guard, (Origin::Resumed, 1)).await;
             return self.let_go(guard).await;
@@ -132,28 +130,29 @@ impl Task {
     }
 
     async fn run_once(&mut self) -> Result<Round> {
-        let once = self.shared.client.once(self.lock.name(), ONCE_PERIOD);
+        let period = ONCE_PERIOD * self.worker.slowness;
+        let once = self.worker.client.once(self.lock.name(), period);
         let Some(OnceStart::Yours(run)) = self.maybe_cancel(once.start()).await? else {
             return Ok(Round::GaveUp);
         };
-        let (shared, how) = (self.shared.clone(), (Origin::Granted, 1));
-        let Some(mut span) = Span::begin(&shared, &run, &[self.lock], how, None) else {
+        let (worker, how) = (self.worker.clone(), (Origin::Granted, 1));
+        let Some(mut span) = Span::begin(&worker, &run, &[self.lock], how, None) else {
             return Ok(Round::GaveUp);
         };
         span.stay(self.hold_time()).await;
-        let (id, until) = (span.id, Time::now() + (ONCE_PERIOD - ONCE_SLACK));
+        let (id, until) = (span.id, self.worker.now() + (period - ONCE_SLACK));
         drop(span);
         if self.one_in(4) {
             self.maybe_cancel(run.give_up()).await?;
         } else if self.maybe_cancel(run.finish()).await?.is_some() {
-            shared.recorder.write(&Record::Remembered { span: id, until });
+            worker.record(Record::Remembered { span: id, until });
         }
         Ok(Round::Served)
     }
 
     async fn lead(&mut self) -> Result<Round> {
-        let election = self.shared.client.election(self.lock.name());
-        let campaign = election.campaign(&std::process::id().to_string());
+        let election = self.worker.client.election(self.lock.name());
+        let campaign = election.campaign("candidate");
         let Some(term) = self.maybe_cancel(campaign).await? else { return Ok(Round::GaveUp) };
         self.hold(&term, (Origin::Granted, 1)).await;
         self.maybe_cancel(term.resign()).await?;
@@ -162,36 +161,37 @@ impl Task {
 
     /// It writes even if the hold was lost meanwhile: stopping that is the fence's job.
     async fn count(&mut self) -> Result<Round> {
-        let shared = self.shared.clone();
-        let ways = ways_into(&shared.client.mutex(self.lock.name()));
+        let worker = self.worker.clone();
+        let ways = ways_into(&worker.client.mutex(self.lock.name()));
         let Some((guard, origin)) = self.take(ways).await? else { return Ok(Round::GaveUp) };
-        let mut span = Span::begin(&shared, &guard, &[self.lock], (origin, 1), None);
-        let value = shared.counter.read(&guard).await? + 1;
+        let mut span = Span::begin(&worker, &guard, &[self.lock], (origin, 1), None);
+        let value = worker.read_counter(&guard).await? + 1;
         if let Some(span) = &mut span
             && self.random.bool()
         {
             span.stay(self.hold_time()).await;
         }
-        let written = self.maybe_cancel(shared.counter.write(&guard, value)).await?;
+        let written = self.maybe_cancel(worker.write_counter(&guard, value)).await?;
         drop(span);
         let Some(()) = written else { return Ok(Round::GaveUp) };
-        shared.recorder.write(&Record::Counted { token: guard.token(), value });
+        worker.record(Record::Counted { token: guard.token(), value });
         self.let_go(guard).await
     }
 
     /// All workers find the same latch by the clock, and count it down at different times.
     async fn meet_at_latch(&mut self) -> Result<Round> {
-        let (shared, length) = (self.shared.clone(), LATCH_ROUND.as_micros() as u64);
-        let round = Time::now().0 / length + 1;
-        super::sleep(shared.runtime, Time(round * length) - Time::now()).await;
-        let latch = shared.client.latch(format!("{}:{round}", self.lock.name()));
-        let latch = latch.lifetime(LATCH_ROUND * 2);
+        let (worker, period) = (self.worker.clone(), LATCH_ROUND * self.worker.slowness);
+        let length = period.as_micros() as u64;
+        let round = self.worker.now().0 / length + 1;
+        worker.sleep(Time(round * length) - self.worker.now()).await;
+        let latch = worker.client.latch(format!("{}:{round}", self.lock.name()));
+        let latch = latch.lifetime(period * 2);
         latch.try_set_count(LATCH_COUNT as u32).await?;
         self.rest(0..150).await;
-        shared.recorder.write(&Record::CountingDown { round, at: Time::now() });
+        worker.record(Record::CountingDown { round, at: self.worker.now() });
         latch.count_down().await?;
-        if self.maybe_cancel(latch.wait().timeout(LATCH_ROUND / 2)).await == Ok(Some(())) {
-            shared.recorder.write(&Record::LatchOpened { round, at: Time::now() });
+        if self.maybe_cancel(latch.wait().timeout(period / 2)).await == Ok(Some(())) {
+            worker.record(Record::LatchOpened { round, at: self.worker.now() });
         }
         // Workers that have finished no longer come, so nobody is owed an open latch.
         Ok(Round::Served)

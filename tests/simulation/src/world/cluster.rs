@@ -1,0 +1,287 @@
+//! Cluster: each node's own view of the slots, redirects, gossip, failover and resharding.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use dlock::Value;
+use dlock_workload::clock::Time;
+
+use super::commands::text;
+use super::{Host, World, ip_of};
+
+const SLOTS: usize = 16384;
+/// Slots change hands in this many equal ranges.
+pub const RANGES: usize = 16;
+/// A node that has restarted takes this long to list replicas, and to serve.
+const WARM_UP: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(super) struct Member {
+    /// For each range, the epoch of the latest claim that this node has heard of, and whose it is.
+    owners: [(u64, Host); RANGES],
+    /// When each other node last answered, and whom it followed then.
+    peers: BTreeMap<Host, (Time, Option<Host>)>,
+    migrating: Option<(usize, Host)>,
+    importing: Option<usize>,
+    started: Time,
+}
+
+impl Member {
+    /// The rest is in its configuration file.
+    pub(super) fn restart(&mut self, now: Time) {
+        self.peers.values_mut().for_each(|(answered_at, _)| *answered_at = now);
+        self.started = now;
+    }
+
+    fn primaries(&self) -> Vec<Host> {
+        let mut primaries: Vec<_> = self.owners.iter().map(|(_, owner)| *owner).collect();
+        primaries.sort_unstable();
+        primaries.dedup();
+        primaries
+    }
+
+    fn owns_any(&self, host: Host) -> bool {
+        self.owners.iter().any(|(_, owner)| *owner == host)
+    }
+}
+
+fn slot_of(key: &[u8]) -> usize {
+    let after_brace = key.splitn(2, |it| *it == b'{').nth(1).filter(|rest| rest.contains(&b'}'));
+    let tag = after_brace
+        .and_then(|rest| rest.split(|it| *it == b'}').next())
+        .filter(|tag| !tag.is_empty());
+    usize::from(crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key))) % SLOTS
+}
+
+fn range_of(key: &[u8]) -> usize {
+    slot_of(key) * RANGES / SLOTS
+}
+
+impl World {
+    pub(super) fn form_cluster(&mut self, primaries: &[Host]) {
+        let owners = std::array::from_fn(|range| (0, primaries[range * primaries.len() / RANGES]));
+        let peers =
+            self.servers.iter().map(|(host, it)| (*host, (self.now, it.upstream))).collect();
+        let member = Member { owners, peers, migrating: None, importing: None, started: self.now };
+        self.servers.values_mut().for_each(|server| server.cluster = Some(member.clone()));
+    }
+
+    fn view(&self, host: Host) -> &Member {
+        self.servers[&host].cluster.as_ref().expect("the server is in a Cluster")
+    }
+
+    fn member(&mut self, host: Host) -> &mut Member {
+        self.server(host).cluster.as_mut().expect("the server is in a Cluster")
+    }
+
+    fn owner_of(&self, range: usize) -> Host {
+        self.servers
+            .keys()
+            .map(|&host| self.view(host).owners[range])
+            .max()
+            .expect("there are nodes")
+            .1
+    }
+
+    pub(super) fn primaries_of_cluster(&self) -> Vec<Host> {
+        let owners = (0..RANGES).map(|range| self.owner_of(range));
+        owners.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn suspects(&self, host: Host, other: Host) -> bool {
+        let answered_at = self.view(host).peers.get(&other).map_or(self.now, |(at, _)| *at);
+        host != other && self.now - answered_at > self.deployment.failure_timeout
+    }
+
+    /// Whether most primaries have told `host` that they suspect `other`.
+    fn has_failed(&self, host: Host, other: Host) -> bool {
+        let primaries = self.view(host).primaries();
+        let agrees = |&&it: &&Host| self.can_talk(host, it) && self.suspects(it, other);
+        self.suspects(host, other) && 2 * primaries.iter().filter(agrees).count() > primaries.len()
+    }
+
+    pub(super) fn gossip(&mut self, host: Host) {
+        if self.servers[&host].cluster.is_none() {
+            return;
+        }
+        let others: Vec<_> = self
+            .servers
+            .keys()
+            .copied()
+            .filter(|&it| it != host && self.can_talk(host, it))
+            .collect();
+        others.into_iter().for_each(|other| self.hear(host, other));
+        let Some(old) = self.servers[&host].upstream else { return };
+        let primaries = self.view(host).primaries();
+        let votes =
+            primaries.iter().filter(|&&it| self.can_talk(host, it) && self.view(it).owns_any(old));
+        if 2 * votes.count() > primaries.len()
+            && self.has_failed(host, old)
+            && self.servers[&host].has_ever_synced()
+        {
+            self.take_over(host);
+        }
+    }
+
+    /// A node speaks for its own slots, and corrects those that the listener claims.
+    fn hear(&mut self, host: Host, speaker: Host) {
+        let (claims, heard) =
+            (self.view(speaker).owners, (self.now, self.servers[&speaker].upstream));
+        let own_shard = self.servers[&host].upstream.unwrap_or(host);
+        let member = self.member(host);
+        member.peers.insert(speaker, heard);
+        let (mut heir, mut has_learnt) = (None, false);
+        for (known, claim) in member.owners.iter_mut().zip(claims) {
+            if claim > *known && (claim.1 == speaker || known.1 == own_shard) {
+                heir = heir.or((known.1 == own_shard).then_some(claim.1));
+                (*known, has_learnt) = (claim, true);
+            }
+        }
+        if let Some(heir) = heir.filter(|_| !member.owns_any(own_shard)) {
+            (member.migrating, member.importing) = (None, None);
+            self.follow(host, heir);
+        }
+        self.recoveries.extend(has_learnt.then_some(self.now));
+    }
+
+    /// A replica claims its primary's slots, by election or on request.
+    pub fn take_over(&mut self, host: Host) {
+        let is_possible = |old: &Host| self.can_be_promoted(host) && self.view(host).owns_any(*old);
+        let Some(old) = self.servers[&host].upstream.filter(is_possible) else { return };
+        self.epoch += 1;
+        let claim = (self.epoch, host);
+        self.member(host).owners.iter_mut().filter(|it| it.1 == old).for_each(|it| *it = claim);
+        self.promote(host);
+        self.announce(host);
+    }
+
+    fn announce(&mut self, host: Host) {
+        for other in self.servers.keys().copied().filter(|&it| it != host).collect::<Vec<_>>() {
+            self.after_some(0..100, move |world| {
+                if world.can_talk(host, other) {
+                    world.hear(other, host);
+                }
+            });
+        }
+    }
+
+    pub(super) fn cluster_slots(&self, host: Host) -> Value {
+        let member = self.view(host);
+        let node = |host: Host| {
+            Value::Array(vec![text(ip_of(host)), Value::Int(6379), text(format!("{host:040x}"))])
+        };
+        let is_warm = self.now - member.started > WARM_UP;
+        let mut first = 0;
+        let describe = |ranges: &[(u64, Host)]| {
+            let (owner, end) = (ranges[0].1, first + ranges.len() * SLOTS / RANGES);
+            let bounds =
+                [std::mem::replace(&mut first, end), end - 1].map(|slot| Value::Int(slot as i64));
+            let replicas = member.peers.iter().filter(|(it, (_, upstream))| {
+                *upstream == Some(owner) && is_warm && !self.has_failed(host, **it)
+            });
+            Value::Array(
+                bounds
+                    .into_iter()
+                    .chain([node(owner)])
+                    .chain(replicas.map(|(it, _)| node(*it)))
+                    .collect(),
+            )
+        };
+        Value::Array(member.owners.chunk_by(|a, b| a.1 == b.1).map(describe).collect())
+    }
+
+    /// The error with which a node turns a command away, if it does.
+    pub(super) fn redirect(&self, host: Host, words: &[&[u8]], is_asking: bool) -> Option<String> {
+        let member = self.servers[&host].cluster.as_ref()?;
+        let keys = match words {
+            [b"EVAL" | b"EVALSHA", _, count, rest @ ..] => {
+                rest.get(..str::from_utf8(count).ok()?.parse().ok()?)?
+            }
+            [b"SCAN", ..] => return None,
+            _ => words.get(1..2)?,
+        };
+        let (slot, range) = (slot_of(keys.first()?), range_of(keys[0]));
+        let primaries = member.primaries();
+        let reachable = primaries.iter().filter(|&&it| !self.suspects(host, it)).count();
+        let missing = keys.iter().filter(|key| !self.servers[&host].engine.has_key(key)).count();
+        let point_to = |code, other| Some(format!("{code} {slot} {}:6379", ip_of(other)));
+        let try_again = || Some("TRYAGAIN Multiple keys request during rehashing of slot".into());
+        match (member.owners[range].1, member.migrating) {
+            _ if keys.iter().any(|key| slot_of(key) != slot) => {
+                Some("CROSSSLOT Keys don't hash to the same slot".into())
+            }
+            _ if 2 * reachable <= primaries.len() || self.now - member.started < WARM_UP => {
+                Some("CLUSTERDOWN The cluster is down".into())
+            }
+            (owner, Some((moving, target))) if owner == host && moving == range && missing > 0 => {
+                if missing < keys.len() {
+                    try_again()
+                } else {
+                    point_to("ASK", target)
+                }
+            }
+            (owner, _) if owner == host => None,
+            _ if is_asking && member.importing == Some(range) => {
+                (keys.len() > 1 && missing > 0).then(try_again)?
+            }
+            (owner, _) => point_to("MOVED", owner),
+        }
+    }
+
+    /// Moves a range to another primary, a few keys at a time. It goes on through failovers, as an
+    /// operator would mend it. Returns false if it cannot start.
+    pub fn reshard(&mut self, range: usize, target: Host) -> bool {
+        let source = self.owner_of(range);
+        let owned = self.view(source).owners.iter().filter(|it| it.1 == source).count();
+        let is_busy = self.servers.keys().any(|&it| self.view(it).migrating.is_some());
+        let beside = (0..RANGES).find(|&it| self.owner_of(it) == target);
+        let Some(beside) = beside.filter(|_| source != target && owned > 1 && !is_busy) else {
+            return false;
+        };
+        self.go_on_resharding(range, beside);
+        true
+    }
+
+    fn go_on_resharding(&mut self, range: usize, beside: usize) {
+        let (source, target) = (self.owner_of(range), self.owner_of(beside));
+        let is_ready = |it: Host| self.servers[&it].upstream.is_none();
+        if source == target {
+            return;
+        } else if self.can_talk(source, target) && is_ready(source) && is_ready(target) {
+            self.member(target).importing = Some(range);
+            self.member(source).migrating = Some((range, target));
+            let keys = self.servers[&source].engine.keys().filter(|key| range_of(key) == range);
+            let keys: Vec<Vec<u8>> = keys.map(Into::into).collect();
+            if keys.is_empty() {
+                return self.finish_resharding(range, source, target);
+            }
+            for key in self.random.choose_multiple(keys, 2) {
+                let moved = self.server(source).engine.export(&key);
+                self.server(target).engine.apply(&moved);
+                [source, target].into_iter().for_each(|host| self.propagate(host));
+            }
+        }
+        self.after_some(10..300, move |world| world.go_on_resharding(range, beside));
+    }
+
+    fn finish_resharding(&mut self, range: usize, source: Host, target: Host) {
+        self.epoch += 1;
+        let claim = (self.epoch, target);
+        for member in self.servers.values_mut().filter_map(|it| it.cluster.as_mut()) {
+            (member.migrating, member.importing) = (None, None);
+        }
+        // Whatever is promoted later must know, as it would have to before the next range is moved.
+        let informed = self
+            .servers
+            .iter()
+            .filter(|(host, it)| [source, target].contains(&it.upstream.unwrap_or(**host)));
+        informed
+            .map(|(host, _)| *host)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|it| self.member(it).owners[range] = claim);
+        self.announce(target);
+        self.recoveries.push(self.now);
+        self.note(format!("range {range} has moved from server {source} to server {target}"));
+    }
+}

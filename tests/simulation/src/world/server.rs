@@ -1,0 +1,201 @@
+//! One data server: its life, and what it says of itself.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use dlock_memory::engine::{Engine, Snapshot};
+use dlock_workload::check::Data;
+use dlock_workload::clock::Time;
+
+use super::cluster::Member;
+use super::replication::{Link, Stream, Uplink};
+use super::{Host, State, World, ip_of};
+
+/// The servers' clocks start here, since the Unix epoch.
+const FIRST_MOMENT: Duration = Duration::from_secs(1_800_000_000);
+/// The servers have been up for this long when the simulation starts.
+const HEAD_START: Duration = Duration::from_secs(100);
+
+pub struct Server {
+    pub engine: Engine,
+    /// The server that it is set to follow, also across a restart.
+    pub upstream: Option<Host>,
+    /// False is `replica-announced no`.
+    pub is_announced: bool,
+    /// It has been taken out of the deployment for good.
+    pub is_retired: bool,
+    /// How long it takes to receive a full copy, and then to load it.
+    pub sync_times: (Duration, Duration),
+    pub(super) stream: Stream,
+    pub(super) uplink: Option<Uplink>,
+    /// The server that it last had a link to.
+    pub(super) synced_from: Option<Host>,
+    pub(super) links: Vec<Link>,
+    pub(super) full_syncs: u64,
+    pub(super) partial_syncs: u64,
+    pub(super) is_loading: bool,
+    pub(super) cluster: Option<Member>,
+    /// Its latest snapshot on disk, and the replication id and offset in it.
+    saved: (Snapshot, u64, u64),
+    clock_ahead: Duration,
+}
+
+/// What a server has after a restart.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Restored {
+    Nothing,
+    OldSnapshot,
+    Everything,
+}
+
+impl Server {
+    pub(super) fn clock(&self, now: Time) -> Duration {
+        FIRST_MOMENT + self.clock_ahead + Duration::from_micros(now.0)
+    }
+
+    pub(super) fn save(&mut self) {
+        self.saved = (self.engine.snapshot(), self.stream.id, self.stream.offset);
+    }
+}
+
+impl World {
+    pub fn server(&mut self, host: Host) -> &mut Server {
+        self.servers.get_mut(&host).expect("the host is a data server")
+    }
+
+    pub fn add_server(&mut self, upstream: Option<Host>) -> Host {
+        let host = self.add_host();
+        let server = Server {
+            engine: Engine::default(),
+            upstream,
+            is_announced: true,
+            is_retired: false,
+            sync_times: (self.some_time(10..300), self.some_time(1..50)),
+            stream: Stream::new(self.fresh_number()),
+            uplink: None,
+            synced_from: None,
+            links: Vec::new(),
+            full_syncs: 0,
+            partial_syncs: 0,
+            is_loading: false,
+            cluster: upstream.and_then(|it| self.servers[&it].cluster.clone()),
+            saved: Default::default(),
+            clock_ahead: self.some_time(0..4),
+        };
+        self.servers.insert(host, server);
+        self.boot(host);
+        self.every_second(host, |world, host| {
+            if world.random.u8(..30) == 0 && !world.servers[&host].is_loading {
+                world.server(host).save();
+            }
+            world.tend_replication(host);
+            world.gossip(host);
+        });
+        host
+    }
+
+    pub fn restart_server(&mut self, host: Host, restored: Restored) {
+        if self.servers[&host].is_retired {
+            return;
+        }
+        self.start(host);
+        let (id, now) = (self.fresh_number(), self.now);
+        let server = self.server(host);
+        if restored == Restored::Everything && !server.is_loading {
+            server.save();
+        } else if restored == Restored::Nothing {
+            server.saved = Default::default();
+        }
+        let (snapshot, saved_id, offset) = &server.saved;
+        server.engine = Engine::default();
+        server.engine.restore(snapshot);
+        server.stream = Stream::new(id);
+        if *offset > 0 {
+            // A snapshot remembers its place in the stream, so that a partial sync can follow.
+            server.stream.resume(*saved_id, *offset);
+            if server.upstream.is_none() {
+                server.stream.fork(id);
+            }
+        }
+        (server.uplink, server.links, server.is_loading) = (None, Vec::new(), false);
+        (server.full_syncs, server.partial_syncs) = (0, 0);
+        server.cluster.iter_mut().for_each(|member| member.restart(now));
+        if server.upstream.is_none() && restored != Restored::Everything {
+            self.data = Data::PartlyLost;
+        }
+        self.boot(host);
+        self.recoveries.push(now);
+        self.note(format!("server {host} starts, and restores: {restored:?}"));
+    }
+
+    fn boot(&mut self, host: Host) {
+        let server = self.server(host);
+        server.engine.set_read_only(server.upstream.is_some());
+        server.engine.take_changes();
+    }
+
+    pub fn flush(&mut self, host: Host) {
+        self.run_in_engine(host, &[b"FLUSHALL"]);
+        self.data = Data::PartlyLost;
+    }
+
+    pub fn retire(&mut self, host: Host) {
+        self.stop(host, State::Crashed);
+        self.server(host).is_retired = true;
+    }
+
+    /// Gives the address to an empty server that has long been up.
+    pub fn swap_for_spare(&mut self, host: Host) {
+        self.stop(host, State::Crashed);
+        self.restart_server(host, Restored::Nothing);
+        self.processes[host].started = Time(0);
+    }
+
+    /// Every key on the primaries.
+    pub fn keys(&mut self) -> Vec<String> {
+        let (mut keys, now) = (Vec::new(), self.now);
+        for host in self.primaries() {
+            let server = self.server(host);
+            server.engine.advance(server.clock(now));
+            keys.extend(server.engine.keys().map(|key| String::from_utf8_lossy(key).into_owned()));
+        }
+        keys
+    }
+
+    pub(super) fn info(&self, host: Host) -> String {
+        let (server, process) = (&self.servers[&host], &self.processes[host]);
+        let head_start = if process.started == Time(0) { HEAD_START } else { Duration::ZERO };
+        let uptime = server.clock(self.now).as_secs()
+            - (server.clock(process.started) - head_start).as_secs();
+        let mut info = format!(
+            "redis_version:7.0.15\r\nrun_id:{:040x}\r\nuptime_in_seconds:{uptime}\r\nmaxmemory:0\r\n\
+             maxmemory_policy:noeviction\r\nloading:{}\r\nsync_full:{}\r\nsync_partial_ok:{}\r\n\
+             cluster_enabled:{}\r\nrole:{}\r\nconnected_slaves:{}\r\n",
+            process.run,
+            u8::from(server.is_loading),
+            server.full_syncs,
+            server.partial_syncs,
+            u8::from(server.cluster.is_some()),
+            if server.upstream.is_some() { "slave" } else { "master" },
+            server.links.len(),
+        );
+        for (number, link) in server.links.iter().enumerate() {
+            let (ip, port) = link.replica.map_or((ip_of(0), 0), |host| (ip_of(host), 6379));
+            let state = if link.is_online { "online" } else { "wait_bgsave" };
+            let (offset, lag) = (link.acked, (self.now - link.acked_at).as_secs());
+            let _ = write!(
+                info,
+                "slave{number}:ip={ip},port={port},state={state},offset={offset},lag={lag}\r\n"
+            );
+        }
+        let Stream { id, earlier, offset, has_backlog, .. } = server.stream;
+        let (earlier_id, earlier_end) = earlier.map_or((0, -1), |(id, end)| (id, end as i64 + 1));
+        let _ = write!(
+            info,
+            "master_replid:{id:040x}\r\nmaster_replid2:{earlier_id:040x}\r\nmaster_repl_offset:{offset}\r\n\
+             second_repl_offset:{earlier_end}\r\nrepl_backlog_active:{}\r\n",
+            u8::from(has_backlog)
+        );
+        info
+    }
+}
