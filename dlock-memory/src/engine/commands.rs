@@ -82,15 +82,30 @@ impl Engine {
             (b"PUBLISH" | b"SPUBLISH", [channel, payload]) => {
                 self.publish(&channel_named(channel, name == b"SPUBLISH"), payload)
             }
-            (b"PUBSUB", [kind @ (b"NUMSUB" | b"SHARDNUMSUB"), channels @ ..]) => {
-                let counted = |name: &&[u8]| {
-                    let listeners = self.subscribers.get(&channel_named(name, *kind != b"NUMSUB"));
+            (b"PUBSUB", [question, rest @ ..]) => {
+                self.pubsub(&question.to_ascii_uppercase(), rest)?
+            }
+            _ => return Err(unknown(name)),
+        })
+    }
+
+    fn pubsub(&self, name: &[u8], arguments: &[&[u8]]) -> Result {
+        Ok(match (name, arguments) {
+            (b"NUMSUB" | b"SHARDNUMSUB", channels) => {
+                let counted = |channel: &&[u8]| {
+                    let listeners =
+                        self.subscribers.get(&channel_named(channel, name != b"NUMSUB"));
                     [
-                        Reply::Bytes(name.to_vec()),
+                        Reply::Bytes(channel.to_vec()),
                         Reply::count(listeners.map_or(0, |all| all.len())),
                     ]
                 };
                 Reply::Array(channels.iter().flat_map(counted).collect())
+            }
+            (b"CHANNELS", [pattern]) => {
+                let names = self.channels().filter(|it| !it.sharded).map(|it| &it.name);
+                let names = names.filter(|name| glob::matches(pattern, name.as_bytes()));
+                Reply::Array(names.map(Reply::text).collect())
             }
             _ => return Err(unknown(name)),
         })
@@ -123,16 +138,16 @@ impl Engine {
             (b"INCRBY", [key, step]) => self.add(key, integer(step)?)?,
             (b"DECRBY", [key, step]) => self.add(key, integer(step)?.saturating_neg())?,
             (b"HSETNX", [key, field, _]) if self.hash(key)?.contains_key(*field) => Reply::Int(0),
-            (b"HSET" | b"HSETNX", [key, pairs @ ..])
-                if !pairs.is_empty() && pairs.len() % 2 == 0 =>
-            {
+            (b"HSETNX", [_, _, _]) => self.write(b"HSET", arguments)?,
+            (b"HSET", [key, pairs @ ..]) if !pairs.is_empty() && pairs.len() % 2 == 0 => {
                 let hash = self.hash_mut(key)?;
                 let replaced =
                     pairs.chunks(2).map(|pair| hash.insert(pair[0].into(), pair[1].into()));
                 Reply::count(replaced.filter(Option::is_none).count())
             }
             (b"HINCRBY", [key, field, step]) => {
-                let sum = sum(self.hash(key)?.get(*field), integer(step)?)?;
+                let step = integer(step)?;
+                let sum = sum(self.hash(key)?.get(*field), step)?;
                 self.hash_mut(key)?.insert(field.to_vec(), sum.to_string().into());
                 Reply::Int(sum)
             }
@@ -192,6 +207,11 @@ impl Engine {
     }
 
     fn set(&mut self, key: &[u8], value: &[u8], options: &[&[u8]]) -> Result {
+        let has = |option: &&str| options.iter().any(|it| it.eq_ignore_ascii_case(option.as_ref()));
+        let rivals = [&["NX", "XX"][..], &["EX", "PX", "KEEPTTL"]];
+        if rivals.iter().any(|options| options.iter().copied().filter(has).count() > 1) {
+            return Err(SYNTAX.into());
+        }
         let (mut must_exist, mut expires_at, mut reply) = (None, None, None);
         let mut options = options.iter();
         while let Some(option) = options.next() {
@@ -253,10 +273,12 @@ fn channel_named(name: &[u8], sharded: bool) -> Channel {
     Channel { name: String::from_utf8_lossy(name).into(), sharded }
 }
 
+/// Takes only the plain spelling, as Redis does: `+1` and `01` are no integers.
 pub(super) fn integer(text: &[u8]) -> Result<i64> {
     str::from_utf8(text)
         .ok()
         .and_then(|text| text.parse().ok())
+        .filter(|_| !matches!(text, [b'+', ..] | [b'0', _, ..] | [b'-', b'0', ..]))
         .ok_or_else(|| NOT_AN_INTEGER.into())
 }
 

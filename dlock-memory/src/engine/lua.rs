@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use mlua::{Function, Lua, LuaOptions, LuaString, MultiValue, StdLib, Value};
+use mlua::{Function, Lua, LuaOptions, MultiValue, StdLib, Value};
 
 use super::commands::integer;
 use super::reply::{Reply, Result};
@@ -135,9 +135,9 @@ fn to_reply(value: Value, depth_left: usize) -> mlua::Result<Reply> {
             return Err(mlua::Error::runtime("reached lua stack limit"));
         }
         Value::Table(table) => {
-            if let Some(text) = table.raw_get::<Option<LuaString>>("err")? {
+            if let Value::String(text) = table.raw_get("err")? {
                 Reply::Error(text.to_string_lossy())
-            } else if let Some(text) = table.raw_get::<Option<LuaString>>("ok")? {
+            } else if let Value::String(text) = table.raw_get("ok")? {
                 Reply::Status(text.as_bytes().to_vec())
             } else {
                 let items = table.sequence_values().map(|item| to_reply(item?, depth_left - 1));

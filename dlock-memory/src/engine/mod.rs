@@ -61,7 +61,7 @@ impl Engine {
                 })
             }
             [name, sha, rest @ ..] if name.eq_ignore_ascii_case(b"EVALSHA") => {
-                let script = self.scripts.get(*sha).cloned();
+                let script = self.scripts.get(&sha.to_ascii_lowercase()).cloned();
                 let script = script.ok_or("NOSCRIPT No matching script. Please use EVAL.".into());
                 script.and_then(|script| script.run(self, rest))
             }
