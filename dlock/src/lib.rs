@@ -36,21 +36,22 @@
 //! |---|---|---|
 //! | `redis-rs` | yes | the backend on the `redis` crate |
 //! | `fred` | | the backend on `fred` |
+//! | `memory` | | `memory://`, a backend that is a server inside the process, for tests |
 //! | `tokio` | yes | the runtime adapter for tokio |
 //! | `async-std` | | the runtime adapter for async-std and smol |
 //! | `tls` | | `rediss://`, on rustls |
 //! | `metrics` | | wait and hold times, renewal failures and losses, through `metrics` |
 
 #[cfg(not(all(
-    any(feature = "redis-rs", feature = "fred"),
+    any(feature = "redis-rs", feature = "fred", feature = "memory"),
     any(feature = "tokio", feature = "async-std")
 )))]
 compile_error!(
-    "dlock needs a backend feature (`redis-rs` or `fred`) and a runtime feature (`tokio` or `async-std`)"
+    "dlock needs a backend feature (`redis-rs`, `fred` or `memory`) and a runtime feature (`tokio` or `async-std`)"
 );
 
 #[cfg(all(
-    any(feature = "redis-rs", feature = "fred"),
+    any(feature = "redis-rs", feature = "fred", feature = "memory"),
     any(feature = "tokio", feature = "async-std")
 ))]
 mod facade;
@@ -71,7 +72,7 @@ pub use dlock_core::{
     Semaphore, ServerFacts, ServerReport, Status, TryAcquire, Value, Write, limits,
 };
 #[cfg(all(
-    any(feature = "redis-rs", feature = "fred"),
+    any(feature = "redis-rs", feature = "fred", feature = "memory"),
     any(feature = "tokio", feature = "async-std")
 ))]
 pub use facade::*;

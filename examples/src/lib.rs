@@ -49,6 +49,7 @@ mod manual {
         reference: "docs/reference.md",
         rwlock: "docs/rwlock.md",
         semaphore: "docs/semaphore.md",
+        testing: "docs/testing.md",
         tickets: "docs/tickets.md",
     }
 }

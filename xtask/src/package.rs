@@ -10,7 +10,7 @@ use crate::server;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const FILES_OF_EVERY_PACKAGE: [&str; 3] = ["LICENSE-APACHE", "LICENSE-MIT", "README.md"];
-const BACKENDS: [&str; 2] = ["redis-rs", "fred"];
+const BACKENDS: [&str; 3] = ["redis-rs", "fred", "memory"];
 const RUNTIMES: [&str; 2] = ["tokio", "async-std"];
 const MISSING_FEATURE: &str = "dlock needs a backend feature";
 /// The workspace's own, so that what it has built is not built again.
@@ -144,7 +144,7 @@ fn check_features(shell: &Shell, metadata: &Value) -> anyhow::Result<()> {
         let chosen = all.iter().enumerate().filter(|(bit, _)| subset >> bit & 1 == 1);
         let chosen: Vec<_> = chosen.map(|(_, feature)| *feature).collect();
         let is_whole =
-            [BACKENDS, RUNTIMES].iter().all(|of| of.iter().any(|it| chosen.contains(it)));
+            [&BACKENDS[..], &RUNTIMES].iter().all(|of| of.iter().any(|it| chosen.contains(it)));
         let features = chosen.join(",");
         let check = cmd!(shell, "cargo check --quiet --message-format short --package dlock-rs");
         let check = check.args(["--no-default-features", "--features", &features]);

@@ -8,6 +8,8 @@ use dlock_core::{Client, Connector, Error, Result, Settings};
 
 use super::blocking::Block;
 use super::choices::Choice;
+#[cfg(feature = "memory")]
+use super::source::InMemory;
 use super::{Backend, Runtime, Source};
 use crate::extend;
 
@@ -159,7 +161,7 @@ impl Builder {
         self
     }
 
-    /// Chooses among the backends that are built in.
+    /// Chooses among the Redis clients that are built in. `memory://` needs none, and ignores it.
     pub fn backend(mut self, backend: Backend) -> Self {
         self.backend = Some(Choice::BuiltIn(backend));
         self
@@ -213,10 +215,29 @@ impl Builder {
         }
     }
 
+    #[cfg(feature = "memory")]
+    fn build_memory_backend(&self, server: &InMemory) -> Result<Arc<dyn extend::Backend>> {
+        let prefix = &self.settings.prefix;
+        match (server, &self.backend) {
+            _ if self.is_quorum => {
+                Err(Error::BadInput("memory:// cannot be a server of a quorum".into()))
+            }
+            (_, Some(Choice::Custom(_))) => Err(Error::BadInput(
+                "memory:// is a backend itself, and takes no custom one".into(),
+            )),
+            (InMemory::NewForEachClient, _) => Ok(super::memory::Server::new().backend_for(prefix)),
+            (InMemory::Shared(server), _) => Ok(server.backend_for(prefix)),
+        }
+    }
+
     fn build_backend(&self) -> Result<Arc<dyn extend::Backend>> {
+        #[cfg(feature = "memory")]
+        if let Some(server) = self.sources.iter().find_map(|source| source.memory.as_ref()) {
+            return self.build_memory_backend(server);
+        }
         let configured = self.sources.iter().find_map(|source| source.configured.clone());
         match (configured, self.backend.clone(), &self.certificates) {
-            (None, None, certificates) => Backend::ALL[0].build(certificates.as_ref()),
+            (None, None, certificates) => Backend::preferred()?.build(certificates.as_ref()),
             (None, Some(Choice::BuiltIn(kind)), certificates) => kind.build(certificates.as_ref()),
             (None, Some(Choice::Custom(backend)), None) | (Some((_, backend)), None, None) => {
                 Ok(backend)

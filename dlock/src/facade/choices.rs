@@ -50,22 +50,29 @@ impl Backend {
         }
     }
 
+    pub(super) fn preferred() -> Result<Self> {
+        Self::ALL.first().copied().ok_or_else(|| {
+            Error::BadInput("a Redis server needs dlock's `redis-rs` or `fred` feature".into())
+        })
+    }
+
+    #[cfg_attr(not(any(feature = "redis-rs", feature = "fred")), expect(unused_variables))]
     pub(super) fn build(
         self,
         certificates: Option<&Certificates>,
     ) -> Result<Arc<dyn dlock_core::backend::Backend>> {
-        Ok(match self {
+        match self {
             #[cfg(feature = "redis-rs")]
             Self::RedisRs => {
                 let backend = certificates.map(dlock_redis_rs::RedisRs::with_certificates);
-                Arc::new(backend.transpose()?.unwrap_or_default())
+                Ok(Arc::new(backend.transpose()?.unwrap_or_default()))
             }
             #[cfg(feature = "fred")]
             Self::Fred => {
                 let backend = certificates.map(dlock_fred::Fred::with_certificates);
-                Arc::new(backend.transpose()?.unwrap_or_default())
+                Ok(Arc::new(backend.transpose()?.unwrap_or_default()))
             }
-        })
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 pub mod blocking;
 mod builder;
 mod choices;
+#[cfg(feature = "memory")]
+pub mod memory;
 mod source;
 
 pub use self::builder::{Builder, builder, connect, quorum};
