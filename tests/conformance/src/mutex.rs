@@ -235,28 +235,37 @@ async fn shutdown_ends_holds_and_waits(cx: Context) -> Result<()> {
     cx.wait_until_no_keys().await
 }
 
+/// The other client queues while a turn is running, and has the lock when that turn ends.
 async fn busy_tasks_do_not_starve_another_client(cx: Context) -> Result<()> {
     let ((busy, other), was_served) = (cx.pair().await?, Arc::new(AtomicBool::new(false)));
-    let first = busy.mutex("a").lock().await?;
+    let blocker = other.mutex("a").lock().await?;
+    let (mut first, mut second) = (busy.mutex("a").lock(), busy.mutex("a").lock());
+    assert!(stays_pending(&mut first).await && stays_pending(&mut second).await);
     let hog = |_| {
         let (mutex, was_served) = (busy.mutex("a"), was_served.clone());
         cx.spawn(async move {
-            let mut holds = 0;
-            while !was_served.load(SeqCst) {
-                mutex.lock().run(|_| yield_now()).await?;
-                holds += 1;
+            let mut holds_before = 0;
+            while !mutex.lock().run(|_| async { was_served.load(SeqCst) }).await? {
+                holds_before += 1;
             }
-            Ok::<_, Error>(holds)
+            Ok::<_, Error>(holds_before)
         })
     };
     let hogs: Vec<_> = (0..4).map(hog).collect();
+    blocker.release().await?;
+    // The first task asked alone, for one token. Only the second begins a turn with many.
+    drop(first.await?);
+    let in_turn = second.await?;
+
     let mark = move |_| async move { was_served.store(true, SeqCst) };
     let waiter = cx.spawn(other.mutex("a").lock().run(mark));
     wait_for_waiters(&other, "a", 1).await?;
-    drop(first);
+    // Far longer than a turn lasts, which a busy machine can only add to.
+    sleep(A_WHILE).await;
+    drop(in_turn);
     soon("the other client is served", waiter).await??;
     let holds: u32 = futures::future::try_join_all(hogs).await?.into_iter().sum();
-    assert!(holds < 200, "{holds} holds came first");
+    assert_eq!(holds, 0, "the turn went on past its time");
     Ok(())
 }
 

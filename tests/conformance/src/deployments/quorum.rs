@@ -85,15 +85,24 @@ async fn a_distant_server_decides_while_a_near_one_has_just_restarted(cx: Contex
 
 /// A holder's majority was servers 0 and 1. Then 0 is out of reach, and 1 restarts.
 async fn loses_its_majority_to_a_restart(cx: &Context) -> Result<()> {
-    let [gone, forgetful, _] = cx.deployment().servers() else { anyhow::bail!("not three") };
+    let [gone, forgetful, outside] = cx.deployment().servers() else { anyhow::bail!("not three") };
     let connect = || cx.builder().connect_timeout(Duration::from_secs(3)).connect();
     let early = connect().await?;
+    let (cut_off, mut urls) = (dlock_testkit::Proxy::start(outside.port())?, cx.urls());
+    cut_off.refuse();
+    urls[2] = cut_off.url();
+    let holder = cx.with_urls(urls).connect().await?;
+    // A name for each contender, or the second could meet what the first has yet to undo.
+    let names = ["stock", "orders"];
+    let guard = holder.multi(names).lock().await?;
     gone.kill()?;
     forgetful.restart()?;
+    assert!(!has_lock(cx, forgetful)? && !has_lock(cx, outside)?);
 
-    // A name each, or the second could meet what the first has yet to undo.
-    for (locks, name) in [(early, "stock"), (connect().await?, "orders")] {
+    for (locks, name) in [early, connect().await?].into_iter().zip(names) {
         let refused = locks.mutex(name).try_lock().await;
+        assert!(guard.is_held(), "the first holder is gone");
+        assert!(!matches!(refused, Ok(Some(_))), "{name} has two holders");
         assert_matches!(refused, Err(Error::Unreachable(cause)) if cause.contains("restarted"));
     }
     Ok(())
