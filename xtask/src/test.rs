@@ -14,7 +14,14 @@ use xshell::{Shell, cmd};
 use crate::server;
 
 // Listed here and not asked of the suite, so that one that it forgets is noticed.
-const CELLS: [&str; 4] = ["redis-rs/tokio", "redis-rs/async-std", "fred/tokio", "fred/async-std"];
+const CELLS: [&str; 6] = [
+    "redis-rs/tokio",
+    "redis-rs/async-std",
+    "fred/tokio",
+    "fred/async-std",
+    "memory/tokio",
+    "memory/async-std",
+];
 const TOPOLOGIES: [&str; 5] = ["single", "replicated", "sentinel", "cluster", "quorum"];
 
 /// With a cell, a topology or a filter, only the conformance suite runs.
@@ -59,6 +66,7 @@ pub fn run(shell: &Shell, options: &Options) -> anyhow::Result<()> {
         Some(path) => which::which(path).with_context(|| format!("{path:?} is no program"))?,
         None => server::find_or_install(shell)?,
     };
+    ensure!(squares().any(|it| options.includes(it)), "that cell does not have that topology");
     let version = cmd!(shell, "{server} --version").read()?;
     // Always the same packages and features, so that nothing is compiled twice.
     let mut cargo: Command = cmd!(shell, "cargo test --workspace --all-features --no-fail-fast")
@@ -72,8 +80,11 @@ pub fn run(shell: &Shell, options: &Options) -> anyhow::Result<()> {
     let mut matrix = Matrix::default();
     for line in BufReader::new(cargo.stdout.take().context("its output is piped")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned();
-        if matrix.record(&line) != Some(Verdict::Passed) {
-            println!("{line}");
+        match matrix.record(&line) {
+            Some((_, Verdict::Passed)) => {}
+            // There, every test that needs a real server is ignored.
+            Some(((cell, _), Verdict::Ignored)) if is_in_memory(cell) => {}
+            _ => println!("{line}"),
         }
     }
     let status = cargo.wait()?;
@@ -92,7 +103,12 @@ pub fn run(shell: &Shell, options: &Options) -> anyhow::Result<()> {
 type Square = (&'static str, &'static str);
 
 fn squares() -> impl Iterator<Item = Square> {
-    CELLS.into_iter().flat_map(|cell| TOPOLOGIES.map(|topology| (cell, topology)))
+    let all = CELLS.into_iter().flat_map(|cell| TOPOLOGIES.map(|topology| (cell, topology)));
+    all.filter(|(cell, topology)| !is_in_memory(cell) || *topology == "single")
+}
+
+fn is_in_memory(cell: &str) -> bool {
+    cell.starts_with("memory/")
 }
 
 fn name_prefix((cell, topology): Square) -> String {
@@ -111,7 +127,7 @@ struct Matrix(BTreeMap<(Square, Verdict), usize>);
 
 impl Matrix {
     /// Counts `line` if it is the verdict on a conformance test.
-    fn record(&mut self, line: &str) -> Option<Verdict> {
+    fn record(&mut self, line: &str) -> Option<(Square, Verdict)> {
         let (name, verdict) = line.strip_prefix("test ")?.split_once(" ... ")?;
         let square = squares().find(|square| name.starts_with(&name_prefix(*square)))?;
         let verdict = match verdict {
@@ -120,7 +136,7 @@ impl Matrix {
             _ => Verdict::Failed,
         };
         *self.0.entry((square, verdict)).or_default() += 1;
-        Some(verdict)
+        Some((square, verdict))
     }
 
     fn has_passes(&self, square: Square) -> bool {

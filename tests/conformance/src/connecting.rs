@@ -120,7 +120,7 @@ async fn a_wrong_password_is_refused_and_not_retried(cx: Context) -> Result<()> 
 }
 
 async fn a_user_with_no_password_is_told_why_it_is_refused(cx: Context) -> Result<()> {
-    let refused = cx.builder().username("nobody").connect().await;
+    let refused = cx.builder_for(cx.server().url()).username("nobody").connect().await;
     assert_matches!(refused, Err(Error::Refused(cause)) if cause.contains("WRONGPASS"));
     Ok(())
 }

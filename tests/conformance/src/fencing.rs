@@ -46,7 +46,7 @@ async fn a_fenced_write_gives_its_reply(cx: Context) -> Result<()> {
     let expected = [Value::Int(5), Value::Bytes([0, 255].into()), Value::Int(2)];
     assert_eq!(reply.as_array(), Some(&expected[..]));
 
-    let wrong_type = guard.fenced(Write::command("LPOP").key(stock_key(&cx))).await;
+    let wrong_type = guard.fenced(Write::command("HLEN").key(stock_key(&cx))).await;
     assert_matches!(wrong_type, Err(Error::Refused(cause)) if cause.contains("WRONGTYPE"));
     guard.release().await?;
     cx.wait_until_no_keys().await

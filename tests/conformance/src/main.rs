@@ -1,5 +1,6 @@
 //! The conformance suite. Each test is written once, and runs on every backend and runtime and on
 //! the topologies that it lists, as `topology::backend::runtime::module::test`.
+//! Those for a single server also run on the backend `memory`, unless they ask for a real one.
 //!
 //! Tests must pass on a busy machine: they wait for conditions, compare the order of events, and
 //! assert no bound on time but those that dlock promises.

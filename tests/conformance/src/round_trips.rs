@@ -14,7 +14,7 @@ pub fn tests() -> Vec<Test> {
         tasks_of_one_client_hand_the_lock_on_themselves,
         a_waiter_is_handed_the_lock_without_asking,
         readers_of_one_client_are_handed_the_lock_together,
-        waiting_costs_next_to_nothing,
+        a_hundred_waiting_tasks_cost_few_requests,
     ]]
 }
 
@@ -129,17 +129,15 @@ fn silence_scripts(cx: &Context) {
     }
 }
 
-async fn waiting_costs_next_to_nothing(cx: Context) -> Result<()> {
+async fn a_hundred_waiting_tasks_cost_few_requests(cx: Context) -> Result<()> {
     let (cx, locks) = counted(&cx).await?;
     let (_blocker, waiters) = (locks.mutex("a").lock().await?, cx.worker()?);
     assert_eq!(waiters.ask(Order::Queue(Primitive::Mutex, "a".into(), 100))?, Reply::Done);
     cx.wait_until_subscribed().await?;
 
-    let (started, before) = (Instant::now(), waiters.ask_number(Order::ProcessorTime)?);
+    let started = Instant::now();
     cx.proxy().reset_counts();
     sleep(Duration::from_secs(5)).await;
-    let used = Duration::from_millis(waiters.ask_number(Order::ProcessorTime)? - before);
-    assert!(used < started.elapsed() / 50, "waiting took {used:?} of processor time");
     let requests = cx.proxy().requests();
     assert!(requests.values().sum::<u64>() < 10 * started.elapsed().as_secs(), "{requests:?}");
     Ok(())

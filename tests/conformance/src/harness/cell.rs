@@ -14,12 +14,17 @@ pub const ASYNC_STD_THREADS: usize = 24;
 pub struct Cell {
     pub backend: Backend,
     pub runtime: Runtime,
+    /// The server is inside the process, and `backend` has no part.
+    pub is_in_memory: bool,
 }
 
 impl Cell {
     pub fn all() -> impl Iterator<Item = Self> {
-        let on_each = |&backend| Runtime::ALL.iter().map(move |&runtime| Self { backend, runtime });
-        Backend::ALL.iter().flat_map(on_each)
+        let on_each = |(backend, is_in_memory)| {
+            Runtime::ALL.iter().map(move |&runtime| Self { backend, runtime, is_in_memory })
+        };
+        let clients = Backend::ALL.iter().map(|&backend| (backend, false));
+        clients.chain([(Backend::ALL[0], true)]).flat_map(on_each)
     }
 
     /// Runs `main` as an application would. Tasks have other threads, so `main` may block.
@@ -55,6 +60,7 @@ pub(super) fn widen_async_std() {
 
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}::{}", self.backend, self.runtime)
+        let backend = if self.is_in_memory { "memory" } else { self.backend.name() };
+        write!(f, "{backend}::{}", self.runtime)
     }
 }

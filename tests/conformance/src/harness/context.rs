@@ -40,6 +40,7 @@ impl Context {
     /// The same context on new servers of its topology, which are this test's alone to break.
     /// They stop with the last clone of the result.
     pub fn with_own_servers(&self, options: &Options) -> Result<Self> {
+        self.require_real_server();
         let own = Deployment::start_with(self.topology, options)?;
         Ok(Self { own: Some(Arc::new(own)), urls: None, ..self.clone() })
     }
@@ -66,6 +67,7 @@ impl Context {
     pub fn deployment(&self) -> &Deployment {
         static SHARED: [OnceLock<Deployment>; Topology::ALL.len()] =
             [const { OnceLock::new() }; Topology::ALL.len()];
+        self.require_real_server();
         self.own.as_deref().unwrap_or_else(|| {
             SHARED[self.topology as usize].get_or_init(|| {
                 let never_fails_over = Options::default().failure_timeout(Duration::from_secs(60));
@@ -89,6 +91,7 @@ impl Context {
     pub fn builder(&self) -> Builder {
         match self.topology {
             Topology::Quorum => self.configure(dlock::quorum(self.urls())),
+            _ if self.cell.is_in_memory => self.builder_for(&self.memory()),
             _ => self.builder_for(&self.urls()[0]),
         }
     }
@@ -133,13 +136,19 @@ impl Context {
     /// This test's keys, but for token marks and a quorum's roster, which are meant to stay.
     pub fn keys(&self) -> Result<Vec<String>> {
         let (mark, roster) = (self.unique("token"), self.unique("quorum"));
-        let mut keys = self.deployment().keys(&self.unique("*"))?;
+        let mut keys = match self.cell.is_in_memory {
+            true => self.keys_in_memory()?,
+            false => self.deployment().keys(&self.unique("*"))?,
+        };
         keys.retain(|key| !key.starts_with(&mark) && *key != roster);
         Ok(keys)
     }
 
     /// This test's channels that have a subscriber.
     pub fn channels(&self) -> Result<Vec<String>> {
+        if self.cell.is_in_memory {
+            return self.channels_in_memory();
+        }
         let (pattern, mut channels) = (format!("*{}*", self.prefix), Vec::new());
         for server in self.deployment().primaries()? {
             let sharded = (server.version().major >= 7).then_some("SHARDCHANNELS");

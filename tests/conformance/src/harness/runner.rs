@@ -7,11 +7,13 @@ use std::time::Duration;
 use std::{env, panic, thread};
 
 use anyhow::{Result, bail, ensure};
-use libtest_mimic::{Arguments, Trial};
+use dlock_testkit::Topology;
+use libtest_mimic::{Arguments, Completion, Trial};
 
 use super::admission::Admission;
 use super::cell::{Cell, widen_async_std};
 use super::context::Context;
+use super::memory::NeedsRealServer;
 use super::registry::Test;
 use super::worker;
 
@@ -57,7 +59,7 @@ fn record_stray_panics() {
 fn trials_of(test: &Test) -> Vec<Trial> {
     let trial = |topology, cell| {
         let (name, body) = (format!("{topology}::{cell}::{}", test.name), test.clone());
-        Trial::test(name.clone(), move || {
+        Trial::ignorable_test(name.clone(), move || {
             let _admission = Admission::wait();
             let outcome = match body.needs_own_process && env::var_os(IN_OWN_PROCESS).is_none() {
                 true => run_in_own_process(&name),
@@ -68,29 +70,36 @@ fn trials_of(test: &Test) -> Vec<Trial> {
         .with_ignored_flag(test.is_ignored)
     };
     let cells = || Cell::all().filter(|cell| (test.runs_in)(*cell));
-    let in_each_cell = |&topology| cells().map(move |cell| trial(topology, cell));
+    let in_each_cell = |&topology| {
+        let cells = cells().filter(move |cell| !cell.is_in_memory || topology == Topology::Single);
+        cells.map(move |cell| trial(topology, cell))
+    };
     test.topologies.iter().flat_map(in_each_cell).collect()
 }
 
 /// On a thread of its own, so that even a test that blocks for ever is given up.
-fn run(name: String, test: Test, cx: Context) -> Result<()> {
+fn run(name: String, test: Test, cx: Context) -> Result<Completion> {
     let (sender, outcome) = mpsc::channel();
     let body = move || sender.send(cx.cell.block_on((test.body)(cx)));
     let thread = thread::Builder::new().name(name).spawn(body)?;
     match outcome.recv_timeout(TIME_LIMIT) {
-        Ok(outcome) => outcome,
+        Ok(outcome) => outcome.map(|()| Completion::Completed),
         Err(RecvTimeoutError::Timeout) => bail!("not finished within {TIME_LIMIT:?}"),
         Err(RecvTimeoutError::Disconnected) => {
-            panic::resume_unwind(thread.join().expect_err("only a panic ends it with no outcome"))
+            match thread.join().expect_err("only a panic ends it with no outcome") {
+                cause if cause.is::<NeedsRealServer>() => Ok(Completion::ignored()),
+                cause => panic::resume_unwind(cause),
+            }
         }
     }
 }
 
-fn run_in_own_process(name: &str) -> Result<()> {
+fn run_in_own_process(name: &str) -> Result<Completion> {
     let mut command = Command::new(env::current_exe()?);
     let output = command.args(["--exact", name]).env(IN_OWN_PROCESS, "1").output()?;
     let printed = [output.stdout, output.stderr].concat();
     // Marked, so that its summary is not taken for the suite's.
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&printed).replace('\n', "\n| "));
-    Ok(())
+    let is_ignored = String::from_utf8_lossy(&printed).contains("; 1 ignored;");
+    Ok(if is_ignored { Completion::ignored() } else { Completion::Completed })
 }

@@ -7,7 +7,6 @@ use std::{env, io};
 
 use anyhow::{Context as _, Result, bail};
 use dlock::{OnceStart, Write};
-use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::cell::Cell;
@@ -47,8 +46,6 @@ pub enum Order {
     Exit,
     /// Tells the wall clock, in seconds.
     Clock,
-    /// Tells the processor time used so far, in milliseconds.
-    ProcessorTime,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -122,7 +119,7 @@ pub(super) fn run_if_asked() -> Option<ExitCode> {
 
 fn run(setup: &str) -> Result<()> {
     let Setup { backend, runtime, topology, urls, prefix, lease } = serde_json::from_str(setup)?;
-    let cell = Cell { backend: backend.parse()?, runtime: runtime.parse()? };
+    let cell = Cell { backend: backend.parse()?, runtime: runtime.parse()?, is_in_memory: false };
     let mut cx = Context::new(cell, topology.parse()?).with_urls(urls).with_lease(lease);
     cx.prefix = prefix;
     cell.block_on(async {
@@ -177,10 +174,6 @@ async fn obey(
             std::process::exit(0);
         }
         Order::Clock => return Ok(Reply::Number(std::time::UNIX_EPOCH.elapsed()?.as_secs())),
-        Order::ProcessorTime => {
-            let used = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime))?;
-            return Ok(Reply::Number(used.as_millis().try_into()?));
-        }
     }
     Ok(Reply::Done)
 }
