@@ -1,6 +1,10 @@
 //! The operations that the lock script runs, and what comes of them. See `docs/protocol.md`.
 
 pub(crate) mod batch;
+#[cfg(test)]
+mod differential_test;
+#[cfg(test)]
+mod format_test;
 pub(crate) mod keys;
 #[cfg(test)]
 pub(crate) mod model;
@@ -8,6 +12,8 @@ pub(crate) mod model;
 mod model_test;
 pub(crate) mod reply;
 pub(crate) mod script;
+#[cfg(test)]
+mod test_server;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};

@@ -33,6 +33,11 @@ pub(crate) struct Model {
     locks: BTreeMap<Box<str>, Vec<Entry>>,
     mark: u64,
     pub(crate) pushes: Vec<Push>,
+    /// The channel of each release that is announced to waiters with no queue.
+    pub(crate) hints: Vec<Box<str>>,
+    /// By key, the field and the deadline of a holder that is Redisson's.
+    pub(crate) java_holders: BTreeMap<Box<str>, (Box<str>, u64)>,
+    pub(crate) is_java_waiting: bool,
 }
 
 impl Model {
@@ -44,6 +49,34 @@ impl Model {
         if op.action.creates() && now > not_after {
             return Outcome::Failed(Failure::not_run(Error::Unreachable("late".into())));
         }
+        let outcome = self.meet_java(op, now).unwrap_or_else(|| self.run_on_entries(op, now));
+        if outcome == Outcome::Done && matches!(op.action, Action::Leave(_) | Action::Evict(_)) {
+            self.hints.extend(op.lock.hint_channel.clone());
+        }
+        outcome
+    }
+
+    /// The outcome, if a Java holder or waiter decides it.
+    fn meet_java(&mut self, op: &Op, now: u64) -> Option<Outcome> {
+        self.java_holders.retain(|_, (_, deadline)| *deadline > now);
+        let busy = |ms| Some(Outcome::Busy { retry_in: Duration::from_millis(ms), used: 0 });
+        let is_free = self.live(&op.lock.key, now).next().is_none();
+        match (&op.action, self.java_holders.get(&op.lock.key)) {
+            (Action::PassGate { .. }, Some((_, deadline))) => busy(deadline - now),
+            (Action::PassGate { courtesy_ms: ms @ 1.., .. }, None)
+                if is_free && self.is_java_waiting =>
+            {
+                busy((*ms).into())
+            }
+            (Action::Evict(field), Some((holder, _))) if field == holder => {
+                self.java_holders.remove(&op.lock.key);
+                Some(Outcome::Done)
+            }
+            _ => None,
+        }
+    }
+
+    fn run_on_entries(&mut self, op: &Op, now: u64) -> Outcome {
         let entries = self.live(&op.lock.key, now).cloned().collect();
         let mut lock = Open { entries, now, mark: &mut self.mark, pushes: &mut self.pushes };
         lock.promote();
@@ -73,8 +106,17 @@ impl Open<'_> {
             }
             (Action::Acquire { .. }, Some(at), _) => self.report(at),
             (Action::Acquire { terms, waits, reserve }, None, _) => {
-                self.acquire(op, terms, *waits, *reserve)
+                self.acquire(op, terms, *waits && op.lock.hint_channel.is_none(), *reserve)
             }
+            (Action::Plant { .. }, None, _) if !self.entries.is_empty() => {
+                Outcome::Busy { retry_in: Duration::MAX, used: 0 }
+            }
+            (Action::PassGate { .. }, None, _) if !self.entries.is_empty() => self.busy(),
+            (Action::Plant { terms, token, reserve }, ..) => {
+                *self.mark = (*self.mark).max(token + u64::from(*reserve) - 1);
+                self.plant(op, terms, *token)
+            }
+            (Action::PassGate { terms, token, .. }, ..) => self.plant(op, terms, *token),
             (Action::Peek(_), ..) => self.busy(),
             (Action::Resume { terms, from, token }, ..) => match self.find(**from) {
                 Some(at) if self.entries[at].role == Role::Detached => {
@@ -157,6 +199,21 @@ impl Open<'_> {
             self.admit(at, u64::MAX);
         }
         self.report(at)
+    }
+
+    /// Makes this the only entry, with a token that was drawn elsewhere.
+    fn plant(&mut self, op: &Op, terms: &Terms, token: u64) -> Outcome {
+        self.entries = vec![Entry {
+            id: op.entry,
+            role: Role::Holding,
+            deadline: self.now + millis(terms.lease),
+            kind: op.lock.kind,
+            terms: terms.clone(),
+            since: self.now,
+            token,
+            reserved: 1,
+        }];
+        self.report(0)
     }
 
     fn admit(&mut self, at: usize, latest_deadline: u64) {

@@ -1,9 +1,8 @@
 //! Plays random batches against the real lock script on a real server, and against the model.
-//!
-//! The one change to the script is that it reads the time from a key, so that a test can jump.
 
+use std::cell::Cell;
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use dlock_testkit::{Server, redis};
 use proptest::prelude::*;
@@ -13,21 +12,28 @@ use super::batch::{self, Envelope};
 use super::keys::{Keyspace, Spread};
 use super::model::{Model, Role};
 use super::script::{self, Script};
+use super::test_server::{TestServer, command};
 use super::*;
 use crate::backend::{Command, Value};
 
 const CLIENT: ClientId = *b"0123456789abcdef";
-/// In the year 2100, so that the server's real clock expires no queue.
-const START_MS: u64 = 4_102_444_800_000;
-/// A thin mutex expires by the real clock. Its leases end far from any time that a test reaches,
-/// so that how long the test takes does not matter.
-const LONG_LEASES_S: [u64; 2] = [1500, 2500];
+/// The keys before these are a mutex, a read-write lock and a semaphore.
+const QUORUM: usize = 3;
+const GATE: usize = 4;
+const KEYS: usize = 5;
+/// No jumps add up to a lease: in its last millisecond a thin mutex stands, and an entry does not.
+const SHORT_LEASE_MS: u64 = 2007;
+/// Nor do they end within a second after one of these. Plant and gate see only whether there is a
+/// key, and that may outlast its entries by so much.
+const LONG_LEASES_MS: [u64; 2] = [500_007, 1_500_007];
 const JUMPS_MS: [u64; 4] = [1000, 2000, 3500, 1_000_000];
-const REAL_TIME_SLACK: Duration = Duration::from_secs(100);
+const JAVA_FIELDS: [&str; 2] = ["java:1", "java:2"];
 
 #[derive(Clone, Debug)]
 enum Step {
     Jump(u64),
+    JavaLocks,
+    JavaWaits,
     Batch {
         moves: Vec<Move>,
         is_late: bool,
@@ -49,57 +55,67 @@ struct Move {
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let one_move = (0..3_usize, 0..20_u8, 0..1000_usize).prop_map(|(key, verb, pick)| Move {
-        key,
-        verb,
-        pick,
-    });
-    let batch = (prop::collection::vec(one_move, 1..7), prop::bool::weighted(0.05));
+    let one_move =
+        (0..KEYS, 0..20_u8, 0..1000_usize).prop_map(|(key, verb, pick)| Move { key, verb, pick });
+    let batch = (prop::collection::vec(one_move, 1..9), prop::bool::weighted(0.05));
     let picks = || prop::collection::vec(0..1000_usize, 0..4);
     let turnover = (0..3_usize, picks(), picks());
     let step = prop_oneof![
         5 => turnover.prop_map(|(key, leavers, newcomers)| Step::Turnover { key, leavers, newcomers }),
-        6 => batch.prop_map(|(moves, is_late)| Step::Batch { moves, is_late }),
-        1 => prop::sample::select(&JUMPS_MS[..]).prop_map(Step::Jump),
+        1 => prop_oneof![3 => Just(Step::JavaLocks), 1 => Just(Step::JavaWaits)],
+        10 => batch.prop_map(|(moves, is_late)| Step::Batch { moves, is_late }),
+        2 => prop::sample::select(&JUMPS_MS[..]).prop_map(Step::Jump),
     ];
     prop::collection::vec(step, 1..40)
 }
 
 struct Table {
-    server: redis::Connection,
-    inbox: redis::Connection,
+    server: TestServer,
+    /// Subscribes to the gate's channel, and not to its twin.
+    java: redis::Connection,
     keyspace: Keyspace,
     model: Model,
-    now: u64,
     /// The requests made so far, by key, and the highest token seen on it.
-    requests: [Vec<Op>; 3],
-    tokens: [u64; 3],
+    requests: [Vec<Op>; KEYS],
+    tokens: [u64; KEYS],
     last_entry: u64,
     /// Entries above this have not been sent yet.
     last_sent: u64,
 }
 
+fn lock_in(keyspace: &Keyspace, key: usize, kind: Kind) -> Arc<Lock> {
+    let quorum = Keyspace { spread: Spread::Quorum, ..keyspace.clone() };
+    match key {
+        GATE => keyspace.redisson_gate(&format!("{}gate", keyspace.prefix)),
+        QUORUM => quorum.lock(Keyspace::LOCKS, "quorum", Kind::Mutex),
+        _ => keyspace.lock(Keyspace::LOCKS, &key.to_string(), kind),
+    }
+}
+
+fn hint_channel(keyspace: &Keyspace, key: usize) -> Box<str> {
+    lock_in(keyspace, key, Kind::Mutex).hint_channel.clone().unwrap()
+}
+
 impl Table {
-    fn new(server: &Server) -> Self {
-        let keyspace = Keyspace { prefix: String::new(), spread: Spread::OnePrimary };
-        let mut inbox = server.connection().unwrap();
-        redis::cmd("SUBSCRIBE").arg(keyspace.inbox(0, &CLIENT)).exec(&mut inbox).unwrap();
-        server.query::<()>(&["FLUSHALL"]).unwrap();
+    /// Each case has its own channels, since the server may still count the last one's listeners.
+    fn new(server: &Server, case: u32) -> Self {
+        let keyspace = Keyspace { prefix: format!("{case}:"), spread: Spread::OnePrimary };
+        let [quorum, gate] = [QUORUM, GATE].map(|key| hint_channel(&keyspace, key));
+        let (inbox, twin) = (keyspace.inbox(0, &CLIENT), format!("{gate}:dlock"));
         Self {
-            server: server.connection().unwrap(),
-            inbox,
+            server: TestServer::new(server, &[&inbox, &quorum, &gate, &twin]),
+            java: server.connection().unwrap(),
             keyspace,
             model: Model::default(),
-            now: START_MS,
             requests: Default::default(),
-            tokens: [0; 3],
+            tokens: [0; KEYS],
             last_entry: 0,
             last_sent: 0,
         }
     }
 
     fn lock(&self, key: usize, kind: Kind) -> Arc<Lock> {
-        self.keyspace.lock(Keyspace::LOCKS, &key.to_string(), kind)
+        lock_in(&self.keyspace, key, kind)
     }
 
     fn fresh_id(&mut self) -> EntryId {
@@ -109,22 +125,31 @@ impl Table {
 
     fn new_request(&mut self, Move { key, verb, pick }: Move) -> Op {
         let kinds = [Kind::Mutex, Kind::RwLock, Kind::Semaphore];
-        let kind = kinds[if pick % 23 == 0 { (key + 1) % 3 } else { key }];
+        let kind =
+            if key < QUORUM { kinds[(key + usize::from(pick % 23 == 0)) % 3] } else { Kind::Mutex };
         let (weight, limit) = match kind {
             Kind::RwLock => ([1, 1, WRITE_WEIGHT][pick % 3], WRITE_WEIGHT),
             Kind::Semaphore => (1 + pick as u64 % 3, 3 + pick as u64 / 3 % 2),
             _ => (1, 1),
         };
-        let seconds =
-            if kind != Kind::Mutex && pick % 5 == 0 { 2 } else { LONG_LEASES_S[pick / 7 % 2] };
+        let lease = if key < QUORUM && pick % 5 == 0 {
+            SHORT_LEASE_MS
+        } else {
+            LONG_LEASES_MS[pick / 7 % 2]
+        };
         let terms = Terms {
             weight,
             limit,
-            lease: Duration::from_secs(seconds),
+            lease: Duration::from_millis(lease),
             is_fixed: pick % 11 == 0,
             label: None,
         };
-        let action = Action::Acquire { terms, waits: verb > 0, reserve: 1 + pick as u16 % 4 };
+        let (waits, reserve, token) = (verb > 0, 1 + pick as u16 % 4, self.token_ahead());
+        let action = match key {
+            GATE => Action::PassGate { terms, waits, token, courtesy_ms: pick as u16 % 2 * 10 },
+            QUORUM if pick % 3 == 0 => Action::Plant { terms, token, reserve },
+            _ => Action::Acquire { terms, waits, reserve },
+        };
         let op = Op { lock: self.lock(key, kind), entry: self.fresh_id(), action };
         self.requests[key].push(op.clone());
         op
@@ -135,7 +160,10 @@ impl Table {
         let earlier =
             self.requests[key].iter().rev().take(6).cycle().nth(pick).filter(|_| verb > 6).cloned();
         let Some(mut op) = earlier else { return self.new_request(step) };
-        let (Action::Acquire { terms, .. } | Action::Resume { terms, .. }) = op.action.clone()
+        let (Action::Acquire { terms, .. }
+        | Action::Resume { terms, .. }
+        | Action::Plant { terms, .. }
+        | Action::PassGate { terms, .. }) = op.action.clone()
         else {
             unreachable!("only requests are remembered")
         };
@@ -143,6 +171,10 @@ impl Table {
             7..=11 => Action::Leave(Urgency::Dropped),
             12..=14 => Action::Keep { terms, token: 0 },
             15 => Action::Keep { terms: Terms { weight: 1, ..terms }, token: 0 },
+            17 | 19 if key == GATE => Action::Evict(JAVA_FIELDS[pick % 2].into()),
+            17 | 19 if key == QUORUM => {
+                Action::Plant { terms, token: self.token_ahead(), reserve: 2 }
+            }
             16 => Action::Detach(terms.lease),
             17 => Action::Peek(terms),
             18 => {
@@ -157,33 +189,29 @@ impl Table {
     }
 
     fn eval(&mut self, script: &Script, call: &Command) -> Value {
-        let command = script.with_source(call);
-        let mut arguments = command.arguments();
-        let source = str::from_utf8(arguments.next().unwrap()).unwrap();
-        assert_eq!(source.matches("call('TIME')").count(), 1);
-        let source = source.replace("call('TIME')", "call('HMGET', 'time', 's', 'us')");
-        let (reply,) = redis::pipe()
-            .hset_multiple("time", &[("s", self.now / 1000), ("us", self.now % 1000 * 1000)])
-            .ignore()
-            .add_command(arguments.fold(redis::cmd("EVAL").arg(source), redis::Cmd::arg).clone())
-            .query(&mut self.server)
-            .unwrap();
-        to_value(reply)
+        self.server.eval(&script.with_source(call))
     }
 
-    fn jump(&mut self, ms: u64) {
-        self.now += ms;
-        let shorten_thin = "local state = redis.call('HGET', KEYS[1], 'dlock') or ''
-            if state:sub(1, 2) == '1T' then redis.call('PEXPIRE', KEYS[1], redis.call('PTTL', KEYS[1]) - ARGV[1]) end";
-        for key in 0..3 {
-            let lock = self.lock(key, Kind::Mutex);
-            redis::cmd("EVAL")
-                .arg(shorten_thin)
-                .arg(1)
-                .arg(&*lock.key)
-                .arg(ms)
-                .exec(&mut self.server)
-                .unwrap();
+    /// A token that other servers have drawn, and that this one would not yet draw by itself.
+    fn token_ahead(&self) -> u64 {
+        self.tokens.into_iter().fold(self.server.now_ms * 1000, u64::max) + 20
+    }
+
+    /// Takes the gate's key as Redisson does, if it is free.
+    fn java_locks(&mut self) {
+        let (gate, field) = (self.lock(GATE, Kind::Redisson), JAVA_FIELDS[0]);
+        if self.server.time_to_live(&gate.key) == -2 {
+            let deadline = self.server.now_ms + SHORT_LEASE_MS;
+            self.server.run(&command("HSET", &[&gate.key, field, "1"]));
+            self.server.run(&command("PEXPIREAT", &[&gate.key]).number(deadline));
+            self.model.java_holders.insert(gate.key.clone(), (field.into(), deadline));
+        }
+    }
+
+    fn java_waits(&mut self) {
+        if !std::mem::replace(&mut self.model.is_java_waiting, true) {
+            let channel = hint_channel(&self.keyspace, GATE);
+            redis::cmd("SUBSCRIBE").arg(&*channel).exec(&mut self.java).unwrap();
         }
     }
 
@@ -200,7 +228,8 @@ impl Table {
         newcomers: &[usize],
     ) -> Result<(), TestCaseError> {
         let lock = self.lock(key, Kind::Mutex);
-        let holders = self.model.live(&lock.key, self.now).filter(|it| it.role != Role::Waiting);
+        let holders =
+            self.model.live(&lock.key, self.server.now_ms).filter(|it| it.role != Role::Waiting);
         let holders: Vec<_> = holders.map(|holder| holder.id).collect();
         let leave = |pick: &usize| {
             let entry = holders[pick % holders.len()];
@@ -228,7 +257,7 @@ impl Table {
 
     fn play(&mut self, ops: &[Op], is_late: bool) -> Result<(), TestCaseError> {
         let ops: Vec<_> = ops.iter().collect();
-        let not_after_ms = self.now - u64::from(is_late);
+        let not_after_ms = self.server.now_ms - u64::from(is_late);
         let envelope = Envelope {
             keyspace: &self.keyspace,
             process: "1 host ",
@@ -241,11 +270,11 @@ impl Table {
         let reply = self.eval(&script::LOCK, &batch::encode(&ops, &envelope));
         let (server_ms, outcomes) = reply::decode(&ops, 7, &reply).expect("a well-formed reply");
         let needs_clock = outcomes.iter().any(|it| matches!(it, Outcome::Queued { .. }));
-        prop_assert!(server_ms == self.now || server_ms == 0 && !needs_clock);
+        prop_assert!(server_ms == self.server.now_ms || server_ms == 0 && !needs_clock);
 
         let (mut grants, mut released) = (Vec::new(), None);
         for (op, real) in ops.iter().zip(outcomes) {
-            let expected = self.model.run(op, self.now, not_after_ms);
+            let expected = self.model.run(op, self.server.now_ms, not_after_ms);
             // A thin mutex answers all copies of a release in one call alike.
             let is_copy = matches!(op.action, Action::Leave(_))
                 && released.replace(op.entry) == Some(op.entry)
@@ -260,9 +289,18 @@ impl Table {
             {
                 grants.push(Push { entry: op.entry, token, reserved, deadline_ms: 0 });
             }
+            if let (Outcome::Granted(_), Action::Plant { token, reserve, .. }) =
+                (expected, &op.action)
+            {
+                let reserved = (*reserve).into();
+                grants.push(Push { entry: op.entry, token: *token, reserved, deadline_ms: 0 });
+            }
         }
         self.last_sent = self.last_entry;
-        let (real, expected) = (self.take_pushes(), std::mem::take(&mut self.model.pushes));
+        let messages = self.server.take_messages();
+        self.check_hints(&messages)?;
+        let real: Vec<_> = messages.iter().flat_map(|it| reply::decode_pushes(&it.1)).collect();
+        let expected = std::mem::take(&mut self.model.pushes);
         self.check_tokens(&[&grants[..], &real].concat())?;
         // Keys are not run in order.
         let by_key = |mut pushes: Vec<Push>| {
@@ -270,18 +308,24 @@ impl Table {
             pushes.iter().map(|it| (it.entry, it.deadline_ms, it.reserved)).collect::<Vec<_>>()
         };
         prop_assert_eq!(by_key(real), by_key(expected));
-        (0..3).try_for_each(|key| self.compare_state(key))
+        (0..KEYS).try_for_each(|key| self.compare_state(key))
     }
 
-    fn take_pushes(&mut self) -> Vec<Push> {
-        let inbox = self.keyspace.inbox(0, &CLIENT);
-        redis::cmd("PUBLISH").arg(inbox).arg("end").exec(&mut self.server).unwrap();
-        let next = || {
-            let message = to_value(self.inbox.recv_response().unwrap());
-            let pushes: Vec<_> = reply::decode_pushes(message.as_array()?[2].as_bytes()?).collect();
-            Some(pushes).filter(|pushes| !pushes.is_empty())
-        };
-        std::iter::from_fn(next).flatten().collect()
+    /// A release is announced if it leaves the lock free, and nothing else ever is.
+    fn check_hints(&mut self, messages: &[(String, Vec<u8>)]) -> Result<(), TestCaseError> {
+        let hints = std::mem::take(&mut self.model.hints);
+        for key in [QUORUM, GATE] {
+            let (lock, channel) = (self.lock(key, Kind::Mutex), hint_channel(&self.keyspace, key));
+            let real = messages.iter().filter(|it| *it.0 == *channel && it.1 == b"0").count();
+            let releases = hints.iter().filter(|it| **it == channel).count();
+            let is_free = self.model.live(&lock.key, self.server.now_ms).next().is_none();
+            let least = releases.min(is_free.into());
+            prop_assert!(
+                (least..=releases).contains(&real),
+                "{real} hints for {releases} releases"
+            );
+        }
+        Ok(())
     }
 
     /// The same holders, and the same waiters in the same order.
@@ -295,18 +339,33 @@ impl Table {
                 .find(|(letter, _)| role.as_str() == Some(letter));
             (role.unwrap().1, EntryId::from_bytes(id.as_bytes().unwrap()).unwrap().number)
         };
-        let mut real: Vec<_> = status.as_array().unwrap()[2..].iter().map(row).collect();
-        let mut expected: Vec<_> =
-            self.model.live(&lock.key, self.now).map(|it| (it.role, it.id.number)).collect();
+        let is_java = |row: &&Value| row.as_array().unwrap()[1].as_str() == Some("j");
+        let (java, rows): (Vec<_>, Vec<_>) =
+            status.as_array().unwrap()[2..].iter().partition(is_java);
+        let java_deadline = self.model.java_holders.get(&lock.key).map_or(0, |(_, at)| *at);
+        prop_assert_eq!(java.len(), usize::from(java_deadline > self.server.now_ms));
+        let mut real: Vec<_> = rows.into_iter().map(row).collect();
+        let mut expected: Vec<_> = self
+            .model
+            .live(&lock.key, self.server.now_ms)
+            .map(|it| (it.role, it.id.number))
+            .collect();
         for rows in [&mut real, &mut expected] {
             rows.sort_by_key(|(role, number)| (*role != Role::Waiting).then_some(*number));
         }
         prop_assert_eq!(real, expected);
-        // The key outlasts every entry. A thin one is its own deadline, on the real clock.
-        let expires_in: i64 = redis::cmd("PTTL").arg(&*lock.key).query(&mut self.server).unwrap();
-        let expires_at = UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 + expires_in;
-        let last = self.model.live(&lock.key, self.now).map(|it| it.deadline as i64).max();
-        prop_assert!(expires_at < START_MS as i64 / 2 || Some(expires_at + 1) >= last);
+        let left = self.server.time_to_live(&lock.key);
+        let last = self
+            .model
+            .live(&lock.key, self.server.now_ms)
+            .map(|it| it.deadline - self.server.now_ms)
+            .max();
+        let state = self.server.run(&command("HGET", &[&lock.key, "dlock"]));
+        if state.as_bytes().is_some_and(|state| state.starts_with(b"1T")) {
+            prop_assert_eq!(u64::try_from(left).ok(), last, "a thin key's TTL is its deadline");
+        } else {
+            prop_assert!(left != -1 && u64::try_from(left).ok() >= last, "{left} ms, for {last:?}");
+        }
         Ok(())
     }
 }
@@ -314,8 +373,7 @@ impl Table {
 fn agree(real: &Outcome, expected: &Outcome) -> bool {
     match (real, expected) {
         (Outcome::Granted(real), Outcome::Granted(expected)) => {
-            let is_long = expected.lease_left > REAL_TIME_SLACK;
-            real.lease_left.abs_diff(expected.lease_left) <= REAL_TIME_SLACK * u32::from(is_long)
+            real.lease_left == expected.lease_left
         }
         (Outcome::Queued { .. }, Outcome::Queued { .. }) => true,
         (Outcome::Busy { used: real, .. }, Outcome::Busy { used: expected, .. }) => {
@@ -328,15 +386,6 @@ fn agree(real: &Outcome, expected: &Outcome) -> bool {
     }
 }
 
-fn to_value(value: redis::Value) -> Value {
-    match value {
-        redis::Value::Int(number) => Value::Int(number),
-        redis::Value::BulkString(bytes) => Value::Bytes(bytes),
-        redis::Value::Array(items) => Value::Array(items.into_iter().map(to_value).collect()),
-        other => panic!("the scripts never return {other:?}"),
-    }
-}
-
 #[test]
 fn the_script_agrees_with_the_model() {
     let server = Server::start().unwrap();
@@ -346,11 +395,14 @@ fn the_script_agrees_with_the_model() {
         failure_persistence: None,
         ..Config::default()
     };
+    let case = Cell::new(0);
     let played = TestRunner::new(config).run(&steps(), |steps| {
-        let mut table = Table::new(&server);
+        let mut table = Table::new(&server, case.replace(case.get() + 1));
         for step in steps {
             match step {
-                Step::Jump(ms) => table.jump(ms),
+                Step::Jump(ms) => table.server.jump(ms),
+                Step::JavaLocks => table.java_locks(),
+                Step::JavaWaits => table.java_waits(),
                 Step::Batch { moves, is_late } => table.batch(moves, is_late)?,
                 Step::Turnover { key, leavers, newcomers } => {
                     table.turnover(key, &leavers, &newcomers)?
