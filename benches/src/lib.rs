@@ -1,15 +1,17 @@
-//! The harness behind `cargo xtask bench` and `cargo xtask interop`. Its README has the method.
+//! The harness behind `cargo xtask bench`. Its README has the method. `tests/interop` drives the
+//! same workers and servers.
+
+#![expect(missing_docs, reason = "what is public is so only for `tests/interop`")]
 
 pub mod bench;
 mod executor;
-pub mod interop;
 mod memory;
-mod process;
-mod program;
-mod protocol;
+pub mod process;
+pub mod program;
+pub mod protocol;
 mod report;
-mod servers;
-mod timeline;
+pub mod servers;
+pub mod timeline;
 pub mod worker;
 
 pub use executor::Executor;

@@ -1,13 +1,12 @@
 //! The harness's command line. `cargo xtask` finds a server program and then runs this.
 
 use clap::Parser;
-use dlock_benches::{bench, interop, worker};
+use dlock_benches::{bench, worker};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
     Bench(Box<bench::Options>),
-    Interop(interop::Options),
     #[command(hide = true)]
     Worker(worker::Options),
 }
@@ -15,7 +14,6 @@ enum Command {
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Bench(options) => bench::run(&options),
-        Command::Interop(options) => interop::run(&options),
         Command::Worker(options) => worker::run(options),
     }
 }

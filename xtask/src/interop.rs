@@ -1,4 +1,4 @@
-//! `cargo xtask interop`. Its options but `--ci` belong to the harness, in `benches`.
+//! `cargo xtask interop`. Its options but `--ci` belong to the program in `tests/interop`.
 
 use xshell::Shell;
 
@@ -7,7 +7,7 @@ use crate::build::{Build, program};
 
 pub fn run(shell: &Shell, options: &HarnessOptions) -> anyhow::Result<()> {
     let (ci, words): (Vec<_>, Vec<_>) = options.words.iter().partition(|word| *word == "--ci");
-    let build = if ci.is_empty() { Build::Package("dlock-benches", &[]) } else { Build::LikeTests };
-    let harness = program(shell, "harness", build, false)?;
-    run_with_server(shell, shell.cmd(harness).arg("interop").args(words))
+    let build = if ci.is_empty() { Build::Package("dlock-interop", &[]) } else { Build::LikeTests };
+    let checks = program(shell, "interop", build, false)?;
+    run_with_server(shell, shell.cmd(checks).arg("interop").args(words))
 }

@@ -16,7 +16,7 @@ use futures::channel::mpsc::{self, UnboundedReceiver};
 use futures::future::try_join_all;
 use serde::Serialize;
 
-pub(crate) use self::dlock::connect as connect_dlock;
+pub use self::dlock::connect as connect_dlock;
 use crate::executor::Executor;
 use crate::memory::resident_bytes;
 use crate::protocol::{Connect, Hold, Library, Request, Target};

@@ -1,20 +1,31 @@
-//! `cargo xtask interop`: dlock and the real Redisson on one lock.
+//! `cargo xtask interop`: dlock and the real Redisson on one lock. The workers are those of the
+//! benchmarks.
 
 mod checks;
 
 use anyhow::{Result, bail, ensure};
+use clap::Parser;
+use dlock_benches::worker;
 
 use self::checks::{CHECKS, Pair};
-use crate::program::{self, JavaWorker, REDISSON_VERSION};
-use crate::protocol::Topology;
-use crate::servers::Servers;
+use dlock_benches::program::{self, JavaWorker, REDISSON_VERSION};
+use dlock_benches::protocol::Topology;
+use dlock_benches::servers::Servers;
 
 /// From before 3.22, where Redisson began to use sharded channels in Cluster.
 const OLD_REDISSON_VERSION: &str = "3.19.1";
 
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Command {
+    Interop(Options),
+    #[command(hide = true)]
+    Worker(worker::Options),
+}
+
 /// Check that dlock and Redisson can share a lock (needs Java and Maven)
 #[derive(clap::Args)]
-pub struct Options {
+struct Options {
     /// The Redisson releases to fetch from Maven
     #[arg(long, value_name = "VERSION", value_delimiter = ',', default_values = [REDISSON_VERSION, OLD_REDISSON_VERSION])]
     redisson: Vec<String>,
@@ -26,8 +37,15 @@ pub struct Options {
     filter: String,
 }
 
+fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Interop(options) => run(&options),
+        Command::Worker(options) => worker::run(options),
+    }
+}
+
 /// Runs every check, and fails if any did.
-pub fn run(options: &Options) -> Result<()> {
+fn run(options: &Options) -> Result<()> {
     if let Some(tool) = program::missing(JavaWorker::TOOLS) {
         bail!("`{tool}` is not on PATH: interop needs Maven and a JDK of version 17 or later");
     }

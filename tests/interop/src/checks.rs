@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 use self::Side::{Java, Rust};
-use crate::executor::Executor;
-use crate::process::Worker;
-use crate::program::{self, JavaWorker};
-use crate::protocol::{Connect, Cycle, Library, Primitive, Request, Section, Stamps, Target};
-use crate::servers::Servers;
-use crate::timeline::Timeline;
-use crate::worker::connect_dlock;
+use dlock_benches::Executor;
+use dlock_benches::process::Worker;
+use dlock_benches::program::{self, JavaWorker};
+use dlock_benches::protocol::{
+    Connect, Cycle, Library, Primitive, Request, Section, Stamps, Target,
+};
+use dlock_benches::servers::Servers;
+use dlock_benches::timeline::Timeline;
+use dlock_benches::worker::connect_dlock;
 
 /// Ample for a waiter to find the lock taken, subscribe and go to sleep.
 const SETTLE: Duration = Duration::from_millis(200);
