@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clock::Instant;
-use crate::driver::Driver;
+use crate::driver::{Driver, Servers};
 use crate::locks::LatchWatches;
-use crate::net::Servers;
-use crate::protocol::keys::{Keyspace, Spread};
+use crate::protocol::keys::{Deployment, Keyspace};
 use crate::target::Discovery;
 use crate::{Error, Result};
 
@@ -25,14 +24,14 @@ use crate::{Error, Result};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Client(Arc<Handle>);
+pub struct Client(Arc<Shared>);
 
-struct Handle {
+struct Shared {
     driver: Arc<Driver>,
     latch_watches: LatchWatches,
 }
 
-impl Drop for Handle {
+impl Drop for Shared {
     fn drop(&mut self) {
         self.driver.close();
     }
@@ -40,7 +39,7 @@ impl Drop for Handle {
 
 impl Client {
     pub(crate) fn new(driver: Arc<Driver>) -> Self {
-        Self(Arc::new(Handle { driver, latch_watches: LatchWatches::default() }))
+        Self(Arc::new(Shared { driver, latch_watches: LatchWatches::default() }))
     }
 
     /// Marks every guard as lost, fails every wait with [`Error::ShutDown`], and then releases
@@ -52,7 +51,7 @@ impl Client {
     pub async fn shutdown(&self) {
         let (driver, started) = (self.driver(), self.now());
         driver.close();
-        let limit = driver.context.settings.response_timeout;
+        let limit = driver.settings.response_timeout;
         while driver.has_pending_releases() && self.now() - started < limit {
             driver.sleep(Duration::from_millis(1)).await;
         }
@@ -60,12 +59,12 @@ impl Client {
 
     /// The lease that this client's holds have unless they ask for a fixed one.
     pub fn lease(&self) -> Duration {
-        self.driver().context.settings.lease
+        self.driver().settings.lease
     }
 
     /// Whether this client is on a quorum, which offers only the mutex and the multi-lock.
     pub fn is_quorum(&self) -> bool {
-        self.keyspace().spread == Spread::Quorum
+        self.keyspace().deployment == Deployment::Quorum
     }
 
     pub(crate) fn refuse_on_quorum(&self, what: &str) -> Result<()> {
@@ -76,16 +75,16 @@ impl Client {
         Ok(())
     }
 
-    pub(crate) fn driver(&self) -> &Driver {
+    pub(crate) fn driver(&self) -> &Arc<Driver> {
         &self.0.driver
     }
 
     pub(crate) fn now(&self) -> Instant {
-        self.driver().context.now()
+        self.driver().now()
     }
 
     pub(crate) fn keyspace(&self) -> &Keyspace {
-        &self.driver().context.keyspace
+        &self.driver().keyspace
     }
 
     pub(crate) fn latch_watches(&self) -> &LatchWatches {
@@ -98,7 +97,7 @@ impl Client {
 
     /// Names the deployment, with no password, alike for all clients that spell its URL alike.
     pub(crate) fn deployment(&self) -> String {
-        match &self.driver().router.servers {
+        match &self.driver().servers {
             Servers::One(target) => {
                 let (address, database) = (&target.endpoint.address, target.endpoint.database);
                 match &target.discovery {

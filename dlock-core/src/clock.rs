@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::Runtime;
 
 /// A point in time, in nanoseconds from an arbitrary start. Arithmetic saturates.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Instant(pub(crate) u64);
 
 impl Instant {
@@ -73,6 +73,11 @@ pub(crate) fn drift_allowance(lease: Duration) -> Duration {
 
 /// The pause before the next attempt, after this many failures in a row. The first retry is
 /// immediate, because the usual cause is a connection that the server has closed.
-pub(crate) fn back_off(failures: u32) -> Duration {
+pub(crate) fn back_off(failures: u32, random: &mut fastrand::Rng) -> Duration {
+    // Clients that failed together would otherwise all come back together.
+    longest_back_off(failures).mul_f32(1.0 - random.f32() / 4.0)
+}
+
+pub(crate) fn longest_back_off(failures: u32) -> Duration {
     Duration::from_millis([0, 0, 10, 25, 50, 100].get(failures as usize).copied().unwrap_or(200))
 }

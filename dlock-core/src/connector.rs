@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::backend::{Backend, Command};
-use crate::driver::Driver;
-use crate::net::{Call, Servers};
+use crate::backend::Backend;
+use crate::driver::{Driver, Servers};
 use crate::target::{Discovery, Target};
 use crate::{Client, Error, Result, Runtime, Settings};
 
@@ -23,7 +22,7 @@ impl Connector {
     /// Connects to one deployment, and checks that it is safe.
     pub async fn connect(self, target: Target) -> Result<Client> {
         let client = self.start(Servers::One(target.clone())).await?;
-        if target.discovery == Discovery::Direct && is_cluster_node(client.driver()).await? {
+        if target.discovery == Discovery::Direct && client.driver().has_found_cluster().await {
             return self
                 .start(Servers::One(Target { discovery: Discovery::Cluster, ..target }))
                 .await;
@@ -56,16 +55,7 @@ impl Connector {
         let Self { settings, backend, runtime } = self.clone();
         settings.check()?;
         let client = Client::new(Driver::start(servers, settings, backend, runtime)?);
-        client.driver().router.start().await?;
+        client.driver().connect_to_servers().await?;
         Ok(client)
     }
-}
-
-async fn is_cluster_node(driver: &Driver) -> Result<bool> {
-    Ok(match driver.router.primary_of(0)?.info() {
-        Some(info) => info.is_cluster,
-        None => {
-            driver.run_call(&Call::read(Command::new("CLUSTER").arg("SLOTS")), true).await.is_ok()
-        }
-    })
 }

@@ -1,6 +1,8 @@
 //! The one error type.
 
-use crate::Kind;
+use std::time::Duration;
+
+use crate::{Kind, PauseCause};
 
 /// What went wrong. Messages name the cause and never contain a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,6 +18,15 @@ pub enum Error {
     /// The server did not answer in time or cannot serve just now. Trying again may work.
     #[error("server unreachable: {0}")]
     Unreachable(String),
+    /// The server grants nothing new until earlier holders have claimed their locks back or stopped
+    /// trusting them. Whether the lock is busy is not known.
+    #[error("new locks are paused for {remaining:.1?} more, since {cause}")]
+    Paused {
+        /// What has happened to the server.
+        cause: PauseCause,
+        /// How much longer the pause lasts.
+        remaining: Duration,
+    },
     /// The replicas did not confirm a write. An unconfirmed grant is undone.
     #[error("not confirmed by the replicas: {0}")]
     Unconfirmed(String),
@@ -71,7 +82,7 @@ const PASSING_PHRASES: [&str; 4] =
 impl Error {
     /// Whether the same call may succeed later with nothing changed.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Unconfirmed(_))
+        matches!(self, Self::Unreachable(_) | Self::Unconfirmed(_) | Self::Paused { .. })
     }
 
     /// Classifies the text of a server's error reply. For backends.

@@ -14,24 +14,26 @@ mod inspect;
 pub mod limits;
 mod locks;
 mod machine;
-mod net;
 mod protocol;
 mod recipes;
 mod runtime;
 mod settings;
 pub mod target;
 mod telemetry;
+mod topology;
+mod transport;
 
 pub use crate::backend::Value;
 pub use crate::client::Client;
 pub use crate::connector::Connector;
 pub use crate::error::{Error, Result};
-pub use crate::inspect::{Access, Participant, ServerFacts, ServerReport, Status};
+pub use crate::inspect::{Access, Participant, ServerFacts, ServerReport, Status, TermReport};
 pub use crate::locks::{
     Acquire, Guard, Held, Latch, LatchWait, MultiLock, Mutex, Owner, RwLock, Semaphore, TryAcquire,
     Write,
 };
 pub use crate::protocol::Kind;
+pub use crate::protocol::term::PauseCause;
 pub use crate::recipes::{Election, Leadership, Once, OnceOutcome, OnceRun, OnceStart};
 pub use crate::runtime::Runtime;
 pub use crate::settings::Settings;

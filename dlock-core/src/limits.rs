@@ -12,6 +12,8 @@ pub const LABEL_BYTES: RangeInclusive<usize> = 0..=1024;
 /// A lease, the period of a `once`, or the lifetime of a latch: 100 ms to 400 days.
 pub const LEASE: RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(400 * 24 * 3600);
+/// The horizon: 10 s to an hour.
+pub const HORIZON: RangeInclusive<Duration> = Duration::from_secs(10)..=Duration::from_secs(3600);
 /// A connect or response timeout: 10 ms to an hour.
 pub const TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(3600);
 /// A semaphore's limit, or a latch's count.

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, Either, select};
 
+use crate::clock::Instant;
+
 /// Time, randomness and spawning. All must work when called from any thread.
 pub trait Runtime: Send + Sync + 'static {
     /// Runs a task in the background. A runtime that has stopped drops it.
@@ -28,6 +30,37 @@ pub trait Runtime: Send + Sync + 'static {
     fn random(&self) -> u64 {
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         high ^ low
+    }
+}
+
+/// Which thread and connections carry a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lane {
+    /// The application's runtime: the fastest, but it may be blocked or gone.
+    Foreground,
+    /// The watchdog's own thread: everything that a timer starts.
+    Watchdog,
+}
+
+/// The runtime of each lane.
+pub(crate) struct Lanes([Arc<dyn Runtime>; 2]);
+
+impl Lanes {
+    pub(crate) fn start(foreground: Arc<dyn Runtime>) -> io::Result<Self> {
+        let watchdog = foreground.dedicated()?;
+        Ok(Self([foreground, watchdog]))
+    }
+
+    pub(crate) fn runtime(&self, lane: Lane) -> &Arc<dyn Runtime> {
+        &self.0[lane as usize]
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        Instant::now(&*self.0[0])
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        self.0[0].random()
     }
 }
 

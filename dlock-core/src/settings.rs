@@ -20,10 +20,14 @@ pub struct Settings {
     pub response_timeout: Duration,
     /// How long a caller that is already waiting rides out an outage.
     pub outage_tolerance: Duration,
-    /// How many replicas must confirm; `None` finds out.
+    /// How long a hold can be trusted after the last contact with its server.
+    pub horizon: Duration,
+    /// How many replicas each grant and renewal waits for.
     pub replicas: Option<u32>,
     /// Whether the user vouches that the server does not evict keys.
     pub assume_no_eviction: bool,
+    /// Whether the user vouches that the server has every write after a restart.
+    pub assume_fsync_always: bool,
 }
 
 impl Default for Settings {
@@ -34,8 +38,10 @@ impl Default for Settings {
             connect_timeout: Duration::from_secs(3),
             response_timeout: Duration::from_secs(2),
             outage_tolerance: Duration::from_secs(45),
+            horizon: Duration::from_secs(30),
             replicas: None,
             assume_no_eviction: false,
+            assume_fsync_always: false,
         }
     }
 }
@@ -44,6 +50,7 @@ impl Settings {
     pub(crate) fn check(&self) -> Result<()> {
         check("the prefix's length in bytes", self.prefix.len(), limits::LABEL_BYTES)?;
         check("the lease", self.lease, limits::LEASE)?;
+        check("the horizon", self.horizon, limits::HORIZON)?;
         check("the connect timeout", self.connect_timeout, limits::TIMEOUT)?;
         check("the response timeout", self.response_timeout, limits::TIMEOUT)?;
         if self.prefix.contains('{') && keys::hash_tag(&self.prefix).is_none() {

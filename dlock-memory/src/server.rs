@@ -21,8 +21,8 @@ pub struct Server(pub(crate) Arc<Mutex<State>>);
 
 pub(crate) struct State {
     pub(crate) engine: Engine,
-    /// `None` while the server is down.
-    run: Option<Run>,
+    run: Run,
+    is_up: bool,
     /// The open connections. Dropping a sender closes one.
     inboxes: BTreeMap<Subscriber, UnboundedSender<Message>>,
     last_connection: Subscriber,
@@ -35,7 +35,8 @@ impl Server {
     pub fn new() -> Self {
         Self(Arc::new(Mutex::new(State {
             engine: Engine::default(),
-            run: Some(Run::start()),
+            run: Run::start(),
+            is_up: true,
             inboxes: BTreeMap::new(),
             last_connection: 0,
             created_at: (Instant::now(), UNIX_EPOCH.elapsed().unwrap_or_default()),
@@ -55,14 +56,14 @@ impl Server {
     /// Closes every connection and refuses new ones. The keys stay, and go on expiring.
     pub fn stop(&self) {
         let mut state = self.0.lock();
-        state.run = None;
+        state.is_up = false;
         state.engine.flush_scripts();
         state.close_all();
     }
 
-    /// Comes back after [`stop`](Self::stop), with its keys and a new run id.
+    /// Comes back after [`stop`](Self::stop), with its keys.
     pub fn start(&self) {
-        self.0.lock().run.get_or_insert_with(Run::start);
+        self.0.lock().is_up = true;
     }
 }
 
@@ -74,14 +75,14 @@ impl Default for Server {
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_up = self.0.lock().run.is_some();
+        let is_up = self.0.lock().is_up;
         f.debug_struct("Server").field("is_up", &is_up).finish_non_exhaustive()
     }
 }
 
 impl State {
     pub(crate) fn accept(&mut self, inbox: UnboundedSender<Message>) -> Result<Subscriber> {
-        if self.run.is_none() {
+        if !self.is_up {
             return Err(Error::Unreachable("the server is stopped".into()));
         }
         self.last_connection += 1;
@@ -105,12 +106,14 @@ impl State {
     }
 
     pub(crate) fn run(&mut self, words: &[&[u8]]) -> Value {
-        let reply = match (words, &self.run) {
-            ([name, sections @ ..], Some(run)) if name.eq_ignore_ascii_case(b"INFO") => {
-                Value::Bytes(run.info(sections).into())
+        self.run.was_flushed |=
+            words.first().is_some_and(|name| name.eq_ignore_ascii_case(b"FLUSHALL"));
+        let reply = match words {
+            [name, sections @ ..] if name.eq_ignore_ascii_case(b"INFO") => {
+                Value::Bytes(self.run.info(sections).into())
             }
             // No replica will ever confirm, so there is nothing to wait for.
-            ([name, _replicas, _timeout], _) if name.eq_ignore_ascii_case(b"WAIT") => Value::Int(0),
+            [name, _replicas, _timeout] if name.eq_ignore_ascii_case(b"WAIT") => Value::Int(0),
             _ => self.engine.run(self.created_at.1 + self.created_at.0.elapsed(), words),
         };
         for message in self.engine.take_messages() {

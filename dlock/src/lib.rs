@@ -68,8 +68,9 @@ pub mod extend {
 
 pub use dlock_core::{
     Access, Acquire, Client, Election, Error, Guard, Held, Kind, Latch, LatchWait, Leadership,
-    MultiLock, Mutex, Once, OnceOutcome, OnceRun, OnceStart, Owner, Participant, Result, RwLock,
-    Semaphore, ServerFacts, ServerReport, Status, TryAcquire, Value, Write, limits,
+    MultiLock, Mutex, Once, OnceOutcome, OnceRun, OnceStart, Owner, Participant, PauseCause,
+    Result, RwLock, Semaphore, ServerFacts, ServerReport, Status, TermReport, TryAcquire, Value,
+    Write, limits,
 };
 #[cfg(all(
     any(feature = "redis-rs", feature = "fred", feature = "memory"),

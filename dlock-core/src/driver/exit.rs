@@ -1,26 +1,41 @@
 //! Lets the releases of guards that were dropped just before the process ends reach the server.
 
-use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Driver;
 use crate::machine::Machine;
 
-static DRIVERS: Mutex<Vec<Weak<Driver>>> = Mutex::new(Vec::new());
+static DRIVERS: Mutex<Vec<Arc<Driver>>> = Mutex::new(Vec::new());
 
-#[expect(unsafe_code, reason = "the standard library has no hook that runs when `main` returns")]
-pub(super) fn flush_at_exit(driver: &Arc<Driver>) {
-    static HOOK: Once = Once::new();
-    // SAFETY: `flush` takes no arguments, lives as long as the program, and cannot unwind into C.
-    HOOK.call_once(|| _ = unsafe { libc::atexit(flush) });
-    let mut drivers = DRIVERS.lock().unwrap_or_else(PoisonError::into_inner);
-    drivers.retain(|driver| driver.strong_count() > 0);
-    drivers.push(Arc::downgrade(driver));
+/// Has a driver's releases flushed at exit, until this is dropped.
+pub(super) struct FlushAtExit(Arc<Driver>);
+
+impl FlushAtExit {
+    #[expect(
+        unsafe_code,
+        reason = "the standard library has no hook that runs when `main` returns"
+    )]
+    pub(super) fn new(driver: &Arc<Driver>) -> Self {
+        static HOOK: Once = Once::new();
+        // SAFETY: `flush` takes no arguments, lives as long as the program, and cannot unwind into C.
+        HOOK.call_once(|| _ = unsafe { libc::atexit(flush) });
+        DRIVERS.lock().unwrap_or_else(PoisonError::into_inner).push(driver.clone());
+        Self(driver.clone())
+    }
+}
+
+impl Drop for FlushAtExit {
+    fn drop(&mut self) {
+        DRIVERS
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .retain(|it| !Arc::ptr_eq(it, &self.0));
+    }
 }
 
 extern "C" fn flush() {
-    let drivers = std::mem::take(&mut *DRIVERS.lock().unwrap_or_else(PoisonError::into_inner));
-    let mut drivers: Vec<_> = drivers.iter().filter_map(Weak::upgrade).collect();
+    let mut drivers = DRIVERS.lock().unwrap_or_else(PoisonError::into_inner).clone();
     drivers.retain(|driver| driver.has_pending_releases());
     if drivers.is_empty() {
         return;
@@ -30,8 +45,9 @@ extern "C" fn flush() {
         let started = Instant::now();
         drivers.iter().for_each(|driver| driver.update(Machine::handle_exit));
         for driver in drivers {
-            let limit = driver.context.settings.response_timeout;
-            while driver.has_pending_releases() && started.elapsed() < limit {
+            while driver.has_pending_releases()
+                && started.elapsed() < driver.settings.response_timeout
+            {
                 std::thread::sleep(Duration::from_micros(200));
             }
         }

@@ -1,24 +1,38 @@
-//! Joins the machine to the clock, the callers and the network.
+//! Joins the callers, the machine, the topology and the transport. It has the mutexes, reads the
+//! clock and runs the background tasks, and leaves every decision to the machine and the topology.
 
+mod arbiter;
+mod exchange;
 mod exit;
+mod heartbeat;
+mod node;
+mod quorum;
 mod requests;
+mod routing;
+mod wake_ups;
 mod watchdog;
 
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use event_listener::Event;
-use parking_lot::Mutex;
+use futures::FutureExt;
+use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 
+pub(crate) use self::requests::{Call, ServerState, parse_time};
+use self::routing::Routes;
+pub(crate) use self::routing::Servers;
 use crate::backend::Backend;
 use crate::clock::Instant;
-use crate::machine::{Lane, Machine, Output};
-use crate::net::{Context, Job, Router, Servers};
-use crate::protocol::ClientId;
-use crate::protocol::keys::{Keyspace, Spread};
-use crate::target::Discovery;
+use crate::machine::{self, Machine};
+use crate::protocol::keys::Keyspace;
+use crate::protocol::{Answer, ClientId, Op};
+use crate::runtime::{Lane, Lanes, until};
+use crate::topology::{self, Topology};
+use crate::transport::{Batch, Dialer, Recipient, Request};
 use crate::{Error, Result, Runtime, Settings};
 
 struct State {
@@ -29,11 +43,24 @@ struct State {
     corks: usize,
 }
 
+/// Its tasks keep it alive, and they all end soon after [`Self::close`].
 pub(crate) struct Driver {
-    pub(crate) context: Arc<Context>,
-    pub(crate) router: Router,
+    pub(crate) settings: Settings,
+    pub(crate) keyspace: Keyspace,
+    pub(crate) client: ClientId,
+    pub(crate) servers: Servers,
+    /// `"pid host "`.
+    process: String,
+    lanes: Lanes,
+    dialer: Dialer,
     state: Mutex<State>,
     wake_watchdog: Event,
+    topology: Mutex<Topology>,
+    /// Tells the tasks that follow the topology to see again what is due.
+    topology_changed: Event,
+    routes: RwLock<Routes>,
+    /// How many of a quorum's operations some member has yet to answer.
+    open_votes: AtomicUsize,
 }
 
 impl Driver {
@@ -44,53 +71,66 @@ impl Driver {
         backend: Arc<dyn Backend>,
         foreground: Arc<dyn Runtime>,
     ) -> Result<Arc<Self>> {
-        let watchdog = foreground.dedicated().map_err(|error| {
+        let lanes = Lanes::start(foreground).map_err(|error| {
             Error::Unreachable(format!("cannot start the watchdog's thread: {error}"))
         })?;
-        let spread = match &servers {
-            Servers::Quorum(_) => Spread::Quorum,
-            Servers::One(target) if target.discovery == Discovery::Cluster => Spread::Cluster,
-            Servers::One(_) => Spread::OnePrimary,
-        };
-        let client = client_id(foreground.random());
-        let host = gethostname::gethostname().to_string_lossy().replace(' ', "_");
-        let driver = Arc::new_cyclic(|driver| {
-            let context = Arc::new(Context {
-                keyspace: Keyspace { prefix: settings.prefix.clone(), spread },
-                settings: settings.clone(),
-                client,
-                process: format!("{} {host} ", std::process::id()),
+        let keyspace =
+            Keyspace { prefix: settings.prefix.clone(), deployment: servers.deployment() };
+        let (client, host) = (client_id(lanes.random()), gethostname::gethostname());
+        let machine = Machine::new(client, settings.clone());
+        let driver = Arc::new(Self {
+            topology: Topology::new(
+                keyspace.clone(),
+                settings.clone(),
+                servers.seeds(),
+                lanes.random(),
+            )
+            .into(),
+            dialer: Dialer {
                 backend,
-                foreground,
-                watchdog,
-                driver: driver.clone(),
-            });
-            let machine = Machine::new(client, settings);
-            Self {
-                router: Router::new(context.clone(), servers),
-                context,
-                state: Mutex::new(State { machine, watchdog_wakes_at: Instant::NEVER, corks: 0 }),
-                wake_watchdog: Event::new(),
-            }
+                connect_timeout: settings.connect_timeout,
+                response_timeout: settings.response_timeout,
+            },
+            process: format!(
+                "{} {} ",
+                std::process::id(),
+                host.to_string_lossy().replace(' ', "_")
+            ),
+            state: Mutex::new(State { machine, watchdog_wakes_at: Instant::NEVER, corks: 0 }),
+            wake_watchdog: Event::new(),
+            topology_changed: Event::new(),
+            routes: RwLock::default(),
+            open_votes: AtomicUsize::new(0),
+            settings,
+            keyspace,
+            client,
+            servers,
+            lanes,
         });
-        driver.context.watchdog.spawn(Box::pin(watchdog::run(driver.clone())));
-        exit::flush_at_exit(&driver);
+        driver.spawn(watchdog::run(driver.clone(), exit::FlushAtExit::new(&driver)));
         Ok(driver)
     }
 
+    pub(crate) fn now(&self) -> Instant {
+        self.lanes.now()
+    }
+
     /// Gives the machine an input and acts on its outputs.
-    pub(crate) fn update<T>(&self, input: impl FnOnce(&mut Machine, Instant) -> T) -> T {
+    pub(crate) fn update<T>(self: &Arc<Self>, input: impl FnOnce(&mut Machine, Instant) -> T) -> T {
         let mut state = self.state.lock();
-        let result = input(&mut state.machine, self.context.now());
+        let result = input(&mut state.machine, self.now());
         let next_timer = state.machine.poll_timeout();
         let wakes_watchdog = next_timer < state.watchdog_wakes_at || state.machine.is_finished();
         state.watchdog_wakes_at = state.watchdog_wakes_at.min(next_timer);
 
-        let (mut jobs, mut notices) = ([Vec::new(), Vec::new()], SmallVec::<[Output; 2]>::new());
+        let (mut requests, mut notices) =
+            ([Vec::new(), Vec::new()], SmallVec::<[machine::Output; 2]>::new());
         if state.corks == 0 {
             for output in state.machine.poll_outputs() {
                 match output {
-                    Output::Send(lane, op) => jobs[lane as usize].push(Job::for_machine(op)),
+                    machine::Output::Send(lane, op) => {
+                        requests[lane as usize].push(Request::for_recipient(op))
+                    }
                     notice => notices.push(notice),
                 }
             }
@@ -98,28 +138,63 @@ impl Driver {
         // Sending and waking can run other code, which may come back here.
         drop(state);
 
-        for (lane, jobs) in [Lane::Foreground, Lane::Watchdog].into_iter().zip(jobs) {
-            if !jobs.is_empty() {
-                self.router.send(lane, jobs);
+        if wakes_watchdog {
+            self.wake_watchdog.notify(1);
+        }
+        for (lane, requests) in [Lane::Foreground, Lane::Watchdog].into_iter().zip(requests) {
+            if !requests.is_empty() {
+                self.send(lane, requests);
             }
         }
         for notice in notices {
             match notice {
-                Output::Decided(claim) => claim.on_verdict.wake(),
-                Output::Ended(claim) => drop(claim.on_end.notify(usize::MAX)),
-                Output::Receipt(receipt, result) => drop(receipt.send(result)),
-                Output::Send(..) => {}
+                machine::Output::Decided(claim) => claim.on_verdict.wake(),
+                machine::Output::Ended(claim) => drop(claim.on_end.notify(usize::MAX)),
+                machine::Output::Receipt(receipt, result) => drop(receipt.send(result)),
+                machine::Output::Event(event) => event.report(),
+                machine::Output::Send(..) => {}
             }
-        }
-        if wakes_watchdog {
-            self.wake_watchdog.notify(1);
         }
         result
     }
 
-    /// Sends everything that `act` asks for in one flight. It must not block.
-    pub(crate) fn together<T>(&self, act: impl FnOnce() -> T) -> T {
-        struct Cork<'a>(&'a Driver);
+    /// Gives the topology an input and acts on its outputs.
+    fn update_topology<T>(self: &Arc<Self>, input: impl FnOnce(&mut Topology, Instant) -> T) -> T {
+        let mut topology = self.topology.lock();
+        let result = input(&mut topology, self.now());
+        let outputs = topology.poll_outputs();
+        drop(topology);
+        for output in outputs {
+            match output {
+                topology::Output::LayoutChanged => self.follow_layout(),
+                topology::Output::Term(update) => {
+                    self.update(|machine, now| machine.handle_term(now, &update))
+                }
+                topology::Output::Event(event) => event.report(),
+            }
+        }
+        self.topology_changed.notify(usize::MAX);
+        result
+    }
+
+    /// Waits until the time that `due` gives, which any change of the topology may move. Returns
+    /// false if that is never, or the client has closed.
+    async fn wait_until(&self, due: impl Fn(&mut Topology, Instant) -> Option<Instant>) -> bool {
+        loop {
+            let (changed, now) = (self.topology_changed.listen(), self.now());
+            let due = due(&mut self.topology.lock(), now);
+            match due.filter(|_| !self.routes.read().is_closed) {
+                None => return false,
+                Some(due) if due <= now => return true,
+                Some(Instant::NEVER) => changed.await,
+                Some(due) => drop(until(self.sleep(due - now), changed).await),
+            }
+        }
+    }
+
+    /// Sends everything that `act` asks for in one pipeline. It must not block.
+    pub(crate) fn together<T>(self: &Arc<Self>, act: impl FnOnce() -> T) -> T {
+        struct Cork<'a>(&'a Arc<Driver>);
         impl Drop for Cork<'_> {
             fn drop(&mut self) {
                 self.0.state.lock().corks -= 1;
@@ -131,22 +206,35 @@ impl Driver {
         act()
     }
 
-    pub(crate) fn reconnected(&self) {
-        self.update(Machine::handle_reconnect);
-    }
-
     /// Ends all holds and waits. Releases go on in the background.
-    pub(crate) fn close(&self) {
+    pub(crate) fn close(self: &Arc<Self>) {
         self.update(Machine::handle_shutdown);
     }
 
     pub(crate) fn has_pending_releases(&self) -> bool {
-        self.state.lock().machine.has_pending_departures()
+        self.state.lock().machine.has_pending_releases()
     }
 
     /// A timer that works whatever the caller's own runtime is doing.
     pub(crate) fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + use<> {
-        self.context.watchdog.sleep(duration)
+        self.lanes.runtime(Lane::Watchdog).sleep(duration)
+    }
+
+    /// Runs a task whatever the caller's own runtime is doing.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.lanes.runtime(Lane::Watchdog).spawn(task.boxed());
+    }
+
+    fn batch(self: &Arc<Self>, requests: Vec<Request>) -> Batch {
+        Batch::new(self.clone(), requests)
+    }
+}
+
+impl Recipient for Driver {
+    fn take_answers(self: Arc<Self>, answers: Vec<(Op, Answer)>) {
+        self.update(|machine, now| {
+            answers.into_iter().for_each(|(op, it)| machine.handle_answer(now, &op, it))
+        });
     }
 }
 

@@ -1,35 +1,109 @@
 //! Requests that a caller awaits itself, outside the machine.
 
-use super::Driver;
-use crate::backend::Value;
+use std::sync::Arc;
+
+use futures::FutureExt;
+
+use super::{Driver, arbiter};
+use crate::backend::{Command, Value};
 use crate::clock::{Instant, back_off};
-use crate::machine::Lane;
-use crate::net::{Call, Job};
+use crate::protocol::keys::Deployment;
 use crate::protocol::{Answer, Failure, Op, Outcome};
+use crate::runtime::{Lane, until};
+use crate::target::Address;
+pub(crate) use crate::topology::{ServerState, parse_time};
+use crate::topology::{Topology, majority_of};
+pub(crate) use crate::transport::Call;
+use crate::transport::Request;
 use crate::{Error, Result};
 
 impl Driver {
+    /// Finds the servers, and checks that they are safe.
+    pub(crate) async fn connect_to_servers(self: &Arc<Self>) -> Result<()> {
+        self.update_topology(Topology::handle_use);
+        if self.keyspace.deployment == Deployment::Cluster {
+            self.spawn(arbiter::follow_cluster(self.clone()));
+        }
+        let is_decided = |topology: &mut Topology, now| {
+            Some(if topology.verdict(now, false).is_some() { now } else { Instant::NEVER })
+        };
+        let limit = 2 * (self.settings.connect_timeout + self.settings.response_timeout);
+        until(self.sleep(limit), self.wait_until(is_decided)).await;
+        self.topology.lock().verdict(self.now(), true).unwrap_or(Err(Error::ShutDown))
+    }
+
+    /// Whether the server of a plain URL turns out to be a node of a Cluster.
+    pub(crate) async fn has_found_cluster(self: &Arc<Self>) -> bool {
+        let is_cluster = self.topology.lock().is_cluster_node();
+        match is_cluster {
+            Some(is_cluster) => is_cluster,
+            None => self
+                .call_server(
+                    &self.servers.seeds()[0],
+                    Call::read(Command::new("CLUSTER").arg("SLOTS")),
+                )
+                .await
+                .is_ok(),
+        }
+    }
+
     /// Runs an operation that is safe to repeat.
-    pub(crate) async fn run_op(&self, op: &Op) -> Result<Answer> {
+    pub(crate) async fn run_op(self: &Arc<Self>, op: &Op) -> Result<Answer> {
         let attempt = || async {
-            let (job, ballot) = Job::op(op.clone());
-            self.router.send(Lane::Foreground, vec![job]);
-            match ballot.await.0 {
+            let (request, answer) = Request::op(op.clone());
+            self.send(Lane::Foreground, vec![request]);
+            match answer.await {
                 Answer { outcome: Outcome::Failed(failure), .. } => Err(failure),
-                answer => Ok(answer),
+                answer => answer
+                    .outcome
+                    .clone()
+                    .into_error(self.now())
+                    .map_or(Ok(answer), |it| Err(Failure::not_run(it))),
             }
         };
         self.retry(true, attempt).await
     }
 
     /// Runs a call. One that is not `repeatable` is only tried again if it certainly did not run.
-    pub(crate) async fn run_call(&self, call: &Call, repeatable: bool) -> Result<Value> {
+    pub(crate) async fn run_call(self: &Arc<Self>, call: &Call, repeatable: bool) -> Result<Value> {
         let attempt = || {
-            let (job, reply) = Job::call(call.clone());
-            self.router.send(Lane::Foreground, vec![job]);
+            let (request, reply) = Request::call(call.clone());
+            self.send(Lane::Foreground, vec![request]);
             reply
         };
         self.retry(repeatable, attempt).await
+    }
+
+    /// Every server that has locks: the primaries, or a quorum's members.
+    pub(crate) fn addresses(&self) -> Vec<Address> {
+        self.primaries().iter().map(|node| node.address().clone()).collect()
+    }
+
+    /// How many of them have to answer: most of a quorum, and otherwise all.
+    pub(crate) fn majority(&self) -> usize {
+        let servers = self.primaries().len();
+        if self.keyspace.deployment == Deployment::Quorum { majority_of(servers) } else { servers }
+    }
+
+    /// Sends a call to this very server, once.
+    pub(crate) fn call_server(
+        self: &Arc<Self>,
+        address: &Address,
+        call: Call,
+    ) -> impl Future<Output = Result<Value>> + use<> {
+        let (request, reply) = Request::call(call);
+        self.send_to(self.node_at(address), Lane::Foreground, vec![request]);
+        reply.map(|reply| reply.map_err(|failure| failure.error))
+    }
+
+    /// What is known of a server, after a heartbeat if the client has been idle.
+    pub(crate) async fn server_state(self: &Arc<Self>, address: &Address) -> ServerState {
+        self.update_topology(Topology::handle_use);
+        let is_settled = |topology: &mut Topology, now| {
+            Some(if topology.is_settled(now, address) { now } else { Instant::NEVER })
+        };
+        until(self.sleep(self.settings.response_timeout), self.wait_until(is_settled)).await;
+        self.topology.lock().server_state(self.now(), address)
     }
 
     /// Tries until the connect timeout has passed since the first failure.
@@ -46,13 +120,14 @@ impl Driver {
                 Ok(value) => return Ok(value),
                 Err(failure) => failure,
             };
-            let now = self.context.now();
-            gives_up_at = gives_up_at.min(now + self.context.settings.connect_timeout);
+            let now = self.now();
+            gives_up_at = gives_up_at.min(now + self.settings.connect_timeout);
             if !error.is_transient() || (may_have_run && !repeatable) || now >= gives_up_at {
                 return Err(error);
             }
             failures += 1;
-            self.sleep(back_off(failures)).await;
+            self.sleep(back_off(failures, &mut fastrand::Rng::with_seed(self.lanes.random())))
+                .await;
         }
     }
 }

@@ -7,10 +7,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Status;
 use crate::backend::Command;
-use crate::machine::Lane;
-use crate::net::{Call, Node};
+use crate::driver::Call;
 use crate::protocol::Failure;
 use crate::protocol::keys::Keyspace;
+use crate::target::Address;
 use crate::{Client, Error, Result};
 
 /// How many keys one `SCAN` visits, and how many statuses are on their way at a time.
@@ -31,12 +31,10 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn list(&self, pattern: &str) -> Result<Vec<Status>> {
-        let primaries = self.driver().router.primaries();
+        let primaries = self.driver().addresses();
         let scans = join_all(primaries.iter().map(|node| self.scan(node, pattern))).await;
         let (scans, mut failed): (Vec<_>, Vec<_>) = scans.into_iter().partition(Result::is_ok);
-        if scans.is_empty()
-            || !(failed.is_empty() || self.is_quorum() && scans.len() > failed.len())
-        {
+        if scans.len() < self.driver().majority().max(1) {
             return Err(failed.pop().and_then(Result::err).unwrap_or(Error::ShutDown));
         }
         let names: BTreeSet<String> = scans.into_iter().flatten().flatten().collect();
@@ -44,7 +42,7 @@ impl Client {
         statuses.try_filter(|status| std::future::ready(status.kind.is_some())).try_collect().await
     }
 
-    async fn scan(&self, node: &Node, pattern: &str) -> Result<Vec<String>> {
+    async fn scan(&self, node: &Address, pattern: &str) -> Result<Vec<String>> {
         let start = [&self.keyspace().prefix, Keyspace::LOCKS].concat();
         let literal = start
             .chars()
@@ -55,7 +53,7 @@ impl Client {
             let command = Command::new("SCAN").arg(&cursor).arg("MATCH").arg(&glob);
             let call = Call::read(command.arg("COUNT").number(PAGE as u64).arg("TYPE").arg("hash"));
             let attempt = || async {
-                node.call(Lane::Foreground, call.clone()).await.map_err(Failure::not_run)
+                self.driver().call_server(node, call.clone()).await.map_err(Failure::not_run)
             };
             // A quorum does not wait for a member that is down.
             let reply = match self.is_quorum() {

@@ -4,5 +4,5 @@ mod list;
 mod servers;
 mod status;
 
-pub use self::servers::{ServerFacts, ServerReport};
+pub use self::servers::{ServerFacts, ServerReport, TermReport};
 pub use self::status::{Access, Participant, Status};

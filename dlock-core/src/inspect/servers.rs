@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 use futures::future::join_all;
 
 use crate::backend::Command;
-use crate::machine::Lane;
-use crate::net::{Call, Info, Node, parse_time};
-use crate::{Client, Result};
+use crate::driver::{Call, ServerState, parse_time};
+use crate::target::Address;
+use crate::{Client, Error, Result};
 
 /// One primary, or one member of a quorum, as [`Client::servers`] found it.
 #[derive(Clone, Debug)]
@@ -15,12 +15,18 @@ use crate::{Client, Result};
 pub struct ServerReport {
     /// Where it listens.
     pub address: String,
-    /// How many replicas must confirm each grant.
+    /// How many replicas each grant waits for: 0, unless the builder was given a number.
     pub required_replicas: u32,
     /// The fastest of a few round trips, and the server's clock just after the last.
     pub timing: Result<(Duration, SystemTime)>,
     /// What its `INFO` says.
     pub facts: Result<ServerFacts>,
+    /// Its term, if one has begun.
+    pub term: Option<TermReport>,
+    /// `Ok` if it could grant a lock right now, and otherwise why not.
+    pub grants: Result<()>,
+    /// How long the Sentinels wait before they replace a dead primary; `None` without Sentinel.
+    pub failure_timeout: Option<Duration>,
 }
 
 /// What matters to locks in a server's `INFO`.
@@ -35,33 +41,63 @@ pub struct ServerFacts {
     pub eviction: Option<String>,
     /// Whether it keeps an append-only file.
     pub appends_to_file: bool,
-    /// How many replicas are online.
+    /// How many replicas confirm its writes.
     pub replicas: u32,
+}
+
+/// A server's present spell as the primary.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TermReport {
+    /// A random number that names it.
+    pub id: u64,
+    /// How long ago it began.
+    pub age: Duration,
+    /// For how much longer holds are trusted for seconds at a time, since a replica has left.
+    pub doubt_left: Duration,
 }
 
 impl Client {
     /// Asks every server that has locks about itself.
     pub async fn servers(&self) -> Vec<ServerReport> {
-        join_all(self.driver().router.primaries().iter().map(|node| report(node))).await
+        join_all(self.driver().addresses().iter().map(|address| self.report(address))).await
     }
-}
 
-async fn report(node: &Node) -> ServerReport {
-    let facts = node.call(Lane::Foreground, Call::read(Command::new("INFO"))).await.map(|text| {
-        let info = Info::parse(text.as_str().unwrap_or_default(), node.now());
-        let Info { product, is_cluster, eviction, appends_to_file, online_replicas, .. } = info;
-        ServerFacts { product, is_cluster, eviction, appends_to_file, replicas: online_replicas }
-    });
-    let (address, required_replicas) = (node.address().to_string(), node.required_replicas());
-    ServerReport { address, required_replicas, timing: time(node).await, facts }
-}
-
-async fn time(node: &Node) -> Result<(Duration, SystemTime)> {
-    let (mut fastest, mut clock) = (Duration::MAX, Duration::ZERO);
-    for _ in 0..5 {
-        let sent = node.now();
-        clock = parse_time(&node.call(Lane::Foreground, Call::read(Command::new("TIME"))).await?)?;
-        fastest = fastest.min(node.now() - sent);
+    async fn report(&self, address: &Address) -> ServerReport {
+        let driver = self.driver();
+        let shows_info = driver.call_server(address, Call::read(Command::new("INFO"))).await;
+        let ServerState { info, term, confirming_replicas, grants, failure_timeout } =
+            driver.server_state(address).await;
+        let facts =
+            shows_info.and(info.ok_or_else(|| Error::unexpected_reply("INFO"))).map(|info| {
+                ServerFacts {
+                    product: info.product,
+                    is_cluster: info.is_cluster,
+                    eviction: info.eviction,
+                    appends_to_file: info.appends_to_file,
+                    replicas: confirming_replicas as u32,
+                }
+            });
+        ServerReport {
+            address: address.to_string(),
+            required_replicas: driver.settings.replicas.unwrap_or(0),
+            timing: self.time(address).await,
+            facts,
+            term: term.map(|(id, age, doubt_left)| TermReport { id, age, doubt_left }),
+            grants,
+            failure_timeout,
+        }
     }
-    Ok((fastest, SystemTime::UNIX_EPOCH + clock))
+
+    async fn time(&self, address: &Address) -> Result<(Duration, SystemTime)> {
+        let (mut fastest, mut clock) = (Duration::MAX, Duration::ZERO);
+        for _ in 0..5 {
+            let sent = self.now();
+            clock = parse_time(
+                &self.driver().call_server(address, Call::read(Command::new("TIME"))).await?,
+            )?;
+            fastest = fastest.min(self.now() - sent);
+        }
+        Ok((fastest, SystemTime::UNIX_EPOCH + clock))
+    }
 }

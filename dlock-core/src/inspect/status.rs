@@ -7,10 +7,9 @@ use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
 
 use crate::backend::Value;
-use crate::locks::Site;
-use crate::machine::Lane;
-use crate::net::Call;
-use crate::protocol::{Action, EntryId, Failure, Op, Outcome, Urgency, WRITE_WEIGHT, script};
+use crate::driver::Call;
+use crate::locks::Handle;
+use crate::protocol::{Action, EntryId, Failure, Op, Outcome, Release, WRITE_WEIGHT, script};
 use crate::{Client, Error, Kind, Result};
 
 /// A name's state at one moment.
@@ -101,16 +100,18 @@ impl Client {
     }
 }
 
-impl Site {
+impl Handle {
     pub(crate) async fn status(&self) -> Result<Status> {
         let mut status = self.read_status().await?;
         if self.lock.kind == Kind::Redisson {
             let queue = self.redisson_queue().read_status().await?;
             let has_passed =
                 |it: &Participant| status.holders.iter().any(|holder| holder.token == it.token);
-            let at_gate = queue.holders.into_iter().filter(|it| !has_passed(it));
-            status.waiters =
-                at_gate.map(|it| Participant { token: None, ..it }).chain(queue.waiters).collect();
+            let next_to_take = queue.holders.into_iter().filter(|it| !has_passed(it));
+            status.waiters = next_to_take
+                .map(|it| Participant { token: None, ..it })
+                .chain(queue.waiters)
+                .collect();
             status.kind = status.is_locked().then_some(Kind::Redisson);
         }
         Ok(status)
@@ -121,7 +122,7 @@ impl Site {
         let remove = |holder: Participant| async move {
             let (entry, action) =
                 match EntryId::from_bytes(&holder.id).filter(|_| holder.pid.is_some()) {
-                    Some(entry) => (entry, Action::Leave(Urgency::Confirmed)),
+                    Some(entry) => (entry, Action::Leave(Release::Forced)),
                     None => {
                         (EntryId { client: [0; 16], number: 0 }, Action::Evict(holder.label.into()))
                     }
@@ -151,16 +152,19 @@ impl Site {
 
     /// What most of a majority say, preferring a holder to none.
     async fn ask_quorum(&self, call: &Call) -> Result<Status> {
-        let members = self.client.driver().router.primaries();
-        let mut replies: FuturesUnordered<_> =
-            members.iter().map(|member| member.call(Lane::Foreground, call.clone())).collect();
+        let members = self.client.driver().addresses();
+        let majority = self.client.driver().majority();
+        let mut replies: FuturesUnordered<_> = members
+            .iter()
+            .map(|member| self.client.driver().call_server(member, call.clone()))
+            .collect();
         let (mut views, mut error) = (Vec::<Status>::new(), Error::ShutDown);
         let holder = |view: &Status| view.holders.first().map(|holder| holder.id.clone());
         while let Some(reply) = replies.next().await {
             match reply.and_then(|reply| self.parse(&reply)) {
                 Ok(view)
-                    if views.iter().filter(|it| holder(it) == holder(&view)).count()
-                        >= members.len() / 2 =>
+                    if views.iter().filter(|it| holder(it) == holder(&view)).count() + 1
+                        >= majority =>
                 {
                     return Ok(view);
                 }
@@ -168,7 +172,7 @@ impl Site {
                 Err(cause) => error = cause,
             }
         }
-        let has_majority = views.len() > members.len() / 2;
+        let has_majority = views.len() >= majority;
         views.into_iter().max_by_key(Status::is_locked).filter(|_| has_majority).ok_or(error)
     }
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::attempt::{Attempt, Subject};
-use super::site::Wish;
+use super::handle::Options;
 use super::{Guard, Held, Owner};
 use crate::{Error, Result};
 
@@ -52,20 +52,20 @@ macro_rules! shared_options {
         impl $future {
             /// Holds the lock for `lease` from its grant, with no renewal.
             pub fn fixed_lease(mut self, lease: Duration) -> Self {
-                self.0.change(|plan| plan.wish.fixed_lease = Some(lease));
+                self.0.change(|plan| plan.options.fixed_lease = Some(lease));
                 self
             }
 
             /// Describes this holder in the lock's status. Only tasks with the same label hand a
             /// mutex to each other without a round trip.
             pub fn label(mut self, label: impl AsRef<str>) -> Self {
-                self.0.change(|plan| plan.wish.label = Some(label.as_ref().into()));
+                self.0.change(|plan| plan.options.label = Some(label.as_ref().into()));
                 self
             }
 
             /// Takes the lock for `owner`, who may take it again while holding it.
             pub fn owner(mut self, owner: &Owner) -> Self {
-                self.0.change(|plan| plan.wish.owner = Some(owner.clone()));
+                self.0.change(|plan| plan.options.owner = Some(owner.clone()));
                 self
             }
         }
@@ -82,8 +82,8 @@ shared_options!(Acquire);
 shared_options!(TryAcquire);
 
 impl Acquire {
-    pub(super) fn new(subject: Subject, wish: Wish) -> Self {
-        Self(Attempt::new(subject, wish, Duration::MAX))
+    pub(super) fn new(subject: Subject, options: Options) -> Self {
+        Self(Attempt::new(subject, options, Duration::MAX))
     }
 
     /// Fails with [`Error::TimedOut`] if the lock is still taken after `timeout`. Zero makes
@@ -114,8 +114,8 @@ impl Acquire {
 }
 
 impl TryAcquire {
-    pub(super) fn new(subject: Subject, wish: Wish) -> Self {
-        Self(Attempt::new(subject, wish, Duration::ZERO))
+    pub(super) fn new(subject: Subject, options: Options) -> Self {
+        Self(Attempt::new(subject, options, Duration::ZERO))
     }
 
     /// Like [`Acquire::run`], but gives `Ok(None)` without running `work` if the lock is busy.

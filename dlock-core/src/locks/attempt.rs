@@ -9,20 +9,20 @@ use tracing::instrument::Instrumented;
 use tracing::{Instrument, Span};
 
 use super::claiming::Claiming;
-use super::site::{Patience, Site, Wish};
+use super::handle::{Handle, Options, WaitUntil};
 use super::{Guard, MultiLock};
 use crate::clock::Instant;
 use crate::{Error, Result};
 
 pub(super) enum Subject {
-    One(Site),
+    One(Handle),
     Many(MultiLock),
     Invalid(Error),
 }
 
 pub(super) struct Plan {
     subject: Subject,
-    pub(super) wish: Wish,
+    pub(super) options: Options,
     /// Zero is one attempt.
     pub(super) timeout: Duration,
     /// Whether "busy" is an error.
@@ -30,45 +30,47 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    fn patience(&self) -> Patience {
-        let site = match &self.subject {
-            Subject::One(site) => site,
+    fn wait_until(&self) -> WaitUntil {
+        let handle = match &self.subject {
+            Subject::One(handle) => handle,
             Subject::Many(multi) => multi.first()?,
             Subject::Invalid(_) => return None,
         };
         match self.timeout {
             Duration::ZERO => None,
             Duration::MAX => Some(Instant::NEVER),
-            timeout => Some(site.client.now() + timeout),
+            timeout => Some(handle.client.now() + timeout),
         }
     }
 
     fn start(self) -> Attempt {
-        let patience = self.patience();
+        let wait_until = self.wait_until();
         match self.subject {
-            Subject::One(site)
-                if site.is_direct(&self.wish) && (patience.is_some() || !self.insists) =>
+            Subject::One(handle)
+                if handle.is_direct(&self.options) && (wait_until.is_some() || !self.insists) =>
             {
-                if let Err(error) = site.check(&self.wish) {
+                if let Err(error) = handle.check(&self.options) {
                     return Attempt::failed(error);
                 }
-                let (span, manner) = (span(&site), site.manner(&self.wish, patience));
-                Attempt::Direct(site.into_request(&self.wish, manner, patience).instrument(span))
+                let (span, mode) = (span(&handle), handle.mode(&self.options, wait_until));
+                Attempt::Direct(
+                    handle.into_request(&self.options, mode, wait_until).instrument(span),
+                )
             }
-            _ => Attempt::Boxed(self.run(patience).boxed()),
+            _ => Attempt::Boxed(self.run(wait_until).boxed()),
         }
     }
 
-    async fn run(self, patience: Patience) -> Result<Option<Guard>> {
-        let Self { subject, wish, insists, .. } = self;
+    async fn run(self, wait_until: WaitUntil) -> Result<Option<Guard>> {
+        let Self { subject, options, insists, .. } = self;
         let (guard, first) = match &subject {
-            Subject::One(site) => {
-                site.check(&wish)?;
-                (site.take(&wish, patience).instrument(span(site)).await?, site)
+            Subject::One(handle) => {
+                handle.check(&options)?;
+                (handle.take(&options, wait_until).instrument(span(handle)).await?, handle)
             }
             Subject::Many(multi) => {
-                let first = multi.check(&wish)?;
-                (multi.take(&wish, patience).instrument(span(first)).await?, first)
+                let first = multi.check(&options)?;
+                (multi.take(&options, wait_until).instrument(span(first)).await?, first)
             }
             Subject::Invalid(error) => return Err(error.clone()),
         };
@@ -76,8 +78,8 @@ impl Plan {
     }
 }
 
-fn span(site: &Site) -> Span {
-    tracing::debug_span!(target: "dlock", "acquire", name = ?site.lock.name())
+fn span(handle: &Handle) -> Span {
+    tracing::debug_span!(target: "dlock", "acquire", name = ?handle.lock.name())
 }
 
 /// A plan until it is first polled.
@@ -89,8 +91,8 @@ pub(super) enum Attempt {
 }
 
 impl Attempt {
-    pub(super) fn new(subject: Subject, wish: Wish, timeout: Duration) -> Self {
-        Self::Planned(Plan { subject, wish, timeout, insists: !timeout.is_zero() })
+    pub(super) fn new(subject: Subject, options: Options, timeout: Duration) -> Self {
+        Self::Planned(Plan { subject, options, timeout, insists: !timeout.is_zero() })
     }
 
     fn failed(error: Error) -> Self {

@@ -43,7 +43,7 @@ impl Future for Claiming {
             if let Some(claim) = claim.take_if(|claim| claim.valid_until(client.now()).is_some()) {
                 telemetry::acquired(&request.lock, hold.token, hold.since - claim.asked_at);
                 let part = Part { client: client.clone(), claim, hold };
-                return Poll::Ready(Ok(Some(Guard::new(part, request.terms.weight))));
+                return Poll::Ready(Ok(Some(Guard::new(part, request.spec.weight))));
             }
             // The task was not polled for a whole lease, and asks again.
             self.withdraw();

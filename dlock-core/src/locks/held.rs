@@ -72,8 +72,8 @@ impl Held {
 
     /// How long the hold can be trusted if no renewal succeeds from now on.
     ///
-    /// A hold that was waited for starts with a few seconds, and gets its full lease shortly after,
-    /// or at once from [`Self::renew`].
+    /// It is never more than the horizon. A hold that was waited for starts with a few seconds, and
+    /// so does any on a server with replicas, until they have confirmed it about a second later.
     pub fn valid_for(&self) -> Duration {
         self.parts.iter().map(Part::valid_for).min().unwrap_or_default()
     }
@@ -101,10 +101,14 @@ impl Held {
         let renewals = try_join_all(self.parts.iter().map(|Part { client, claim, .. }| async {
             let driver = client.driver();
             let op = driver
-                .update(|machine, _| machine.renewal(claim))
+                .update(|machine, now| machine.renewal(now, claim))
                 .ok_or_else(|| claim.lock.lost())?;
             let answer = driver.run_op(&op).await?;
             driver.update(|machine, now| machine.handle_answer(now, &op, answer));
+            // A server that has lost the hold is being given it back.
+            while driver.update(|machine, _| machine.is_reclaiming(claim)) {
+                driver.sleep(Duration::from_millis(2)).await;
+            }
             Ok(())
         }));
         let renewed: Result<_> = renewals.await;

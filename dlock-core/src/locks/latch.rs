@@ -8,10 +8,10 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::site::{Site, Wish};
+use super::handle::{Handle, Options};
 use crate::backend::Value;
+use crate::driver::Call;
 use crate::limits::{self, check};
-use crate::net::Call;
 use crate::protocol::batch::millis;
 use crate::protocol::script;
 use crate::runtime::until;
@@ -37,7 +37,7 @@ const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// ```
 #[derive(Clone, Debug)]
 pub struct Latch {
-    pub(super) site: Site,
+    pub(super) handle: Handle,
     lifetime: Duration,
 }
 
@@ -47,14 +47,14 @@ pub(super) type Reading = Option<(u32, Vec<u8>)>;
 impl Client {
     /// The countdown latch of this name.
     pub fn latch(&self, name: impl AsRef<str>) -> Latch {
-        Latch { site: Site::new(self, name.as_ref(), Kind::Latch), lifetime: DEFAULT_LIFETIME }
+        Latch { handle: Handle::new(self, name.as_ref(), Kind::Latch), lifetime: DEFAULT_LIFETIME }
     }
 }
 
 impl Latch {
     /// Its name.
     pub fn name(&self) -> &str {
-        self.site.lock.name()
+        self.handle.lock.name()
     }
 
     /// How long the latch lasts if this handle sets it. The default is 24 hours.
@@ -114,19 +114,23 @@ impl Latch {
     }
 
     fn fresh_id(&self) -> [u8; 24] {
-        self.site.client.driver().update(|machine, _| machine.fresh_id()).to_bytes()
+        self.handle.client.driver().update(|machine, _| machine.fresh_id()).to_bytes()
     }
 
+    /// A zero counts only once a failover cannot take it back, since waiters act on it.
     pub(super) async fn read(&self) -> Result<Reading> {
-        self.run(&[b"read"]).await
+        match self.run(&[b"read"]).await? {
+            Some((0, _)) => self.run(&[b"confirm"]).await,
+            reading => Ok(reading),
+        }
     }
 
     async fn run(&self, arguments: &[&[u8]]) -> Result<Reading> {
-        let Site { client, lock, .. } = &self.site;
-        self.site.check(&Wish::weighing(1, 1))?;
+        let Handle { client, lock, .. } = &self.handle;
+        self.handle.check(&Options::weighing(1, 1))?;
         let command = script::LATCH.call(1, lock.key.len()).arg(lock.key.as_bytes());
         let command = arguments.iter().fold(command, |command, argument| command.arg(argument));
-        let (script, writes) = (Some(script::LATCH.clone()), arguments.len() > 1);
+        let (script, writes) = (Some(script::LATCH.clone()), arguments[0] != b"read");
         let reply = client
             .driver()
             .run_call(&Call { command, script, slot: lock.slot, writes }, true)
@@ -144,7 +148,7 @@ impl Latch {
     }
 
     async fn wait_within(self, timeout: Option<Duration>) -> Result<()> {
-        let started = self.site.client.now();
+        let started = self.handle.client.now();
         let first = self.read().await?;
         let is_open = |reading: &Reading| matches!(reading, Some((0, _)));
         let reached_zero = async {
@@ -162,18 +166,18 @@ impl Latch {
         };
         match timeout {
             None => reached_zero.await,
-            Some(Duration::ZERO) if !is_open(&first) => Err(self.site.lock.timed_out()),
+            Some(Duration::ZERO) if !is_open(&first) => Err(self.handle.lock.timed_out()),
             Some(timeout) => {
                 let limit = self
-                    .site
+                    .handle
                     .client
                     .driver()
-                    .sleep(timeout.saturating_sub(self.site.client.now() - started));
+                    .sleep(timeout.saturating_sub(self.handle.client.now() - started));
                 match until(limit, reached_zero).await {
                     Some(result) => result,
                     // A last look tells a latch that is not at zero from a server that is down.
                     None if is_open(&self.read().await?) => Ok(()),
-                    None => Err(self.site.lock.timed_out()),
+                    None => Err(self.handle.lock.timed_out()),
                 }
             }
         }

@@ -8,10 +8,9 @@ use foldhash::HashMap;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, WeakShared};
 
+use super::handle::Handle;
 use super::latch::{Latch, Reading};
-use super::site::Site;
 use crate::Result;
-use crate::net::Interest;
 use crate::runtime::until;
 
 /// Covers a lost wake-up, and notices expiry.
@@ -27,8 +26,8 @@ pub(crate) struct LatchWatches(parking_lot::Mutex<HashMap<WatchKey, WeakShared<W
 
 impl Latch {
     pub(super) fn shared_watch(&self, setter: Option<Vec<u8>>) -> Shared<Watch> {
-        let key = (self.site.lock.key.clone(), setter);
-        let mut watches = self.site.client.latch_watches().0.lock();
+        let key = (self.handle.lock.key.clone(), setter);
+        let mut watches = self.handle.client.latch_watches().0.lock();
         watches.get(&key).and_then(WeakShared::upgrade).unwrap_or_else(|| {
             let watch = Listed { latch: self.clone(), key: key.clone() }.watch().boxed().shared();
             watches.extend(watch.downgrade().map(|weak| (key, weak)));
@@ -46,7 +45,7 @@ struct Listed {
 impl Listed {
     /// Is ready once the latch is at zero, or is no longer the setting that is watched.
     async fn watch(self) -> Result<Reading> {
-        let Site { client, lock, .. } = &self.latch.site;
+        let Handle { client, lock, .. } = &self.latch.handle;
         let (driver, hint) = (client.driver(), Arc::new(Event::new()));
         let mut heard_at = client.now();
         loop {
@@ -56,16 +55,14 @@ impl Listed {
                 Ok(None) if self.key.1.is_none() => {}
                 Err(error)
                     if error.is_transient()
-                        && client.now() - heard_at < driver.context.settings.outage_tolerance =>
+                        && client.now() - heard_at < driver.settings.outage_tolerance =>
                 {
                     continue;
                 }
                 changed => return changed,
             }
             heard_at = asked_at;
-            if let Ok(node) = driver.router.primary_of(lock.slot) {
-                node.listener.listen(lock, asked_at, Interest::Task(hint.clone()));
-            }
+            driver.watch_latch(lock, asked_at, hint.clone());
             until(driver.sleep(POLL_EVERY), hinted).await;
         }
     }
@@ -73,6 +70,6 @@ impl Listed {
 
 impl Drop for Listed {
     fn drop(&mut self) {
-        self.latch.site.client.latch_watches().0.lock().remove(&self.key);
+        self.latch.handle.client.latch_watches().0.lock().remove(&self.key);
     }
 }

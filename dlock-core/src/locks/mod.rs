@@ -1,10 +1,11 @@
-//! The lock types. Each only describes a [`Site`] and a weight: taking, waiting, renewing and
+//! The lock types. Each only describes a [`Handle`] and a weight: taking, waiting, renewing and
 //! releasing are the same code for all.
 
 mod acquire;
 mod attempt;
 mod claiming;
 mod guard;
+mod handle;
 mod held;
 mod latch;
 mod latch_watch;
@@ -13,12 +14,12 @@ mod mutex;
 mod owner;
 mod rwlock;
 mod semaphore;
-mod site;
 mod ticket;
 mod write;
 
 pub use self::acquire::{Acquire, TryAcquire};
 pub use self::guard::Guard;
+pub(crate) use self::handle::Handle;
 pub use self::held::Held;
 pub use self::latch::{Latch, LatchWait};
 pub(crate) use self::latch_watch::LatchWatches;
@@ -27,5 +28,4 @@ pub use self::mutex::Mutex;
 pub use self::owner::Owner;
 pub use self::rwlock::RwLock;
 pub use self::semaphore::Semaphore;
-pub(crate) use self::site::Site;
 pub use self::write::Write;

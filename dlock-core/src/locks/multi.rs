@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 
 use super::attempt::Subject;
-use super::site::{Patience, Site, Wish};
+use super::handle::{Handle, Options, WaitUntil};
 use crate::clock::Instant;
 use crate::limits::{self, check};
 use crate::machine::FIRST_ANSWER_GRACE;
@@ -25,7 +25,7 @@ use crate::{Acquire, Client, Error, Guard, Mutex, Result, TryAcquire};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct MultiLock(Arc<[Site]>);
+pub struct MultiLock(Arc<[Handle]>);
 
 impl Client {
     /// The multi-lock over the mutexes of these names.
@@ -38,42 +38,46 @@ impl MultiLock {
     /// Joins mutexes, which may come from different clients and servers. One name on one server
     /// must not come in under two different URLs, since it would wait for itself.
     pub fn new(mutexes: impl IntoIterator<Item = Mutex>) -> Self {
-        let mut sites: Vec<_> = mutexes.into_iter().map(|mutex| mutex.0).collect();
-        sites.sort_by(|a, b| {
+        let mut handles: Vec<_> = mutexes.into_iter().map(|mutex| mutex.0).collect();
+        handles.sort_by(|a, b| {
             let by_deployment = || a.client.deployment().cmp(&b.client.deployment());
             a.lock.key.cmp(&b.lock.key).then_with(by_deployment)
         });
-        sites.dedup_by(|a, b| {
+        handles.dedup_by(|a, b| {
             a.lock.key == b.lock.key && a.client.deployment() == b.client.deployment()
         });
-        Self(sites.into())
+        Self(handles.into())
     }
 
     /// Waits for all the names. While it waits for one, it may hold those that sort before it.
     /// See [`Acquire`] for options and cancel safety.
     pub fn lock(&self) -> Acquire {
-        Acquire::new(Subject::Many(self.clone()), Wish::weighing(1, 1))
+        Acquire::new(Subject::Many(self.clone()), Options::weighing(1, 1))
     }
 
     /// Takes all the names if all are free.
     pub fn try_lock(&self) -> TryAcquire {
-        TryAcquire::new(Subject::Many(self.clone()), Wish::weighing(1, 1))
+        TryAcquire::new(Subject::Many(self.clone()), Options::weighing(1, 1))
     }
 
-    pub(super) fn first(&self) -> Option<&Site> {
+    pub(super) fn first(&self) -> Option<&Handle> {
         self.0.first()
     }
 
-    /// Returns the first site.
-    pub(super) fn check(&self, wish: &Wish) -> Result<&Site> {
+    /// Returns the first handle.
+    pub(super) fn check(&self, options: &Options) -> Result<&Handle> {
         check("the number of names in a multi-lock", self.0.len(), limits::MULTI_NAMES)?;
-        self.0.iter().try_for_each(|site| site.check(wish))?;
+        self.0.iter().try_for_each(|handle| handle.check(options))?;
         Ok(&self.0[0])
     }
 
-    pub(super) async fn take(&self, wish: &Wish, patience: Patience) -> Result<Option<Guard>> {
-        let taking = self.take_with_whole_leases(wish, patience);
-        let Some(deadline) = patience.filter(|deadline| *deadline != Instant::NEVER) else {
+    pub(super) async fn take(
+        &self,
+        options: &Options,
+        wait_until: WaitUntil,
+    ) -> Result<Option<Guard>> {
+        let taking = self.take_with_whole_leases(options, wait_until);
+        let Some(deadline) = wait_until.filter(|deadline| *deadline != Instant::NEVER) else {
             return taking.await;
         };
         // Its single attempts and its releases have no deadline of their own.
@@ -86,16 +90,16 @@ impl MultiLock {
     /// A fixed lease would run down during a wait, so it is renewed until all names are held.
     async fn take_with_whole_leases(
         &self,
-        wish: &Wish,
-        patience: Patience,
+        options: &Options,
+        wait_until: WaitUntil,
     ) -> Result<Option<Guard>> {
-        if wish.fixed_lease.is_none() || patience.is_none() {
-            return self.gather(wish, patience).await;
+        if options.fixed_lease.is_none() || wait_until.is_none() {
+            return self.gather(options, wait_until).await;
         }
-        let renewed = Wish { defers_fixing: true, ..wish.clone() };
-        let mut guard = self.gather(wish, None).await?;
+        let renewed = Options { defers_fixing: true, ..options.clone() };
+        let mut guard = self.gather(options, None).await?;
         while guard.is_none() {
-            let Some(all) = self.gather(&renewed, patience).await? else { break };
+            let Some(all) = self.gather(&renewed, wait_until).await? else { break };
             match all.fix_leases().await {
                 Err(Error::Lost(_)) => {}
                 fixed => guard = fixed.map(|()| Some(all))?,
@@ -105,43 +109,48 @@ impl MultiLock {
     }
 
     /// Everyone waits for a name while holding only names before it, so there is no cycle.
-    async fn gather(&self, wish: &Wish, patience: Patience) -> Result<Option<Guard>> {
-        let sites = &self.0;
-        let mut guards: Vec<Option<Guard>> = sites.iter().map(|_| None).collect();
+    async fn gather(&self, options: &Options, wait_until: WaitUntil) -> Result<Option<Guard>> {
+        let handles = &self.0;
+        let mut guards: Vec<Option<Guard>> = handles.iter().map(|_| None).collect();
         loop {
-            self.try_missing(wish, &mut guards).await?;
+            match self.try_missing(options, &mut guards).await {
+                // Waiting for the first name that is missing waits out the pause too.
+                Err(Error::Paused { .. }) if wait_until.is_some() => {}
+                tried => tried?,
+            }
             let is_missing = |guard: &Option<Guard>| guard.as_ref().is_none_or(|it| !it.is_held());
             let Some(busy) = guards.iter().position(is_missing) else {
                 return Ok(Guard::join(guards.into_iter().flatten()));
             };
             // Equal keys on different servers have no order that all processes agree on.
-            let before = sites.partition_point(|it| it.lock.key < sites[busy].lock.key);
-            let kept = if patience.is_some() { before } else { 0 };
+            let before = handles.partition_point(|it| it.lock.key < handles[busy].lock.key);
+            let kept = if wait_until.is_some() { before } else { 0 };
             if let Some(surplus) = Guard::join(guards[kept..].iter_mut().filter_map(Option::take)) {
                 // Whether it was lost meanwhile is of no interest.
                 let _ = surplus.release().await;
             }
-            match patience {
+            match wait_until {
                 None => return Ok(None),
-                Some(deadline) if deadline <= sites[0].client.now() => {
-                    return Err(sites[busy].lock.timed_out());
+                Some(deadline) if deadline <= handles[0].client.now() => {
+                    return Err(handles[busy].lock.timed_out());
                 }
-                Some(_) => guards[busy] = sites[busy].take(wish, patience).await?,
+                Some(_) => guards[busy] = handles[busy].take(options, wait_until).await?,
             }
         }
     }
 
-    /// Tries every name that is not held, in one flight.
-    async fn try_missing(&self, wish: &Wish, guards: &mut [Option<Guard>]) -> Result<()> {
+    /// Tries every name that is not held, in one pipeline.
+    async fn try_missing(&self, options: &Options, guards: &mut [Option<Guard>]) -> Result<()> {
         let missing = self.0.iter().zip(guards).filter(|(_, guard)| guard.is_none());
-        let attempts: Vec<_> = missing.map(|(site, guard)| try_into(site, wish, guard)).collect();
+        let attempts: Vec<_> =
+            missing.map(|(handle, guard)| try_into(handle, options, guard)).collect();
         let mut attempts = pin!(try_join_all(attempts));
         let driver = self.0[0].client.driver();
         poll_fn(|context| driver.together(|| attempts.as_mut().poll(context))).await.map(drop)
     }
 }
 
-async fn try_into(site: &Site, wish: &Wish, guard: &mut Option<Guard>) -> Result<()> {
-    *guard = site.take(wish, None).await?;
+async fn try_into(handle: &Handle, options: &Options, guard: &mut Option<Guard>) -> Result<()> {
+    *guard = handle.take(options, None).await?;
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The mutex: plain, fair, or shared with Redisson.
 
 use super::attempt::Subject;
-use super::site::{Site, Wish};
+use super::handle::{Handle, Options};
 use crate::{Acquire, Client, Kind, Result, Status, TryAcquire};
 
 /// A lock that one holder has at a time. Making one does no I/O.
@@ -15,25 +15,25 @@ use crate::{Acquire, Client, Kind, Result, Status, TryAcquire};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Mutex(pub(super) Site);
+pub struct Mutex(pub(super) Handle);
 
 impl Client {
     /// The mutex of this name. Clients are served in order of arrival, and the tasks of one client
     /// hand it to each other for a few milliseconds before the next client gets its turn.
     pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
-        Mutex(Site::new(self, name.as_ref(), Kind::Mutex))
+        Mutex(Handle::new(self, name.as_ref(), Kind::Mutex))
     }
 
     /// The same lock as [`Self::mutex`], with every task served in strict order of arrival across
     /// all processes. Each hand-off goes through the server.
     pub fn fair_mutex(&self, name: impl AsRef<str>) -> Mutex {
-        Mutex(Site { is_fair: true, ..self.mutex(name).0 })
+        Mutex(Handle { is_fair: true, ..self.mutex(name).0 })
     }
 
     /// The mutex that Java's Redisson calls `getLock(name)`. Its key is `name` itself, with no
     /// prefix, and it has nothing to do with [`Self::mutex`] of the same name.
     pub fn redisson_lock(&self, name: impl AsRef<str>) -> Mutex {
-        Mutex(Site::new(self, name.as_ref(), Kind::Redisson))
+        Mutex(Handle::new(self, name.as_ref(), Kind::Redisson))
     }
 }
 
@@ -45,12 +45,12 @@ impl Mutex {
 
     /// Waits for the lock. See [`Acquire`] for options and cancel safety.
     pub fn lock(&self) -> Acquire {
-        Acquire::new(Subject::One(self.0.clone()), Wish::weighing(1, 1))
+        Acquire::new(Subject::One(self.0.clone()), Options::weighing(1, 1))
     }
 
     /// Takes the lock if it is free and nobody is waiting for it.
     pub fn try_lock(&self) -> TryAcquire {
-        TryAcquire::new(Subject::One(self.0.clone()), Wish::weighing(1, 1))
+        TryAcquire::new(Subject::One(self.0.clone()), Options::weighing(1, 1))
     }
 
     /// Who holds it and who waits for it.

@@ -8,8 +8,8 @@ use event_listener::{Event, EventListener};
 use foldhash::HashMap;
 
 use super::Guard;
+use super::handle::{Handle, Options, WaitUntil};
 use super::held::Part;
-use super::site::{Patience, Site, Wish};
 use crate::clock::Instant;
 use crate::protocol::{ClientId, Kind, Lock, WRITE_WEIGHT};
 use crate::runtime::until;
@@ -77,37 +77,37 @@ impl Client {
 }
 
 fn key_of(client: &Client, lock: &Arc<Lock>) -> Key {
-    (client.driver().context.client, lock.clone())
+    (client.driver().client, lock.clone())
 }
 
 impl Owner {
     pub(super) async fn enter(
         &self,
-        site: &Site,
-        wish: &Wish,
-        patience: Patience,
+        handle: &Handle,
+        options: &Options,
+        wait_until: WaitUntil,
     ) -> Result<Option<Guard>> {
-        if site.lock.kind == Kind::Semaphore {
+        if handle.lock.kind == Kind::Semaphore {
             return Err(Error::bad_input(
                 "a semaphore has no owners: each acquire takes new permits",
             ));
         }
-        let key = key_of(&site.client, &site.lock);
+        let key = key_of(&handle.client, &handle.lock);
         let mut guard = loop {
-            match (self.step(&key, wish.weight, patience.is_some())?, patience) {
+            match (self.step(&key, options.weight, wait_until.is_some())?, wait_until) {
                 (Step::Entered(guard), _) => break guard,
                 (Step::Busy, _) => return Ok(None),
                 (Step::Wait(settled), None | Some(Instant::NEVER)) => settled.await,
                 (Step::Wait(settled), Some(deadline)) => {
-                    let timeout = site.client.driver().sleep(deadline - site.client.now());
-                    until(timeout, settled).await.ok_or_else(|| site.lock.timed_out())?;
+                    let timeout = handle.client.driver().sleep(deadline - handle.client.now());
+                    until(timeout, settled).await.ok_or_else(|| handle.lock.timed_out())?;
                 }
                 (Step::Take, _) => {
                     let mut taking = Taking { holdings: &self.0, key: &key, taken: None };
-                    let Some(guard) = site.take_afresh(wish, patience).await? else {
+                    let Some(guard) = handle.take_afresh(options, wait_until).await? else {
                         return Ok(None);
                     };
-                    let (part, writers) = (guard.held.parts[0].clone(), writers_in(wish.weight));
+                    let (part, writers) = (guard.held.parts[0].clone(), writers_in(options.weight));
                     taking.taken = Some(Holding { part, guards: 1, writers });
                     break guard;
                 }

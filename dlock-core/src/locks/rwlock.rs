@@ -1,7 +1,7 @@
 //! The read-write lock.
 
 use super::attempt::Subject;
-use super::site::{Site, Wish};
+use super::handle::{Handle, Options};
 use crate::protocol::WRITE_WEIGHT;
 use crate::{Acquire, Client, Kind, Result, Status, TryAcquire};
 
@@ -19,12 +19,12 @@ use crate::{Acquire, Client, Kind, Result, Status, TryAcquire};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct RwLock(Site);
+pub struct RwLock(Handle);
 
 impl Client {
     /// The read-write lock of this name.
     pub fn rwlock(&self, name: impl AsRef<str>) -> RwLock {
-        RwLock(Site::new(self, name.as_ref(), Kind::RwLock))
+        RwLock(Handle::new(self, name.as_ref(), Kind::RwLock))
     }
 }
 
@@ -36,22 +36,22 @@ impl RwLock {
 
     /// Waits to read. See [`Acquire`] for options and cancel safety.
     pub fn read(&self) -> Acquire {
-        Acquire::new(Subject::One(self.0.clone()), Wish::weighing(1, WRITE_WEIGHT))
+        Acquire::new(Subject::One(self.0.clone()), Options::weighing(1, WRITE_WEIGHT))
     }
 
     /// Waits to write. The guard can be [downgraded](crate::Guard::downgrade).
     pub fn write(&self) -> Acquire {
-        Acquire::new(Subject::One(self.0.clone()), Wish::weighing(WRITE_WEIGHT, WRITE_WEIGHT))
+        Acquire::new(Subject::One(self.0.clone()), Options::weighing(WRITE_WEIGHT, WRITE_WEIGHT))
     }
 
     /// Reads, unless a writer holds the lock or anyone is waiting for it.
     pub fn try_read(&self) -> TryAcquire {
-        TryAcquire::new(Subject::One(self.0.clone()), Wish::weighing(1, WRITE_WEIGHT))
+        TryAcquire::new(Subject::One(self.0.clone()), Options::weighing(1, WRITE_WEIGHT))
     }
 
     /// Writes, if the lock is free.
     pub fn try_write(&self) -> TryAcquire {
-        TryAcquire::new(Subject::One(self.0.clone()), Wish::weighing(WRITE_WEIGHT, WRITE_WEIGHT))
+        TryAcquire::new(Subject::One(self.0.clone()), Options::weighing(WRITE_WEIGHT, WRITE_WEIGHT))
     }
 
     /// Who holds it and who waits for it.

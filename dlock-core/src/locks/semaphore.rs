@@ -1,7 +1,7 @@
 //! The semaphore.
 
 use super::attempt::Subject;
-use super::site::{Site, Wish};
+use super::handle::{Handle, Options};
 use crate::limits::{self, check};
 use crate::protocol::{Action, EntryId, Op, Outcome};
 use crate::{Acquire, Client, Error, Kind, Result, Status, TryAcquire};
@@ -22,21 +22,21 @@ use crate::{Acquire, Client, Error, Kind, Result, Status, TryAcquire};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Semaphore {
-    site: Site,
+    handle: Handle,
     limit: u32,
 }
 
 impl Client {
     /// The semaphore of this name, with at most `limit` permits out at a time.
     pub fn semaphore(&self, name: impl AsRef<str>, limit: u32) -> Semaphore {
-        Semaphore { site: Site::new(self, name.as_ref(), Kind::Semaphore), limit }
+        Semaphore { handle: Handle::new(self, name.as_ref(), Kind::Semaphore), limit }
     }
 }
 
 impl Semaphore {
     /// Its name.
     pub fn name(&self) -> &str {
-        self.site.lock.name()
+        self.handle.lock.name()
     }
 
     /// Waits for one permit. See [`Acquire`] for options and cancel safety.
@@ -46,7 +46,7 @@ impl Semaphore {
 
     /// Waits for several permits at once. More than the limit is an immediate error.
     pub fn acquire_many(&self, permits: u32) -> Acquire {
-        Acquire::new(self.subject(permits), self.wish(permits))
+        Acquire::new(self.subject(permits), self.options(permits))
     }
 
     /// Takes one permit if one is free and nobody is waiting.
@@ -56,15 +56,15 @@ impl Semaphore {
 
     /// Takes several permits if they are free and nobody is waiting.
     pub fn try_acquire_many(&self, permits: u32) -> TryAcquire {
-        TryAcquire::new(self.subject(permits), self.wish(permits))
+        TryAcquire::new(self.subject(permits), self.options(permits))
     }
 
     /// How many permits nobody holds.
     pub async fn available(&self) -> Result<u32> {
-        let (Site { client, lock, .. }, wish) = (&self.site, self.wish(1));
-        self.check(1).and(self.site.check(&wish))?;
-        let entry = EntryId { client: client.driver().context.client, number: 0 };
-        let op = Op { lock: lock.clone(), entry, action: Action::Peek(wish.terms(client)) };
+        let (Handle { client, lock, .. }, options) = (&self.handle, self.options(1));
+        self.check(1).and(self.handle.check(&options))?;
+        let entry = EntryId { client: client.driver().client, number: 0 };
+        let op = Op { lock: lock.clone(), entry, action: Action::Peek(options.spec(client)) };
         match client.driver().run_op(&op).await?.outcome {
             Outcome::Busy { used, .. } => Ok(u64::from(self.limit).saturating_sub(used) as u32),
             _ => Err(Error::unexpected_reply("the lock script")),
@@ -73,12 +73,12 @@ impl Semaphore {
 
     /// Who holds permits and who waits for some.
     pub async fn status(&self) -> Result<Status> {
-        self.site.status().await
+        self.handle.status().await
     }
 
     /// Takes all permits from their holders; see [`Client::force_unlock`].
     pub async fn force_unlock(&self) -> Result<bool> {
-        self.site.force_unlock().await
+        self.handle.force_unlock().await
     }
 
     fn check(&self, permits: u32) -> Result<()> {
@@ -87,10 +87,10 @@ impl Semaphore {
     }
 
     fn subject(&self, permits: u32) -> Subject {
-        self.check(permits).map_or_else(Subject::Invalid, |()| Subject::One(self.site.clone()))
+        self.check(permits).map_or_else(Subject::Invalid, |()| Subject::One(self.handle.clone()))
     }
 
-    fn wish(&self, permits: u32) -> Wish {
-        Wish::weighing(permits.into(), self.limit.into())
+    fn options(&self, permits: u32) -> Options {
+        Options::weighing(permits.into(), self.limit.into())
     }
 }

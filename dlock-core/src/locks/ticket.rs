@@ -9,10 +9,10 @@ use futures::channel::oneshot;
 use futures::future::join_all;
 
 use super::guard::await_receipts;
+use super::handle::{Handle, Options};
 use super::held::Part;
-use super::site::{Site, Wish};
 use crate::limits::{self, check};
-use crate::machine::Manner;
+use crate::machine::Mode;
 use crate::protocol::EntryId;
 use crate::{Client, Error, Guard, Held, Kind, Result, telemetry};
 
@@ -130,15 +130,15 @@ impl Client {
     pub async fn resume(&self, ticket: impl AsRef<str>) -> Result<Guard> {
         self.refuse_on_quorum("a ticket")?;
         let request = |Stub { kind, entry, token, weight, name, key_start }| {
-            let site = Site::new(self, &name, kind);
-            if site.lock.key[..site.lock.name_at] != key_start {
+            let handle = Handle::new(self, &name, kind);
+            if handle.lock.key[..handle.lock.name_at] != key_start {
                 return Err(Error::bad_input(
                     "the ticket was made by a client with another prefix",
                 ));
             }
-            let manner = Manner::Resume { from: Box::new(entry), token };
-            let claiming = site.request(&Wish::weighing(weight, weight), manner, None);
-            Ok(async move { claiming.await?.ok_or_else(|| site.lock.lost()) })
+            let mode = Mode::Resume { from: Box::new(entry), token };
+            let claiming = handle.request(&Options::weighing(weight, weight), mode, None);
+            Ok(async move { claiming.await?.ok_or_else(|| handle.lock.lost()) })
         };
         let mut requests = decode(ticket.as_ref())?
             .into_iter()
@@ -157,7 +157,7 @@ impl Client {
             let rest = join_all(requests).await.into_iter().collect::<Result<Vec<_>>>()?;
             Guard::join([first].into_iter().chain(rest)).ok_or_else(damaged)
         };
-        self.driver().context.watchdog.spawn(all.map(|all| drop(sender.send(all))).boxed());
+        self.driver().spawn(all.map(|all| drop(sender.send(all))).boxed());
         resumed.await.unwrap_or(Err(Error::ShutDown))
     }
 }

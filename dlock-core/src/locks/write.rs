@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use super::Held;
 use crate::backend::Value;
+use crate::driver::Call;
 use crate::limits::{self, check};
-use crate::net::Call;
 use crate::protocol::script::{self, Script};
 use crate::{Error, Result};
 
@@ -78,10 +78,23 @@ impl Held {
         let first = self.parts.first().ok_or(Error::ShutDown)?;
         self.check_write(&write)?;
         let _turn = first.claim.write_turn.lock().await;
+        for _ in 0..2 {
+            if let Some(value) = self.write_if_held(&write).await? {
+                return Ok(value);
+            }
+            // This claims the hold back from a server that has lost data, or else ends it.
+            self.renew().await?;
+        }
+        Err(Error::Unreachable("the server has yet to take the hold back".into()))
+    }
+
+    /// `None` if the server does not have the hold.
+    async fn write_if_held(&self, write: &Write) -> Result<Option<Value>> {
+        let first = &self.parts[0];
         self.parts.iter().for_each(|part| _ = part.claim.writes_in_doubt.fetch_add(1, SeqCst));
         self.check()?;
 
-        let script = write.script.unwrap_or_else(|| COMMAND.clone());
+        let script = write.script.clone().unwrap_or_else(|| COMMAND.clone());
         let driver = first.client.driver();
         let mut command = script.call(self.parts.len() + write.keys.len(), 0);
         self.parts.iter().for_each(|part| command.push(part.claim.lock.key.as_bytes()));
@@ -99,12 +112,10 @@ impl Held {
         }
         match reply?.as_array() {
             Some([Value::Int(1), Value::Error(cause)]) => Err(Error::Refused(cause.clone())),
-            Some([Value::Int(1), value @ ..]) => Ok(value.first().cloned().unwrap_or(Value::Nil)),
-            Some([Value::Int(0)]) => {
-                // Lets the guard learn of it too.
-                let _ = self.renew().await;
-                Err(self.lost_error())
+            Some([Value::Int(1), value @ ..]) => {
+                Ok(Some(value.first().cloned().unwrap_or(Value::Nil)))
             }
+            Some([Value::Int(0)]) => Ok(None),
             _ => Err(Error::unexpected_reply("a fenced write")),
         }
     }

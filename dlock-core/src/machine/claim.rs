@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use event_listener::Event;
 use futures::task::AtomicWaker;
 
-use super::LineId;
+use super::QueueId;
 use crate::Error;
 use crate::clock::Instant;
 use crate::protocol::{EntryId, Lock};
@@ -27,7 +27,7 @@ pub(crate) struct Hold {
 pub(crate) struct Claim {
     pub(crate) lock: Arc<Lock>,
     pub(super) number: u64,
-    pub(super) line: LineId,
+    pub(super) queue: QueueId,
     pub(crate) asked_at: Instant,
     verdict: OnceLock<Verdict>,
     pub(crate) on_verdict: AtomicWaker,
@@ -41,11 +41,16 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    pub(super) fn new(lock: Arc<Lock>, number: u64, line: LineId, asked_at: Instant) -> Arc<Self> {
+    pub(super) fn new(
+        lock: Arc<Lock>,
+        number: u64,
+        queue: QueueId,
+        asked_at: Instant,
+    ) -> Arc<Self> {
         Arc::new(Self {
             lock,
             number,
-            line,
+            queue,
             asked_at,
             verdict: OnceLock::new(),
             on_verdict: AtomicWaker::new(),

@@ -1,14 +1,17 @@
-//! A line's life from the grant on: renewal, hand-off between tasks, and the end of the hold.
+//! A local queue's life from the grant on: renewal, hand-off between tasks, and the end of the hold.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::departures::Parting;
-use super::line::Phase;
-use super::{Claim, Hold, Lane, LineId, Machine, Manner, Output, Receipt};
-use crate::clock::{Instant, drift_allowance};
-use crate::protocol::{Grant, Op};
-use crate::telemetry;
+use super::queue::Phase;
+use super::releases::Ending;
+use super::validity::{Validity, expiry};
+use super::{Claim, Hold, Lane, Machine, Mode, Output, QueueId, Receipt, TAKE_OVER_AFTER};
+use crate::Error;
+use crate::clock::Instant;
+use crate::protocol::term::Trust;
+use crate::protocol::{Action, Failure, Grant, Op, Outcome};
+use crate::telemetry::Event;
 
 /// The most tasks that get the lock in one turn of their client.
 pub(super) const TURN_PASSES: u16 = 256;
@@ -19,20 +22,19 @@ const QUORUM_STREAK: Duration = Duration::from_millis(20);
 const QUORUM_PAUSE: Duration = Duration::from_millis(2);
 /// A pushed grant is short. Most holds are shorter still, and end before this with no renewal.
 const EXTEND_PUSHED_AFTER: Duration = Duration::from_millis(50);
+/// Where a failover may come, holds are renewed this often, or as often as a hundred a second allows.
+const EAGER_RENEWAL_EVERY: Duration = Duration::from_secs(1);
+const EAGER_RENEWAL_COST: Duration = Duration::from_millis(10);
 /// A fixed lease is never extended, but is still checked for at least this often.
 const CHECK_FIXED_EVERY: Duration = Duration::from_secs(10);
 
 /// One grant by the server, which tasks of this client hold one after another.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Turn {
-    pub(super) valid_until: Instant,
+    pub(super) validity: Validity,
+    pub(super) since: Instant,
     next_token: u64,
     pub(super) last_token: u64,
-    passes_until: Instant,
-}
-
-fn validity(sent: Instant, grant: Grant) -> Instant {
-    sent + grant.lease_left - drift_allowance(grant.lease_left)
 }
 
 impl Machine {
@@ -40,74 +42,160 @@ impl Machine {
     pub(super) fn start_turn(
         &mut self,
         now: Instant,
-        id: LineId,
+        id: QueueId,
         sent: Instant,
         grant: Grant,
+        trust: &Trust,
     ) -> bool {
-        let valid_until = validity(sent, grant);
-        if valid_until <= now {
+        let validity = Validity::new(now, expiry(sent, grant), trust);
+        if validity.until <= now {
             return false;
         }
-        let line = &mut self.lines[id];
-        let is_pushed = sent + grant.lease_left + EXTEND_PUSHED_AFTER < now + line.terms.lease;
-        line.phase = Phase::Held(Turn {
-            valid_until,
+        let queue = &mut self.queues[id];
+        let is_pushed = sent + grant.lease_left + EXTEND_PUSHED_AFTER < now + queue.spec.lease;
+        queue.phase = Phase::Held(Turn {
+            validity,
+            since: now,
             next_token: grant.token,
             last_token: grant.token + grant.reserved.saturating_sub(1),
-            passes_until: now + TURN_LENGTH,
         });
         self.hand_on(now, id);
         self.note_contact(now, id);
-        let soon = now + EXTEND_PUSHED_AFTER.min((valid_until - now) / 3);
-        self.set_due(id, if is_pushed { soon } else { self.next_renewal(id, sent) });
+        let soon = now + EXTEND_PUSHED_AFTER.min((validity.until - now) / 3);
+        self.set_due(id, if is_pushed { soon } else { self.next_renewal(id, sent, trust) });
         true
     }
 
-    pub(super) fn renewed(&mut self, now: Instant, id: LineId, sent: Instant, grant: Grant) {
-        let line = &mut self.lines[id];
-        let (Phase::Held(turn), Some(holder)) = (&mut line.phase, &line.holder) else { return };
-        let valid_until = turn.valid_until.max(validity(sent, grant));
-        if !holder.extend(now, valid_until) {
-            return self.lapse(now, id);
+    pub(super) fn hold_answered(
+        &mut self,
+        now: Instant,
+        id: QueueId,
+        op: &Op,
+        sent: Instant,
+        outcome: &Outcome,
+        trust: &Trust,
+    ) {
+        let Phase::Held(turn) = self.queues[id].phase else { return };
+        let (is_new_term, is_claim) =
+            (turn.validity.term != trust.term, matches!(op.action, Action::Reclaim { .. }));
+        match *outcome {
+            // It keeps what validity it has, and then lapses.
+            _ if !turn.validity.carries_over_to(trust) => self.set_due(id, Instant::NEVER),
+            Outcome::Granted(grant) => {
+                self.outputs
+                    .extend(is_claim.then(|| Output::Event(Event::Reclaimed(op.lock.clone()))));
+                self.renewed(now, id, turn, sent, grant, trust);
+            }
+            // The later holder may be a grant that is void, which its client is about to undo.
+            Outcome::Busy { .. } if trust.pause.is_some() => {
+                self.queue_failed(
+                    now,
+                    id,
+                    Failure::not_run(Error::Unreachable("a later holder is in the way".into())),
+                );
+            }
+            Outcome::Gone | Outcome::Queued { .. } if is_new_term && !is_claim => {
+                self.reclaim(now, id, turn)
+            }
+            Outcome::Gone | Outcome::Busy { .. } => self.vanished(now, id),
+            _ => self.set_due(id, now + TAKE_OVER_AFTER),
         }
-        turn.valid_until = valid_until;
-        self.note_contact(now, id);
-        self.set_due(id, self.next_renewal(id, sent));
+    }
+
+    fn reclaim(&mut self, now: Instant, id: QueueId, turn: Turn) {
+        let queue = &mut self.queues[id];
+        queue.unanswered_copies = queue.unanswered_copies.saturating_add(1);
+        let action = Action::Reclaim {
+            spec: queue.spec.clone(),
+            token: turn.next_token - 1,
+            held_for: now - turn.since,
+        };
+        let (lock, entry) = (queue.lock.clone(), queue.entry);
+        self.send(Lane::Watchdog, lock, entry, action);
+        self.set_due(id, Instant::NEVER);
+    }
+
+    fn renewed(
+        &mut self,
+        now: Instant,
+        id: QueueId,
+        turn: Turn,
+        sent: Instant,
+        grant: Grant,
+        trust: &Trust,
+    ) {
+        let (spec, mut validity) = (&self.queues[id].spec, turn.validity);
+        // A server that got the hold back counts a fixed lease from a little later.
+        let fixed_end = (turn.since + spec.lease).max(now + validity.lease_left(now));
+        validity.extend(
+            now,
+            expiry(sent, grant).min(if spec.is_fixed { fixed_end } else { Instant::NEVER }),
+            trust,
+        );
+        if self.set_validity(now, id, validity) {
+            self.note_contact(now, id);
+            self.set_due(id, self.next_renewal(id, sent, trust));
+        }
+    }
+
+    /// Returns false if it comes too late, and the hold is over.
+    pub(super) fn set_validity(&mut self, now: Instant, id: QueueId, validity: Validity) -> bool {
+        let queue = &mut self.queues[id];
+        let (Phase::Held(turn), Some(holder)) = (&mut queue.phase, &queue.holder) else {
+            return false;
+        };
+        turn.validity = validity;
+        let stands = holder.extend(now, validity.until);
+        if !stands {
+            self.lapse(now, id);
+        }
+        stands
     }
 
     /// Rounded to a grid, so that the renewals of many holds travel together.
-    fn next_renewal(&self, id: LineId, sent: Instant) -> Instant {
-        let terms = &self.lines[id].terms;
-        let every = terms.lease / 3;
-        let every = if terms.is_fixed { every.min(CHECK_FIXED_EVERY) } else { every };
+    fn next_renewal(&self, id: QueueId, sent: Instant, trust: &Trust) -> Instant {
+        let (queue, horizon) = (&self.queues[id], self.settings.horizon);
+        let third = queue.spec.lease / 3;
+        let every = if queue.lock.is_on_quorum() {
+            third.min(horizon / 3)
+        } else if trust.can_fail_over && third * 2 < horizon && !queue.spec.is_fixed {
+            // What is left of the lease when a primary dies is all the time that a failover has.
+            third.min(EAGER_RENEWAL_EVERY.max(EAGER_RENEWAL_COST * self.queues.len() as u32))
+        } else {
+            third
+        };
+        let every = if queue.spec.is_fixed { every.min(CHECK_FIXED_EVERY) } else { every };
         (sent + every).round_down(every / 8)
     }
 
     /// Gives the hold to the next task, if there is one and the turn allows it.
-    fn hand_on(&mut self, now: Instant, id: LineId) -> bool {
-        let Phase::Held(turn) = self.lines[id].phase else { return false };
-        if turn.next_token > turn.last_token || now > turn.passes_until || now >= turn.valid_until {
+    fn hand_on(&mut self, now: Instant, id: QueueId) -> bool {
+        let Phase::Held(turn) = self.queues[id].phase else { return false };
+        if turn.next_token > turn.last_token
+            || now > turn.since + TURN_LENGTH
+            || now >= turn.validity.until
+        {
             return false;
         }
         let Some(claim) = self.take_first_waiter(id) else { return false };
-        let entry = self.entry_id(self.lines[id].entry);
-        let line = &mut self.lines[id];
-        line.phase = Phase::Held(Turn { next_token: turn.next_token + 1, ..turn });
-        line.holder = Some(claim.clone());
+        let entry = self.entry_id(self.queues[id].entry);
+        let queue = &mut self.queues[id];
+        queue.phase = Phase::Held(Turn { next_token: turn.next_token + 1, ..turn });
+        queue.holder = Some(claim.clone());
         let hold = Hold { entry, token: turn.next_token, since: now };
-        self.decide(claim, Ok(Some(hold)), turn.valid_until);
+        self.decide(claim, Ok(Some(hold)), turn.validity.until);
         true
     }
 
-    fn line_held_by(&self, claim: &Claim) -> Option<LineId> {
-        let holder = self.lines.get(claim.line)?.holder.as_ref()?;
-        (holder.number == claim.number).then_some(claim.line)
+    fn queue_held_by(&self, claim: &Claim) -> Option<QueueId> {
+        let holder = self.queues.get(claim.queue)?.holder.as_ref()?;
+        (holder.number == claim.number).then_some(claim.queue)
     }
 
     /// The caller is done with its claim, whether that is waiting, holding or over.
     pub(crate) fn handle_release(&mut self, now: Instant, claim: &Claim, receipt: Option<Receipt>) {
-        let Some(id) = self.line_held_by(claim) else {
-            self.remove_waiter(now, (claim.line, claim.number));
+        let Some(id) = self.queue_held_by(claim) else {
+            self.remove_waiter(now, (claim.queue, claim.number));
             return self.acknowledge(receipt, Err(claim.lock.lost()));
         };
         if claim.valid_until(now).is_none() {
@@ -120,7 +208,7 @@ impl Machine {
         if claim.writes_in_doubt.load(SeqCst) == 0 && self.hand_on(now, id) {
             return self.acknowledge(receipt, Ok(()));
         }
-        self.part(now, id, Parting::Release, receipt);
+        self.end_on_server(now, id, Ending::Release, receipt);
         self.carry_on(now, id, Lane::Foreground);
     }
 
@@ -133,17 +221,19 @@ impl Machine {
         duration: Option<Duration>,
         receipt: Receipt,
     ) {
-        let (Some(id), Some(until)) = (self.line_held_by(claim), claim.valid_until(now)) else {
+        let (Some(id), Some(_)) = (self.queue_held_by(claim), claim.valid_until(now)) else {
             return self.handle_release(now, claim, Some(receipt));
         };
-        let terms = &self.lines[id].terms;
-        let duration = duration.unwrap_or(match claim.verdict() {
-            // A pushed grant is valid for less than is left of its lease, until it is extended.
-            Some(Ok(Some(hold))) if terms.is_fixed => until.max(hold.since + terms.lease) - now,
-            _ => terms.lease,
+        let spec = &self.queues[id].spec;
+        let duration = duration.unwrap_or(match self.queues[id].phase {
+            // The server keeps a pushed grant for less than is left of its lease, until it is extended.
+            Phase::Held(turn) if spec.is_fixed => {
+                turn.validity.lease_left(now).max(turn.since + spec.lease - now)
+            }
+            _ => spec.lease,
         });
         self.end_hold(id);
-        self.part(now, id, Parting::Detach(duration), Some(receipt));
+        self.end_on_server(now, id, Ending::Detach(duration), Some(receipt));
         self.carry_on(now, id, Lane::Foreground);
     }
 
@@ -162,57 +252,68 @@ impl Machine {
 
     /// From now on the hold is checked, and no longer renewed.
     pub(crate) fn handle_fix_lease(&mut self, claim: &Claim) {
-        // A line that tasks share is found by its terms, and was never taken for a fixed lease.
-        if let Some(id) = self.line_held_by(claim)
-            && self.lines[id].manner != Manner::TakeTurns
+        // A queue that tasks share is found by its spec, and was never taken for a fixed lease.
+        if let Some(id) = self.queue_held_by(claim)
+            && self.queues[id].mode != Mode::TakeTurns
         {
-            self.lines[id].terms.is_fixed = true;
+            self.queues[id].spec.is_fixed = true;
         }
     }
 
     /// From now on the hold weighs what a reader does. Every renewal says so, until one arrives.
     pub(crate) fn handle_downgrade(&mut self, now: Instant, claim: &Claim) {
-        if let Some(id) = self.line_held_by(claim) {
-            self.lines[id].terms.weight = 1;
+        if let Some(id) = self.queue_held_by(claim) {
+            self.queues[id].spec.weight = 1;
             self.keep(now, id, Lane::Foreground);
         }
     }
 
-    /// A renewal for the caller to send itself, and to bring the answer of.
-    pub(crate) fn renewal(&self, claim: &Claim) -> Option<Op> {
-        self.line_held_by(claim).map(|id| self.keep_op(id))
+    pub(crate) fn is_reclaiming(&self, claim: &Claim) -> bool {
+        self.queue_held_by(claim).is_some_and(|id| self.queues[id].unanswered_copies > 0)
     }
 
-    /// No renewal was confirmed in time.
-    pub(super) fn lapse(&mut self, now: Instant, id: LineId) {
-        telemetry::lost(&self.lines[id].lock, "its lease ran out");
+    /// A renewal for the caller to send itself, and to bring the answer of.
+    pub(crate) fn renewal(&self, now: Instant, claim: &Claim) -> Option<Op> {
+        self.queue_held_by(claim).map(|id| self.keep_op(now, id))
+    }
+
+    /// Neither a renewal nor a heartbeat has extended the hold in time.
+    pub(super) fn lapse(&mut self, now: Instant, id: QueueId) {
+        self.outputs.push(Output::Event(Event::Lost(
+            self.queues[id].lock.clone(),
+            "it could not be renewed in time",
+        )));
         self.end_hold(id);
-        self.part(now, id, Parting::Lapse, None);
+        self.end_on_server(now, id, Ending::Lapse, None);
         self.carry_on(now, id, Lane::Watchdog);
     }
 
     /// The server does not have the hold.
-    pub(super) fn vanished(&mut self, now: Instant, id: LineId) {
-        telemetry::lost(&self.lines[id].lock, "it is gone from the server");
+    pub(super) fn vanished(&mut self, now: Instant, id: QueueId) {
+        self.outputs.push(Output::Event(Event::Lost(
+            self.queues[id].lock.clone(),
+            "it is gone from the server",
+        )));
         self.end_hold(id);
         self.carry_on(now, id, Lane::Watchdog);
     }
 
-    fn end_hold(&mut self, id: LineId) {
-        if let Some(holder) = self.lines[id].holder.take() {
+    fn end_hold(&mut self, id: QueueId) {
+        if let Some(holder) = self.queues[id].holder.take() {
             self.end(holder);
         }
     }
 
     /// After a turn, the tasks that still wait go to the back of the server's queue.
-    fn carry_on(&mut self, now: Instant, id: LineId, lane: Lane) {
+    fn carry_on(&mut self, now: Instant, id: QueueId, lane: Lane) {
         if self.waiters_of(id).next().is_none() {
-            return self.remove_line(id);
+            return self.remove_queue(id);
         }
-        let line = &mut self.lines[id];
+        let queue = &mut self.queues[id];
         // A quorum has no queue, and whoever releases would always be the first to ask again.
-        if line.lock.is_on_quorum() && now - *line.streak_since.get_or_insert(now) > QUORUM_STREAK {
-            (line.phase, line.streak_since) = (Phase::Resting, None);
+        if queue.lock.is_on_quorum() && now - *queue.streak_since.get_or_insert(now) > QUORUM_STREAK
+        {
+            (queue.phase, queue.streak_since) = (Phase::Resting, None);
             return self.set_due(id, now + QUORUM_PAUSE);
         }
         self.join(now, id, lane);

@@ -4,17 +4,17 @@
 //! [`Machine::poll_timeout`].
 
 mod claim;
-#[cfg(test)]
-mod departure_tests;
-mod departures;
 mod holding;
-mod line;
+mod queue;
 #[cfg(test)]
-mod simulation;
+mod release_tests;
+mod releases;
+mod terms;
 mod timers;
+mod validity;
 mod waiters;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,24 +22,18 @@ use foldhash::HashMap;
 use slab::Slab;
 
 pub(crate) use self::claim::{Claim, Hold};
-pub(crate) use self::departures::Receipt;
-use self::departures::{Departure, DepartureKey};
-use self::line::{Line, LineId};
+use self::queue::{LocalQueue, QueueId};
+pub(crate) use self::releases::Receipt;
+use self::releases::{PendingRelease, ReleaseKey};
+use self::terms::UnconfirmedRelease;
 use self::timers::{Timer, Timers};
 pub(crate) use self::waiters::FIRST_ANSWER_GRACE;
 use self::waiters::{Waiter, WaiterKey};
 use crate::clock::Instant;
-use crate::protocol::{Action, Answer, ClientId, EntryId, Lock, Op, Terms};
+use crate::protocol::{Action, Answer, ClientId, EntryId, HoldSpec, Lock, Op};
+use crate::runtime::Lane;
+use crate::telemetry::Event;
 use crate::{Error, Settings};
-
-/// Which thread and connection carry a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
-    /// The application's runtime: the fastest, but it may be blocked or gone.
-    Foreground,
-    /// The watchdog's own thread: everything that a timer starts.
-    Watchdog,
-}
 
 /// How long work may sit on the foreground before the watchdog sends it too.
 const TAKE_OVER_AFTER: Duration = Duration::from_millis(250);
@@ -54,19 +48,20 @@ pub(crate) enum Output {
     /// The claim's hold is over.
     Ended(Arc<Claim>),
     Receipt(Receipt, crate::Result<()>),
+    Event(Event),
 }
 
-/// One caller's wish for one key.
+/// One caller's request for one key.
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
     pub(crate) lock: Arc<Lock>,
-    pub(crate) terms: Terms,
-    pub(crate) manner: Manner,
+    pub(crate) spec: HoldSpec,
+    pub(crate) mode: Mode,
     pub(crate) deadline: Instant,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Manner {
+pub(crate) enum Mode {
     /// One attempt.
     Try,
     /// A place of its own in the server's queue.
@@ -74,29 +69,32 @@ pub(crate) enum Manner {
     /// Shares a place, and a turn, with other tasks of this client.
     TakeTurns,
     /// Takes Redisson's key, with the token of the turn that was had in dlock's own queue.
-    PassGate { token: u64, waits: bool },
+    TakeForeign { token: u64, waits: bool },
     /// Takes over a detached hold.
     Resume { from: Box<EntryId>, token: u64 },
 }
 
-impl Manner {
+impl Mode {
     fn waits(&self) -> bool {
-        !matches!(self, Self::Try | Self::PassGate { waits: false, .. })
+        !matches!(self, Self::Try | Self::TakeForeign { waits: false, .. })
     }
 }
 
 pub(crate) struct Machine {
     client: ClientId,
     settings: Settings,
-    lines: Slab<Line>,
+    queues: Slab<LocalQueue>,
     /// By the number of their present entry.
-    lines_by_entry: HashMap<u64, LineId>,
-    turn_taking_lines: HashMap<(Arc<Lock>, Terms), LineId>,
+    queues_by_entry: HashMap<u64, QueueId>,
+    turn_taking_queues: HashMap<(Arc<Lock>, HoldSpec), QueueId>,
     waiters: BTreeMap<WaiterKey, Waiter>,
-    departures: BTreeMap<DepartureKey, Departure>,
-    /// By entry, the copies of a resume that were still on their way when its hold ended. They
-    /// can make nothing, and a clean-up would delete a hold that was detached again.
-    spare_resumes: HashMap<u64, u16>,
+    releases: BTreeMap<ReleaseKey, PendingRelease>,
+    /// By entry, the resumes and claims that were still on their way when its hold was detached.
+    /// A clean-up after them would delete the ticket's hold.
+    spare_copies: HashMap<u64, u16>,
+    /// The oldest first.
+    unconfirmed_releases: VecDeque<UnconfirmedRelease>,
+    random: fastrand::Rng,
     timers: Timers,
     outputs: Vec<Output>,
     last_number: u64,
@@ -108,12 +106,16 @@ impl Machine {
         Self {
             client,
             settings,
-            lines: Slab::new(),
-            lines_by_entry: HashMap::default(),
-            turn_taking_lines: HashMap::default(),
+            queues: Slab::new(),
+            queues_by_entry: HashMap::default(),
+            turn_taking_queues: HashMap::default(),
             waiters: BTreeMap::new(),
-            departures: BTreeMap::new(),
-            spare_resumes: HashMap::default(),
+            releases: BTreeMap::new(),
+            spare_copies: HashMap::default(),
+            unconfirmed_releases: VecDeque::new(),
+            random: fastrand::Rng::with_seed(
+                client.iter().fold(0, |seed, digit| seed << 4 ^ u64::from(*digit)),
+            ),
             timers: Timers::default(),
             outputs: Vec::new(),
             last_number: 0,
@@ -123,20 +125,20 @@ impl Machine {
 
     pub(crate) fn handle_answer(&mut self, now: Instant, op: &Op, answer: Answer) {
         if matches!(op.action, Action::Leave(_) | Action::Detach(_)) {
-            self.departure_answered(now, op, answer);
-        } else if let Some(&line) = self.lines_by_entry.get(&op.entry.number) {
-            self.line_answered(now, line, op, answer);
+            self.release_answered(now, op, answer);
+        } else if let Some(&queue) = self.queues_by_entry.get(&op.entry.number) {
+            self.queue_answered(now, queue, op, answer);
         } else {
-            self.clean_up_after(now, op, &answer.outcome);
+            self.clean_up_after(now, op, &answer);
         }
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
         for _ in 0..TIMERS_AT_ONCE {
             match self.timers.pop_due(now) {
-                Some(Timer::Line(line)) => self.line_alarm(now, line),
+                Some(Timer::LocalQueue(queue)) => self.queue_alarm(now, queue),
                 Some(Timer::Waiter(key)) => self.waiter_alarm(now, key),
-                Some(Timer::Departure(key)) => self.departure_alarm(now, key),
+                Some(Timer::PendingRelease(key)) => self.release_alarm(now, key),
                 None => return,
             }
         }
@@ -144,11 +146,11 @@ impl Machine {
 
     /// A connection has ended or the primary has changed: check everything now.
     pub(crate) fn handle_reconnect(&mut self, now: Instant) {
-        for (id, line) in &mut self.lines {
+        for (id, queue) in &mut self.queues {
             // One in trouble is backing off, and must not spin on a connection that keeps closing.
-            if line.is_known_to_server() && line.trouble.is_none() {
-                line.due = now;
-                self.timers.arm(&mut line.alarm, Timer::Line(id), now);
+            if queue.is_known_to_server() && queue.trouble.is_none() {
+                queue.due = now;
+                self.timers.arm(&mut queue.alarm, Timer::LocalQueue(id), now);
             }
         }
     }
@@ -156,12 +158,12 @@ impl Machine {
     /// Fails every waiter, and ends and releases every hold.
     pub(crate) fn handle_shutdown(&mut self, now: Instant) {
         self.is_closed = true;
-        let lines: Vec<_> = self.lines.iter().map(|(id, _)| id).collect();
-        for line in lines {
-            if let Some(holder) = self.lines[line].holder.take() {
+        let queues: Vec<_> = self.queues.iter().map(|(id, _)| id).collect();
+        for queue in queues {
+            if let Some(holder) = self.queues[queue].holder.take() {
                 self.end(holder);
             }
-            self.fail_line(now, line, &Error::ShutDown);
+            self.fail_queue(now, queue, &Error::ShutDown);
         }
     }
 
@@ -173,13 +175,18 @@ impl Machine {
         self.timers.next()
     }
 
+    /// Whether anything is held or waited for.
+    pub(crate) fn is_in_use(&self) -> bool {
+        !self.queues.is_empty()
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         self.is_closed
     }
 
     /// Whether it is shut down and has nothing left to do.
     pub(crate) fn is_finished(&self) -> bool {
-        self.is_closed && self.departures.is_empty()
+        self.is_closed && self.releases.is_empty()
     }
 
     /// An id that no client has used for anything.

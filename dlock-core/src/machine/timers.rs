@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{DepartureKey, LineId, WaiterKey};
+use super::{QueueId, ReleaseKey, WaiterKey};
 use crate::clock::Instant;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
-    Line(LineId),
+    LocalQueue(QueueId),
     Waiter(WaiterKey),
-    Departure(DepartureKey),
+    PendingRelease(ReleaseKey),
 }
 
 /// When its owner's timer is set for. The owner resets it when the timer fires.

@@ -1,15 +1,15 @@
-//! The tasks that wait in a line, and when each of them gives up.
+//! The tasks that wait in a queue, and when each of them gives up.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::timers::{Alarm, Timer};
-use super::{Claim, Hold, Lane, LineId, Machine, Output};
+use super::{Claim, Hold, Lane, Machine, Output, QueueId};
 use crate::clock::Instant;
 use crate::{Error, Result};
 
-/// The line, and the claim's number, which is its order of arrival.
-pub(super) type WaiterKey = (LineId, u64);
+/// The queue, and the claim's number, which is its order of arrival.
+pub(super) type WaiterKey = (QueueId, u64);
 
 /// How long past its timeout a caller waits for the server's first answer. Without one, it could
 /// not be told whether the lock is busy or the server is down.
@@ -23,24 +23,24 @@ pub(super) struct Waiter {
 
 impl Machine {
     pub(super) fn add_waiter(&mut self, now: Instant, claim: Arc<Claim>, deadline: Instant) {
-        let key = (claim.line, claim.number);
-        let line = &mut self.lines[claim.line];
-        if line.patient_up_to > 0 && line.trouble.is_none() {
-            line.patient_up_to = claim.number;
+        let key = (claim.queue, claim.number);
+        let queue = &mut self.queues[claim.queue];
+        if queue.informed_up_to > 0 && queue.trouble.is_none() {
+            queue.informed_up_to = claim.number;
         }
-        let may_give_up = deadline != Instant::NEVER || line.trouble.is_some();
+        let may_give_up = deadline != Instant::NEVER || queue.trouble.is_some();
         self.waiters.insert(key, Waiter { claim, deadline, alarm: Alarm::default() });
         if may_give_up {
             self.review_waiter(now, key);
         }
     }
 
-    pub(super) fn waiters_of(&self, line: LineId) -> impl Iterator<Item = WaiterKey> {
-        self.waiters.range((line, 0)..=(line, u64::MAX)).map(|(key, _)| *key)
+    pub(super) fn waiters_of(&self, queue: QueueId) -> impl Iterator<Item = WaiterKey> {
+        self.waiters.range((queue, 0)..=(queue, u64::MAX)).map(|(key, _)| *key)
     }
 
-    pub(super) fn take_first_waiter(&mut self, line: LineId) -> Option<Arc<Claim>> {
-        let first = self.waiters_of(line).next()?;
+    pub(super) fn take_first_waiter(&mut self, queue: QueueId) -> Option<Arc<Claim>> {
+        let first = self.waiters_of(queue).next()?;
         self.take_waiter(first)
     }
 
@@ -50,18 +50,20 @@ impl Machine {
         Some(waiter.claim)
     }
 
-    /// Takes a waiter out of its line, and the line off the server if nobody else needs it.
+    /// Takes a waiter out of its queue, and the queue off the server if nobody else needs it.
     pub(super) fn remove_waiter(&mut self, now: Instant, key: WaiterKey) -> Option<Arc<Claim>> {
         let claim = self.take_waiter(key)?;
-        if self.lines[claim.line].holder.is_none() && self.waiters_of(claim.line).next().is_none() {
-            self.abandon_entry(now, claim.line, Lane::Foreground);
-            self.remove_line(claim.line);
+        if self.queues[claim.queue].holder.is_none()
+            && self.waiters_of(claim.queue).next().is_none()
+        {
+            self.abandon_entry(now, claim.queue, Lane::Foreground);
+            self.remove_queue(claim.queue);
         }
         Some(claim)
     }
 
-    pub(super) fn refuse_waiters(&mut self, line: LineId, verdict: &Result<Option<Hold>>) {
-        while let Some(claim) = self.take_first_waiter(line) {
+    pub(super) fn refuse_waiters(&mut self, queue: QueueId, verdict: &Result<Option<Hold>>) {
+        while let Some(claim) = self.take_first_waiter(queue) {
             self.decide(claim, verdict.clone(), Instant::ZERO);
         }
     }
@@ -77,18 +79,18 @@ impl Machine {
     }
 
     /// The server has answered, so all who wait now know that it is the lock they are waiting for.
-    pub(super) fn note_contact(&mut self, now: Instant, id: LineId) {
-        let line = &mut self.lines[id];
-        let is_first = line.patient_up_to == 0;
-        line.trouble = None;
-        line.patient_up_to = self.last_number;
+    pub(super) fn note_contact(&mut self, now: Instant, id: QueueId) {
+        let queue = &mut self.queues[id];
+        let is_first = queue.informed_up_to == 0;
+        queue.trouble = None;
+        queue.informed_up_to = self.last_number;
         if is_first {
             self.review_waiters(now, id);
         }
     }
 
-    pub(super) fn review_waiters(&mut self, now: Instant, line: LineId) {
-        let keys: smallvec::SmallVec<[_; 4]> = self.waiters_of(line).collect();
+    pub(super) fn review_waiters(&mut self, now: Instant, queue: QueueId) {
+        let keys: smallvec::SmallVec<[_; 4]> = self.waiters_of(queue).collect();
         keys.into_iter().for_each(|key| self.review_waiter(now, key));
     }
 
@@ -100,16 +102,21 @@ impl Machine {
     }
 
     fn gives_up_at(&self, key: WaiterKey) -> Instant {
-        let (line, waiter) = (&self.lines[key.0], &self.waiters[&key]);
-        let is_patient = key.1 <= line.patient_up_to;
-        match &line.trouble {
+        let (queue, waiter) = (&self.queues[key.0], &self.waiters[&key]);
+        let is_informed = key.1 <= queue.informed_up_to;
+        match &queue.trouble {
             Some(trouble) => {
                 let settings = &self.settings;
                 let bears =
-                    if is_patient { settings.outage_tolerance } else { settings.connect_timeout };
-                waiter.deadline.min(trouble.since.max(waiter.claim.asked_at) + bears)
+                    if is_informed { settings.outage_tolerance } else { settings.connect_timeout };
+                let grace = if queue.is_deferred && !is_informed {
+                    FIRST_ANSWER_GRACE
+                } else {
+                    Duration::ZERO
+                };
+                (waiter.deadline + grace).min(trouble.since.max(waiter.claim.asked_at) + bears)
             }
-            None if is_patient => waiter.deadline,
+            None if is_informed => waiter.deadline,
             None => waiter.deadline + FIRST_ANSWER_GRACE,
         }
     }
@@ -120,11 +127,12 @@ impl Machine {
         if now < self.gives_up_at(key) {
             return self.review_waiter(now, key);
         }
-        let line = &self.lines[key.0];
-        let error = match &line.trouble {
-            Some(trouble) => trouble.error.clone(),
-            None if key.1 <= line.patient_up_to => line.lock.timed_out(),
-            None => Error::Unreachable("no answer within the caller's timeout".into()),
+        let queue = &self.queues[key.0];
+        let error = match (&queue.trouble, queue.pause.filter(|pause| now < pause.until)) {
+            (Some(trouble), _) => trouble.error.clone(),
+            (_, Some(pause)) => pause.error(now),
+            _ if key.1 <= queue.informed_up_to => queue.lock.timed_out(),
+            _ => Error::Unreachable("no answer within the caller's timeout".into()),
         };
         if let Some(claim) = self.remove_waiter(now, key) {
             self.decide(claim, Err(error), Instant::ZERO);

@@ -1,9 +1,10 @@
-//! Turns operations into one call of the lock script. `lua/batch.lua` gives the layout.
+//! Turns operations into one call of the lock script. `lua/lock.lua` gives the layout.
 
 use std::time::Duration;
 
+use super::codes::{OpCode, Shortcut};
 use super::keys::Keyspace;
-use super::{Action, Kind, Op, Terms, script};
+use super::{Action, HoldSpec, Kind, Op, script};
 use crate::backend::{Command, write_decimal};
 
 /// The most operations in one call, which bounds how long it occupies the server.
@@ -19,7 +20,8 @@ pub(crate) struct Envelope<'a> {
     pub(crate) process: &'a str,
     pub(crate) nonce: u64,
     pub(crate) not_after_ms: u64,
-    /// False leaves out the mark, so that the call has one key even while its slot moves.
+    /// False leaves out the mark, so that no waiter is granted and the call has one key even while
+    /// its slot moves.
     pub(crate) may_grant: bool,
     /// Makes the call write even if it changes nothing, for the `WAIT` that follows.
     pub(crate) must_write: bool,
@@ -28,9 +30,10 @@ pub(crate) struct Envelope<'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Argument<'a> {
-    Terms(Kind, &'a Terms),
+    HoldSpec(Kind, &'a HoldSpec),
     Text(&'a str),
     Id([u8; 24]),
+    Number(u64),
 }
 
 /// The script's `ARGV` from the third on.
@@ -43,7 +46,7 @@ struct Arguments<'a> {
 }
 
 impl<'a> Arguments<'a> {
-    /// Returns the index of the first. Neighbours on the same terms, the usual case, share them.
+    /// Returns the index of the first. Neighbours on the same spec, the usual case, share them.
     fn add(&mut self, first: Argument<'a>, second: Option<Argument<'a>>) -> u16 {
         let added = [Some(first), second];
         if let Some((_, index)) = self.latest.filter(|(latest, _)| *latest == added) {
@@ -51,7 +54,7 @@ impl<'a> Arguments<'a> {
         }
         let index = (FIRST_OP_ARGUMENT + self.length) as u16;
         for argument in added.into_iter().flatten() {
-            self.length += if matches!(argument, Argument::Terms(..)) { 3 } else { 1 };
+            self.length += if matches!(argument, Argument::HoldSpec(..)) { 3 } else { 1 };
             self.list.push(argument);
         }
         self.latest = Some((added, index));
@@ -65,8 +68,12 @@ pub(crate) fn encode<'a>(ops: &[&'a Op], envelope: &Envelope<'_>) -> Command {
     let (locks, key_bytes) =
         groups().fold((0, 0), |(locks, bytes), group| (locks + 1, bytes + group[0].lock.key.len()));
     let slot = ops[0].lock.slot;
-    // A gate has no token, and the mark of a prefix with a hash tag is not in its slot.
-    let has_mark = envelope.may_grant && ops.iter().any(|op| op.lock.kind != Kind::Redisson);
+    // Redisson's key has no token, and the mark of a prefix with a hash tag is not in its slot.
+    let needs_mark = |op: &&Op| {
+        envelope.may_grant && op.lock.kind != Kind::Redisson
+            || matches!(op.action, Action::Install { .. })
+    };
+    let has_mark = ops.iter().any(needs_mark);
 
     let size = key_bytes + ops.len() * OP_BYTES + 128;
     let mut command = script::LOCK.call(locks + usize::from(has_mark), size);
@@ -97,17 +104,18 @@ pub(crate) fn encode<'a>(ops: &[&'a Op], envelope: &Envelope<'_>) -> Command {
     command.push_with(|out| envelope.keyspace.write_inbox_start(slot, out));
     for argument in arguments.list {
         match argument {
-            Argument::Terms(kind, terms) => push_terms(&mut command, envelope.process, kind, terms),
+            Argument::HoldSpec(kind, spec) => push_spec(&mut command, envelope.process, kind, spec),
             Argument::Text(text) => command.push(text),
             Argument::Id(id) => command.push(id),
+            Argument::Number(number) => command.push_with(|out| write_decimal(out, number)),
         }
     }
     command
 }
 
-/// Which path of `lua/thin.lua` a key's operations may take; 0 for none.
-fn shortcut(group: &[&Op]) -> u8 {
-    let [earlier @ .., last] = group else { return 0 };
+/// Which path of `lua/thin.lua` a key's operations may take.
+fn shortcut(group: &[&Op]) -> Shortcut {
+    let [earlier @ .., last] = group else { return Shortcut::None };
     // An attempt is preceded by a copy of the release before it.
     let is_one_release = || {
         earlier
@@ -115,43 +123,58 @@ fn shortcut(group: &[&Op]) -> u8 {
             .all(|op| matches!(op.action, Action::Leave(_)) && op.entry == earlier[0].entry)
     };
     match (last.lock.kind, earlier, &last.action) {
-        (Kind::Mutex, [], Action::Acquire { .. }) => 1,
-        (Kind::Mutex, _, Action::Acquire { .. }) if is_one_release() => 2,
-        (Kind::Mutex, [], Action::Plant { .. }) => 3,
-        (Kind::Mutex, [], Action::Leave(_)) => 4,
-        (Kind::Mutex | Kind::Redisson, [], Action::Keep { terms, .. }) if !terms.is_fixed => 5,
-        _ => 0,
+        (Kind::Mutex, [], Action::Acquire { .. }) => Shortcut::Take,
+        (Kind::Mutex, _, Action::Acquire { .. }) if is_one_release() => Shortcut::Swap,
+        (Kind::Mutex, [], Action::Install { .. }) => Shortcut::Overwrite,
+        (Kind::Mutex, [], Action::Leave(_)) => Shortcut::Free,
+        (Kind::Mutex | Kind::Redisson, [], Action::Keep { spec, .. }) if !spec.is_fixed => {
+            Shortcut::Renew
+        }
+        _ => Shortcut::None,
     }
 }
 
 fn write_op<'a>(
     op: &'a Op,
-    shortcut: u8,
+    shortcut: Shortcut,
     group_last: u16,
     arguments: &mut Arguments<'a>,
     out: &mut Vec<u8>,
 ) {
     let kind = op.lock.kind;
-    let on = |terms| Some(Argument::Terms(kind, terms));
+    let on = |spec| Some(Argument::HoldSpec(kind, spec));
     let hints = op.lock.hint_channel.as_deref().map(Argument::Text);
     let (code, first, second, reserve, amount) = match &op.action {
-        Action::Acquire { terms, waits, reserve } => {
-            (if *waits && hints.is_none() { 2 } else { 1 }, on(terms), None, *reserve, 0)
+        Action::Acquire { spec, waits, reserve } => (
+            if *waits && hints.is_none() { OpCode::Wait } else { OpCode::Try },
+            on(spec),
+            None,
+            *reserve,
+            0,
+        ),
+        Action::Resume { spec, from, token } => {
+            (OpCode::Resume, on(spec), Some(Argument::Id(from.to_bytes())), 0, *token)
         }
-        Action::Resume { terms, from, token } => {
-            (3, on(terms), Some(Argument::Id(from.to_bytes())), 0, *token)
+        Action::Install { spec, token, reserve } => {
+            (OpCode::Install, on(spec), None, *reserve, *token)
         }
-        Action::Plant { terms, token, reserve } => (4, on(terms), None, *reserve, *token),
-        Action::PassGate { terms, token, courtesy_ms, .. } => {
-            (5, on(terms), hints, *courtesy_ms, *token)
+        Action::TakeForeign { spec, token, courtesy_ms, .. } => {
+            (OpCode::TakeForeign, on(spec), hints, *courtesy_ms, *token)
         }
-        Action::Keep { terms, .. } => (6, on(terms), None, 0, 0),
-        Action::Leave(_) => (7, hints, None, 0, 0),
-        Action::Detach(duration) => (8, None, None, 0, millis(*duration)),
-        Action::Peek(terms) => (9, on(terms), None, 0, 0),
-        Action::Evict(field) => (10, hints, Some(Argument::Text(field)), 0, 0),
+        Action::Keep { spec, .. } => (OpCode::Keep, on(spec), None, 0, 0),
+        Action::Reclaim { spec, token, held_for } => (
+            OpCode::Reclaim,
+            on(spec),
+            Some(Argument::Number(held_for.as_millis() as u64)),
+            0,
+            *token,
+        ),
+        Action::Leave(_) => (OpCode::Leave, hints, None, 0, 0),
+        Action::Detach(duration) => (OpCode::Detach, None, None, 0, millis(*duration)),
+        Action::Peek(spec) => (OpCode::Peek, on(spec), None, 0, 0),
+        Action::Evict(field) => (OpCode::Evict, hints, Some(Argument::Text(field)), 0, 0),
     };
-    out.extend([code, shortcut]);
+    out.extend([code as u8, shortcut as u8]);
     out.extend(op.entry.to_bytes());
     out.extend(first.map_or(0, |first| arguments.add(first, second)).to_le_bytes());
     out.extend(group_last.to_le_bytes());
@@ -159,17 +182,17 @@ fn write_op<'a>(
     out.extend((amount as f64).to_le_bytes());
 }
 
-fn push_terms(command: &mut Command, process: &str, kind: Kind, terms: &Terms) {
-    command.push_with(|out| write_decimal(out, millis(terms.lease)));
+fn push_spec(command: &mut Command, process: &str, kind: Kind, spec: &HoldSpec) {
+    command.push_with(|out| write_decimal(out, millis(spec.lease)));
     command.push_with(|out| {
         out.extend_from_slice(process.as_bytes());
-        out.extend_from_slice(terms.label.as_deref().unwrap_or_default().as_bytes());
+        out.extend_from_slice(spec.label.as_deref().unwrap_or_default().as_bytes());
     });
     command.push_with(|out| {
         out.extend(kind.form());
-        out.extend((terms.weight as f64).to_le_bytes());
-        out.extend((terms.limit as f64).to_le_bytes());
-        out.push(terms.is_fixed.into());
+        out.extend((spec.weight as f64).to_le_bytes());
+        out.extend((spec.limit as f64).to_le_bytes());
+        out.push(spec.is_fixed.into());
     });
 }
 

@@ -9,9 +9,9 @@ use std::time::Duration;
 use dlock_testkit::Server;
 
 use super::batch::{self, Envelope};
-use super::keys::{Keyspace, Spread};
+use super::keys::{Deployment, Keyspace};
 use super::test_server::{START_MS, TestServer, command};
-use super::{Action, EntryId, Kind, Op, Terms, Urgency, WRITE_WEIGHT, script};
+use super::{Action, EntryId, HoldSpec, Kind, Op, Release, WRITE_WEIGHT, script};
 use crate::backend::Command;
 
 const KEY: &str = "dlock:lock:stock";
@@ -30,12 +30,12 @@ fn doubles(numbers: &[u64]) -> Vec<u8> {
 
 fn acquire(weight: u64, limit: u64) -> Action {
     let lease = Duration::from_millis(LEASE);
-    let terms = Terms { weight, limit, lease, is_fixed: false, label: Some("label".into()) };
-    Action::Acquire { terms, waits: true, reserve: 1 }
+    let spec = HoldSpec { weight, limit, lease, is_fixed: false, label: Some("label".into()) };
+    Action::Acquire { spec, waits: true, reserve: 1 }
 }
 
 fn play(server: &mut TestServer, kind: Kind, number: u64, action: Action) {
-    let keyspace = Keyspace { prefix: "dlock:".into(), spread: Spread::OnePrimary };
+    let keyspace = Keyspace { prefix: "dlock:".into(), deployment: Deployment::Plain };
     let lock = keyspace.lock(Keyspace::LOCKS, "stock", kind);
     let op = Op { lock, entry: EntryId { client: *b"0123456789abcdef", number }, action };
     let envelope = Envelope {
@@ -108,8 +108,8 @@ fn a_queue_of_each_kind() {
 
         server.jump(100);
         let granted = server.now_ms;
-        play(server, kind, 3, Action::Leave(Urgency::Dropped));
-        play(server, kind, 1, Action::Leave(Urgency::Dropped));
+        play(server, kind, 3, Action::Leave(Release::First));
+        play(server, kind, 1, Action::Leave(Release::First));
         let push = [SECOND, &doubles(&[granted * 1000, 1, waits_until])].concat();
         assert_eq!(server.take_messages(), [("dlock:wake:0123456789abcdef".into(), push)]);
 

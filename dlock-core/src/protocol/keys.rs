@@ -32,10 +32,12 @@ static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
     tags
 });
 
-/// How a deployment spreads its locks.
+/// Which topology a client is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Spread {
-    OnePrimary,
+pub(crate) enum Deployment {
+    /// One address, with or without replicas.
+    Plain,
+    Sentinel,
     Cluster,
     Quorum,
 }
@@ -44,7 +46,7 @@ pub(crate) enum Spread {
 #[derive(Clone, Debug)]
 pub(crate) struct Keyspace {
     pub(crate) prefix: String,
-    pub(crate) spread: Spread,
+    pub(crate) deployment: Deployment,
 }
 
 impl Keyspace {
@@ -54,11 +56,11 @@ impl Keyspace {
 
     pub(crate) fn lock(&self, family: &str, name: &str, kind: Kind) -> Arc<Lock> {
         let key = [&self.prefix, family, name].concat();
-        let hint_channel = (self.spread == Spread::Quorum).then(|| key.clone());
+        let hint_channel = (self.deployment == Deployment::Quorum).then(|| key.clone());
         self.describe(key, name, kind, hint_channel)
     }
 
-    pub(crate) fn redisson_gate(&self, name: &str) -> Arc<Lock> {
+    pub(crate) fn redisson_key(&self, name: &str) -> Arc<Lock> {
         let channel = if name.contains('{') {
             format!("redisson_lock__channel:{name}")
         } else {
@@ -79,7 +81,7 @@ impl Keyspace {
     }
 
     pub(crate) fn slot(&self, key: &str) -> u16 {
-        if self.spread == Spread::Cluster { slot_of(key) } else { 0 }
+        if self.deployment == Deployment::Cluster { slot_of(key) } else { 0 }
     }
 
     /// The high-water mark of the tokens of a server, or of one slot.
@@ -100,14 +102,17 @@ impl Keyspace {
         String::from_utf8(name).unwrap_or_default()
     }
 
-    pub(crate) fn roster(&self) -> String {
-        format!("{}quorum", self.prefix)
+    /// The record of a server's term. A Cluster node keeps it in one of its own slots.
+    pub(crate) fn term(&self, slot: u16) -> String {
+        let mut name = Vec::new();
+        self.write_in_slot("term", slot, &mut name);
+        String::from_utf8(name).unwrap_or_default()
     }
 
     fn write_in_slot(&self, family: &str, slot: u16, out: &mut Vec<u8>) {
         out.extend_from_slice(self.prefix.as_bytes());
         out.extend_from_slice(family.as_bytes());
-        if self.spread == Spread::Cluster {
+        if self.deployment == Deployment::Cluster {
             out.extend_from_slice(b":{");
             crate::backend::write_decimal(out, SLOT_TAGS[usize::from(slot)].into());
             out.push(b'}');
@@ -129,7 +134,7 @@ mod tests {
     #[test]
     fn the_mark_and_the_inbox_share_the_slot_of_any_name() {
         for prefix in ["dlock:", "", "{shop}:", "}"] {
-            let keyspace = Keyspace { prefix: prefix.into(), spread: Spread::Cluster };
+            let keyspace = Keyspace { prefix: prefix.into(), deployment: Deployment::Cluster };
             for name in ["a", "{", "}", "{}", "{a}", "}{", "{{a}}", "é{ü}"] {
                 let slot = keyspace.lock(Keyspace::LOCKS, name, Kind::Mutex).slot;
                 let mut mark = Vec::new();

@@ -1,6 +1,7 @@
 //! The operations that the lock script runs, and what comes of them. See `docs/protocol.md`.
 
 pub(crate) mod batch;
+mod codes;
 #[cfg(test)]
 mod differential_test;
 #[cfg(test)]
@@ -12,6 +13,8 @@ pub(crate) mod model;
 mod model_test;
 pub(crate) mod reply;
 pub(crate) mod script;
+pub(crate) mod slots;
+pub(crate) mod term;
 #[cfg(test)]
 mod test_server;
 
@@ -20,6 +23,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::term::{Pause, Trust};
 use crate::Error;
 use crate::clock::Instant;
 
@@ -73,7 +77,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// One key on the server. A lock of kind `Redisson` is the gate on Redisson's own key.
+/// One key on the server. A lock of kind `Redisson` is Redisson's own key.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Lock {
     pub(crate) digest: u64,
@@ -117,7 +121,7 @@ impl Lock {
 
 /// What a hold asks for. It is admitted while the weights of all holders fit its limit.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Terms {
+pub(crate) struct HoldSpec {
     pub(crate) weight: u64,
     pub(crate) limit: u64,
     pub(crate) lease: Duration,
@@ -169,7 +173,7 @@ impl Op {
             Outcome::Queued { .. } => true,
             Outcome::Busy { .. } => matches!(
                 self.action,
-                Action::Acquire { waits: true, .. } | Action::PassGate { waits: true, .. }
+                Action::Acquire { waits: true, .. } | Action::TakeForeign { waits: true, .. }
             ),
             _ => false,
         }
@@ -179,49 +183,49 @@ impl Op {
 #[derive(Clone, Debug)]
 pub(crate) enum Action {
     /// Takes the lock with `reserve` tokens, or joins its queue if `waits`.
-    Acquire { terms: Terms, waits: bool, reserve: u16 },
+    Acquire { spec: HoldSpec, waits: bool, reserve: u16 },
     /// Takes Redisson's key. If Java is waiting, a free one is left to it for `courtesy_ms`.
-    PassGate { terms: Terms, waits: bool, token: u64, courtesy_ms: u16 },
+    TakeForeign { spec: HoldSpec, waits: bool, token: u64, courtesy_ms: u16 },
     /// Extends a hold or a place in the queue. Never creates one.
-    Keep { terms: Terms, token: u64 },
+    Keep { spec: HoldSpec, token: u64, held_for: Duration },
+    /// Puts a valid hold back on a server that has lost it.
+    Reclaim { spec: HoldSpec, token: u64, held_for: Duration },
     /// Ends a hold or gives up a place.
-    Leave(Urgency),
+    Leave(Release),
     /// Leaves the hold standing for this long, with no holder.
     Detach(Duration),
     /// Takes over a detached hold.
-    Resume { terms: Terms, from: Box<EntryId>, token: u64 },
+    Resume { spec: HoldSpec, from: Box<EntryId>, token: u64 },
     /// Records on one server of a quorum what the majority has granted.
-    Plant { terms: Terms, token: u64, reserve: u16 },
+    Install { spec: HoldSpec, token: u64, reserve: u16 },
     /// Reads the weight in use.
-    Peek(Terms),
+    Peek(HoldSpec),
     /// Removes a Java holder by its field.
     Evict(Box<str>),
 }
 
 impl Action {
-    /// Whether it can start a hold. A waiter's refresh can, and has no token yet.
-    pub(crate) fn may_grant(&self) -> bool {
-        self.creates() || matches!(self, Self::Keep { token: 0, .. })
+    /// Whether it asks for a new hold.
+    pub(crate) fn admits(&self) -> bool {
+        matches!(self, Self::Acquire { .. } | Self::TakeForeign { .. } | Self::Resume { .. })
     }
 
-    /// Whether it can make an entry exist.
-    pub(crate) fn creates(&self) -> bool {
-        matches!(
-            self,
-            Self::Acquire { .. } | Self::PassGate { .. } | Self::Resume { .. } | Self::Plant { .. }
-        )
+    /// Whether it can start a hold. A waiter's refresh can, and has no token yet.
+    pub(crate) fn may_grant(&self) -> bool {
+        self.admits() || matches!(self, Self::Keep { token: 0, .. })
     }
 }
 
-/// How a release travels where replicas must confirm.
+/// Why an entry is being taken off, which decides whether that waits for replicas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Urgency {
-    /// Someone awaits it: it never waits for replicas.
-    Awaited,
-    /// It rides with confirmed traffic unless that would delay it.
-    Dropped,
-    /// It must reach the replicas, and stay in order with what follows it.
-    Confirmed,
+pub(crate) enum Release {
+    First,
+    /// A copy that goes wherever the attempt after it does, so that this cannot overtake it.
+    BeforeAttempt,
+    /// A server may have missed it, or have made the entry only after it.
+    Repeat,
+    /// Of another's hold, so no client would repeat it after a failover.
+    Forced,
 }
 
 #[derive(Clone, Debug)]
@@ -231,15 +235,15 @@ pub(crate) struct Answer {
     pub(crate) sent: Instant,
     /// The server's clock when it ran the request.
     pub(crate) server_ms: u64,
-    /// False for a release that replicas have yet to confirm.
-    pub(crate) is_durable: bool,
-    /// A quorum's release found the hold on some servers, but not on most.
+    /// `None` if the answer cannot be shown to come from a known term.
+    pub(crate) trust: Option<Trust>,
+    /// Whatever the outcome, some members of a quorum have done it, or may have.
     pub(crate) is_partial: bool,
 }
 
 impl Answer {
     pub(crate) fn new(outcome: Outcome, sent: Instant) -> Self {
-        Self { outcome, sent, server_ms: 0, is_durable: true, is_partial: false }
+        Self { outcome, sent, server_ms: 0, trust: None, is_partial: false }
     }
 }
 
@@ -259,6 +263,21 @@ pub(crate) enum Outcome {
     Gone,
     Done,
     Failed(Failure),
+    /// It was not sent, since the server cannot be trusted just now.
+    Deferred(Error),
+    /// It was not sent, since the server's term has yet to open.
+    Paused(Pause),
+}
+
+impl Outcome {
+    /// `None` if it is an answer.
+    pub(crate) fn into_error(self, now: Instant) -> Option<Error> {
+        match self {
+            Self::Failed(Failure { error, .. }) | Self::Deferred(error) => Some(error),
+            Self::Paused(pause) => Some(pause.error(now)),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

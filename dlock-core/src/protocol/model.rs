@@ -1,11 +1,11 @@
-//! What the lock script should do, written as plainly as possible. One test checks the real Lua
-//! against it, and the simulation uses it as its server.
+//! What the lock script should do, written as plainly as possible. A test checks the real Lua
+//! against it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::batch::millis;
-use super::{Action, EntryId, Failure, Grant, Kind, Op, Outcome, Push, Terms, WAITER_LEASE};
+use super::{Action, EntryId, Failure, Grant, HoldSpec, Kind, Op, Outcome, Push, WAITER_LEASE};
 use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +21,7 @@ pub(crate) struct Entry {
     pub(crate) role: Role,
     pub(crate) deadline: u64,
     kind: Kind,
-    terms: Terms,
+    spec: HoldSpec,
     since: u64,
     token: u64,
     reserved: u64,
@@ -46,7 +46,9 @@ impl Model {
     }
 
     pub(crate) fn run(&mut self, op: &Op, now: u64, not_after: u64) -> Outcome {
-        if op.action.creates() && now > not_after {
+        let creates = op.action.admits()
+            || matches!(op.action, Action::Install { .. } | Action::Reclaim { .. });
+        if creates && now > not_after {
             return Outcome::Failed(Failure::not_run(Error::Unreachable("late".into())));
         }
         let outcome = self.meet_java(op, now).unwrap_or_else(|| self.run_on_entries(op, now));
@@ -62,8 +64,8 @@ impl Model {
         let busy = |ms| Some(Outcome::Busy { retry_in: Duration::from_millis(ms), used: 0 });
         let is_free = self.live(&op.lock.key, now).next().is_none();
         match (&op.action, self.java_holders.get(&op.lock.key)) {
-            (Action::PassGate { .. }, Some((_, deadline))) => busy(deadline - now),
-            (Action::PassGate { courtesy_ms: ms @ 1.., .. }, None)
+            (Action::TakeForeign { .. }, Some((_, deadline))) => busy(deadline - now),
+            (Action::TakeForeign { courtesy_ms: ms @ 1.., .. }, None)
                 if is_free && self.is_java_waiting =>
             {
                 busy((*ms).into())
@@ -105,29 +107,37 @@ impl Open<'_> {
                 Outcome::Failed(Failure::not_run(op.lock.in_use_as(other.form())))
             }
             (Action::Acquire { .. }, Some(at), _) => self.report(at),
-            (Action::Acquire { terms, waits, reserve }, None, _) => {
-                self.acquire(op, terms, *waits && op.lock.hint_channel.is_none(), *reserve)
+            (Action::Acquire { spec, waits, reserve }, None, _) => {
+                self.acquire(op, spec, *waits && op.lock.hint_channel.is_none(), *reserve)
             }
-            (Action::Plant { .. }, None, _) if !self.entries.is_empty() => {
+            (Action::Install { .. }, None, _) if !self.entries.is_empty() => {
                 Outcome::Busy { retry_in: Duration::MAX, used: 0 }
             }
-            (Action::PassGate { .. }, None, _) if !self.entries.is_empty() => self.busy(),
-            (Action::Plant { terms, token, reserve }, ..) => {
+            (Action::TakeForeign { .. }, None, _) if !self.entries.is_empty() => self.busy(),
+            (Action::Install { spec, token, reserve }, ..) => {
                 *self.mark = (*self.mark).max(token + u64::from(*reserve) - 1);
-                self.plant(op, terms, *token)
+                self.install(op, spec, *token)
             }
-            (Action::PassGate { terms, token, .. }, ..) => self.plant(op, terms, *token),
+            (Action::TakeForeign { spec, token, .. }, ..) => self.install(op, spec, *token),
             (Action::Peek(_), ..) => self.busy(),
-            (Action::Resume { terms, from, token }, ..) => match self.find(**from) {
+            (Action::Resume { spec, from, token }, ..) => match self.find(**from) {
                 Some(at) if self.entries[at].role == Role::Detached => {
                     let entry = &mut self.entries[at];
                     (entry.id, entry.role, entry.token) = (op.entry, Role::Holding, *token);
-                    entry.deadline = now + millis(terms.lease);
+                    entry.deadline = now + millis(spec.lease);
                     self.report(at)
                 }
-                _ => at.map_or(Outcome::Gone, |at| self.keep(at, terms)),
+                _ => at.map_or(Outcome::Gone, |at| self.keep(at, spec)),
             },
-            (Action::Keep { terms, .. }, Some(at), _) => self.keep(at, terms),
+            (Action::Keep { spec, .. }, Some(at), _) => self.keep(at, spec),
+            (Action::Reclaim { spec, .. }, Some(at), _)
+                if self.entries[at].role != Role::Waiting =>
+            {
+                self.keep(at, spec)
+            }
+            (Action::Reclaim { spec, token, held_for }, ..) => {
+                self.reclaim(op, spec, *token, millis(*held_for))
+            }
             (Action::Leave(_), Some(at), _) => {
                 self.entries.remove(at);
                 Outcome::Done
@@ -152,7 +162,7 @@ impl Open<'_> {
     }
 
     fn used(&self) -> u64 {
-        self.holders().map(|entry| entry.terms.weight).sum()
+        self.holders().map(|entry| entry.spec.weight).sum()
     }
 
     fn first_waiter(&self) -> Option<usize> {
@@ -179,8 +189,8 @@ impl Open<'_> {
         }
     }
 
-    fn acquire(&mut self, op: &Op, terms: &Terms, waits: bool, reserve: u16) -> Outcome {
-        let is_free = self.first_waiter().is_none() && self.used() + terms.weight <= terms.limit;
+    fn acquire(&mut self, op: &Op, spec: &HoldSpec, waits: bool, reserve: u16) -> Outcome {
+        let is_free = self.first_waiter().is_none() && self.used() + spec.weight <= spec.limit;
         if !is_free && !waits {
             return self.busy();
         }
@@ -190,7 +200,7 @@ impl Open<'_> {
             role: Role::Waiting,
             deadline: self.now + millis(WAITER_LEASE),
             kind: op.lock.kind,
-            terms: terms.clone(),
+            spec: spec.clone(),
             since: self.now,
             token: 0,
             reserved: reserve.into(),
@@ -201,14 +211,34 @@ impl Open<'_> {
         self.report(at)
     }
 
+    fn reclaim(&mut self, op: &Op, spec: &HoldSpec, token: u64, held_for: u64) -> Outcome {
+        self.entries.retain(|entry| entry.id != op.entry);
+        let kind = op.lock.kind;
+        let is_in_the_way = |it: &Entry| {
+            it.kind != kind
+                || kind != Kind::Semaphore
+                    && it.role != Role::Waiting
+                    && it.spec.weight + spec.weight > spec.limit
+        };
+        if self.entries.iter().any(|entry| is_in_the_way(entry) && entry.token > token) {
+            return Outcome::Busy { retry_in: Duration::MAX, used: 0 };
+        }
+        self.entries.retain(|entry| !is_in_the_way(entry));
+        let since = self.now - held_for;
+        let deadline = (if spec.is_fixed { since } else { self.now }) + millis(spec.lease);
+        let (id, role, spec) = (op.entry, Role::Holding, spec.clone());
+        self.entries.push(Entry { id, role, deadline, kind, spec, since, token, reserved: 1 });
+        self.report(self.entries.len() - 1)
+    }
+
     /// Makes this the only entry, with a token that was drawn elsewhere.
-    fn plant(&mut self, op: &Op, terms: &Terms, token: u64) -> Outcome {
+    fn install(&mut self, op: &Op, spec: &HoldSpec, token: u64) -> Outcome {
         self.entries = vec![Entry {
             id: op.entry,
             role: Role::Holding,
-            deadline: self.now + millis(terms.lease),
+            deadline: self.now + millis(spec.lease),
             kind: op.lock.kind,
-            terms: terms.clone(),
+            spec: spec.clone(),
             since: self.now,
             token,
             reserved: 1,
@@ -219,13 +249,13 @@ impl Open<'_> {
     fn admit(&mut self, at: usize, latest_deadline: u64) {
         let entry = &mut self.entries[at];
         (entry.role, entry.since, entry.token) = (Role::Holding, self.now, *self.mark + 1);
-        entry.deadline = latest_deadline.min(self.now + millis(entry.terms.lease));
+        entry.deadline = latest_deadline.min(self.now + millis(entry.spec.lease));
         *self.mark += entry.reserved;
     }
 
     fn promote(&mut self) {
         while let Some(at) = self.first_waiter()
-            && self.used() + self.entries[at].terms.weight <= self.entries[at].terms.limit
+            && self.used() + self.entries[at].spec.weight <= self.entries[at].spec.limit
         {
             self.admit(at, self.entries[at].deadline);
             let Entry { id, token, reserved, deadline, .. } = self.entries[at];
@@ -233,14 +263,14 @@ impl Open<'_> {
         }
     }
 
-    fn keep(&mut self, at: usize, terms: &Terms) -> Outcome {
+    fn keep(&mut self, at: usize, spec: &HoldSpec) -> Outcome {
         let entry = &mut self.entries[at];
         let extended = match entry.role {
             Role::Detached => return Outcome::Gone,
             Role::Waiting => self.now + millis(WAITER_LEASE),
             Role::Holding => {
-                entry.terms.weight = entry.terms.weight.min(terms.weight);
-                millis(terms.lease) + if terms.is_fixed { entry.since } else { self.now }
+                entry.spec.weight = entry.spec.weight.min(spec.weight);
+                millis(spec.lease) + if spec.is_fixed { entry.since } else { self.now }
             }
         };
         entry.deadline = entry.deadline.max(extended);

@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::batch::{self, Envelope};
-use super::keys::{Keyspace, Spread};
+use super::keys::{Deployment, Keyspace};
 use super::model::{Model, Role};
 use super::script::{self, Script};
 use super::test_server::{TestServer, command};
@@ -19,11 +19,11 @@ use crate::backend::{Command, Value};
 const CLIENT: ClientId = *b"0123456789abcdef";
 /// The keys before these are a mutex, a read-write lock and a semaphore.
 const QUORUM: usize = 3;
-const GATE: usize = 4;
+const REDISSON: usize = 4;
 const KEYS: usize = 5;
 /// No jumps add up to a lease: in its last millisecond a thin mutex stands, and an entry does not.
 const SHORT_LEASE_MS: u64 = 2007;
-/// Nor do they end within a second after one of these. Plant and gate see only whether there is a
+/// Nor do they end within a second after one of these. Install and redisson see only whether there is a
 /// key, and that may outlast its entries by so much.
 const LONG_LEASES_MS: [u64; 2] = [500_007, 1_500_007];
 const JUMPS_MS: [u64; 4] = [1000, 2000, 3500, 1_000_000];
@@ -50,7 +50,7 @@ enum Step {
 struct Move {
     key: usize,
     verb: u8,
-    /// Picks an earlier request, or the terms of a new one.
+    /// Picks an earlier request, or the spec of a new one.
     pick: usize,
 }
 
@@ -71,7 +71,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 
 struct Table {
     server: TestServer,
-    /// Subscribes to the gate's channel, and not to its twin.
+    /// Subscribes to Redisson's channel, and not to its twin.
     java: redis::Connection,
     keyspace: Keyspace,
     model: Model,
@@ -84,12 +84,17 @@ struct Table {
 }
 
 fn lock_in(keyspace: &Keyspace, key: usize, kind: Kind) -> Arc<Lock> {
-    let quorum = Keyspace { spread: Spread::Quorum, ..keyspace.clone() };
+    let quorum = Keyspace { deployment: Deployment::Quorum, ..keyspace.clone() };
     match key {
-        GATE => keyspace.redisson_gate(&format!("{}gate", keyspace.prefix)),
+        REDISSON => keyspace.redisson_key(&format!("{}redisson", keyspace.prefix)),
         QUORUM => quorum.lock(Keyspace::LOCKS, "quorum", Kind::Mutex),
         _ => keyspace.lock(Keyspace::LOCKS, &key.to_string(), kind),
     }
+}
+
+/// With a token that is below all others, or above.
+fn reclaim(spec: HoldSpec, pick: usize) -> Action {
+    Action::Reclaim { spec, token: [0, 1 << 52][pick % 2], held_for: Duration::from_millis(10) }
 }
 
 fn hint_channel(keyspace: &Keyspace, key: usize) -> Box<str> {
@@ -99,11 +104,11 @@ fn hint_channel(keyspace: &Keyspace, key: usize) -> Box<str> {
 impl Table {
     /// Each case has its own channels, since the server may still count the last one's listeners.
     fn new(server: &Server, case: u32) -> Self {
-        let keyspace = Keyspace { prefix: format!("{case}:"), spread: Spread::OnePrimary };
-        let [quorum, gate] = [QUORUM, GATE].map(|key| hint_channel(&keyspace, key));
-        let (inbox, twin) = (keyspace.inbox(0, &CLIENT), format!("{gate}:dlock"));
+        let keyspace = Keyspace { prefix: format!("{case}:"), deployment: Deployment::Plain };
+        let [quorum, redisson] = [QUORUM, REDISSON].map(|key| hint_channel(&keyspace, key));
+        let (inbox, twin) = (keyspace.inbox(0, &CLIENT), format!("{redisson}:dlock"));
         Self {
-            server: TestServer::new(server, &[&inbox, &quorum, &gate, &twin]),
+            server: TestServer::new(server, &[&inbox, &quorum, &redisson, &twin]),
             java: server.connection().unwrap(),
             keyspace,
             model: Model::default(),
@@ -137,7 +142,7 @@ impl Table {
         } else {
             LONG_LEASES_MS[pick / 7 % 2]
         };
-        let terms = Terms {
+        let spec = HoldSpec {
             weight,
             limit,
             lease: Duration::from_millis(lease),
@@ -146,9 +151,12 @@ impl Table {
         };
         let (waits, reserve, token) = (verb > 0, 1 + pick as u16 % 4, self.token_ahead());
         let action = match key {
-            GATE => Action::PassGate { terms, waits, token, courtesy_ms: pick as u16 % 2 * 10 },
-            QUORUM if pick % 3 == 0 => Action::Plant { terms, token, reserve },
-            _ => Action::Acquire { terms, waits, reserve },
+            REDISSON => {
+                Action::TakeForeign { spec, waits, token, courtesy_ms: pick as u16 % 2 * 10 }
+            }
+            QUORUM if pick % 3 == 0 => Action::Install { spec, token, reserve },
+            _ if key < QUORUM && pick % 13 == 0 => reclaim(spec, pick),
+            _ => Action::Acquire { spec, waits, reserve },
         };
         let op = Op { lock: self.lock(key, kind), entry: self.fresh_id(), action };
         self.requests[key].push(op.clone());
@@ -160,26 +168,32 @@ impl Table {
         let earlier =
             self.requests[key].iter().rev().take(6).cycle().nth(pick).filter(|_| verb > 6).cloned();
         let Some(mut op) = earlier else { return self.new_request(step) };
-        let (Action::Acquire { terms, .. }
-        | Action::Resume { terms, .. }
-        | Action::Plant { terms, .. }
-        | Action::PassGate { terms, .. }) = op.action.clone()
+        let (Action::Acquire { spec, .. }
+        | Action::Resume { spec, .. }
+        | Action::Install { spec, .. }
+        | Action::Reclaim { spec, .. }
+        | Action::TakeForeign { spec, .. }) = op.action.clone()
         else {
             unreachable!("only requests are remembered")
         };
         op.action = match verb {
-            7..=11 => Action::Leave(Urgency::Dropped),
-            12..=14 => Action::Keep { terms, token: 0 },
-            15 => Action::Keep { terms: Terms { weight: 1, ..terms }, token: 0 },
-            17 | 19 if key == GATE => Action::Evict(JAVA_FIELDS[pick % 2].into()),
+            7..=11 => Action::Leave(Release::First),
+            12..=14 => Action::Keep { spec, token: 0, held_for: Duration::ZERO },
+            15 => Action::Keep {
+                spec: HoldSpec { weight: 1, ..spec },
+                token: 0,
+                held_for: Duration::ZERO,
+            },
+            17 | 19 if key == REDISSON => Action::Evict(JAVA_FIELDS[pick % 2].into()),
             17 | 19 if key == QUORUM => {
-                Action::Plant { terms, token: self.token_ahead(), reserve: 2 }
+                Action::Install { spec, token: self.token_ahead(), reserve: 2 }
             }
-            16 => Action::Detach(terms.lease),
-            17 => Action::Peek(terms),
+            19 if pick % 2 == 0 => reclaim(spec, pick / 2),
+            16 => Action::Detach(spec.lease),
+            17 => Action::Peek(spec),
             18 => {
                 let from = Box::new(std::mem::replace(&mut op.entry, self.fresh_id()));
-                op.action = Action::Resume { terms, from, token: 0 };
+                op.action = Action::Resume { spec, from, token: 0 };
                 self.requests[key].push(op.clone());
                 op.action
             }
@@ -197,20 +211,20 @@ impl Table {
         self.tokens.into_iter().fold(self.server.now_ms * 1000, u64::max) + 20
     }
 
-    /// Takes the gate's key as Redisson does, if it is free.
+    /// Takes Redisson's key as Redisson does, if it is free.
     fn java_locks(&mut self) {
-        let (gate, field) = (self.lock(GATE, Kind::Redisson), JAVA_FIELDS[0]);
-        if self.server.time_to_live(&gate.key) == -2 {
+        let (redisson, field) = (self.lock(REDISSON, Kind::Redisson), JAVA_FIELDS[0]);
+        if self.server.time_to_live(&redisson.key) == -2 {
             let deadline = self.server.now_ms + SHORT_LEASE_MS;
-            self.server.run(&command("HSET", &[&gate.key, field, "1"]));
-            self.server.run(&command("PEXPIREAT", &[&gate.key]).number(deadline));
-            self.model.java_holders.insert(gate.key.clone(), (field.into(), deadline));
+            self.server.run(&command("HSET", &[&redisson.key, field, "1"]));
+            self.server.run(&command("PEXPIREAT", &[&redisson.key]).number(deadline));
+            self.model.java_holders.insert(redisson.key.clone(), (field.into(), deadline));
         }
     }
 
     fn java_waits(&mut self) {
         if !std::mem::replace(&mut self.model.is_java_waiting, true) {
-            let channel = hint_channel(&self.keyspace, GATE);
+            let channel = hint_channel(&self.keyspace, REDISSON);
             redis::cmd("SUBSCRIBE").arg(&*channel).exec(&mut self.java).unwrap();
         }
     }
@@ -233,7 +247,7 @@ impl Table {
         let holders: Vec<_> = holders.map(|holder| holder.id).collect();
         let leave = |pick: &usize| {
             let entry = holders[pick % holders.len()];
-            Op { lock: lock.clone(), entry, action: Action::Leave(Urgency::Dropped) }
+            Op { lock: lock.clone(), entry, action: Action::Leave(Release::First) }
         };
         let mut ops: Vec<_> = leavers.iter().take(holders.len()).map(leave).collect();
         ops.extend(newcomers.iter().map(|&pick| self.new_request(Move { key, verb: 1, pick })));
@@ -289,7 +303,7 @@ impl Table {
             {
                 grants.push(Push { entry: op.entry, token, reserved, deadline_ms: 0 });
             }
-            if let (Outcome::Granted(_), Action::Plant { token, reserve, .. }) =
+            if let (Outcome::Granted(_), Action::Install { token, reserve, .. }) =
                 (expected, &op.action)
             {
                 let reserved = (*reserve).into();
@@ -314,7 +328,7 @@ impl Table {
     /// A release is announced if it leaves the lock free, and nothing else ever is.
     fn check_hints(&mut self, messages: &[(String, Vec<u8>)]) -> Result<(), TestCaseError> {
         let hints = std::mem::take(&mut self.model.hints);
-        for key in [QUORUM, GATE] {
+        for key in [QUORUM, REDISSON] {
             let (lock, channel) = (self.lock(key, Kind::Mutex), hint_channel(&self.keyspace, key));
             let real = messages.iter().filter(|it| *it.0 == *channel && it.1 == b"0").count();
             let releases = hints.iter().filter(|it| **it == channel).count();

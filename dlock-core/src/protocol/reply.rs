@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use super::{Action, EntryId, Failure, Grant, Op, Outcome, Push, Terms};
+use super::codes::Report;
+use super::{Action, EntryId, Failure, Grant, HoldSpec, Op, Outcome, Push};
 use crate::Error;
 use crate::backend::Value;
 
@@ -15,16 +16,16 @@ pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec
     if echo != nonce {
         return None;
     }
-    let granted = |terms: &Terms, token, reserved| {
-        Outcome::Granted(Grant { token, reserved, lease_left: terms.lease })
+    let granted = |spec: &HoldSpec, token, reserved| {
+        Outcome::Granted(Grant { token, reserved, lease_left: spec.lease })
     };
     let plain_success = |op: &&Op| match &op.action {
-        Action::Acquire { terms, reserve, .. } => {
-            granted(terms, token, reserved.min((*reserve).into()))
+        Action::Acquire { spec, reserve, .. } => {
+            granted(spec, token, reserved.min((*reserve).into()))
         }
-        Action::Keep { terms, token }
-        | Action::Plant { terms, token, .. }
-        | Action::PassGate { terms, token, .. } => granted(terms, *token, 1),
+        Action::Keep { spec, token, .. }
+        | Action::Install { spec, token, .. }
+        | Action::TakeForeign { spec, token, .. } => granted(spec, *token, 1),
         _ => Outcome::Done,
     };
     let mut outcomes: Vec<_> = ops.iter().map(plain_success).collect();
@@ -34,21 +35,22 @@ pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec
         let ([time, second, third], text) = (reply.numbers()?, reply.text()?);
         let (lock, until) =
             (&ops.get(index)?.lock, Duration::from_millis(time.saturating_sub(now)));
-        outcomes[index] = match code {
-            1 => Outcome::Granted(Grant { lease_left: until, token: second, reserved: third }),
-            2 => Outcome::Queued { retry_in: until },
-            3 => Outcome::Busy { retry_in: until, used: second },
-            4 => Outcome::Gone,
-            5 => Outcome::Failed(Failure::not_run(Error::Unreachable(
+        outcomes[index] = match Report::ALL.get(usize::from(code))? {
+            Report::Granted => {
+                Outcome::Granted(Grant { lease_left: until, token: second, reserved: third })
+            }
+            Report::Queued => Outcome::Queued { retry_in: until },
+            Report::Busy => Outcome::Busy { retry_in: until, used: second },
+            Report::Gone => Outcome::Gone,
+            Report::Late => Outcome::Failed(Failure::not_run(Error::Unreachable(
                 "the request reached the server too late".into(),
             ))),
-            6 => Outcome::Failed(Failure::not_run(lock.in_use_as(text))),
-            7 => {
+            Report::WrongKind => Outcome::Failed(Failure::not_run(lock.in_use_as(text))),
+            Report::Failed => {
                 let error = Error::from_server(&String::from_utf8_lossy(text));
                 let error = error.map_cause(|cause| format!("key {:?}: {cause}", lock.key));
                 Outcome::Failed(Failure::unknown(error))
             }
-            _ => return None,
         };
     }
     Some((now, outcomes))
@@ -95,12 +97,12 @@ impl<'a> Reader<'a> {
 #[cfg(test)]
 mod tests {
     use super::super::Kind;
-    use super::super::keys::{Keyspace, Spread};
+    use super::super::keys::{Deployment, Keyspace};
     use super::*;
 
     #[test]
     fn a_reply_that_is_cut_or_foreign_is_rejected_and_none_panics() {
-        let keyspace = Keyspace { prefix: String::new(), spread: Spread::OnePrimary };
+        let keyspace = Keyspace { prefix: String::new(), deployment: Deployment::Plain };
         let lock = keyspace.lock(Keyspace::LOCKS, "stock", Kind::Mutex);
         let op = Op {
             lock,
@@ -109,7 +111,7 @@ mod tests {
         };
         let read = |reply: &[u8], nonce| decode(&[&op], nonce, &Value::Bytes(reply.into()));
         let header = [7.0, 1000.0, 0.0, 0.0].map(f64::to_le_bytes).concat();
-        let reply = [&header[..], &[1, 0, 4], &[0; 26]].concat();
+        let reply = [&header[..], &[1, 0, Report::Gone as u8], &[0; 26]].concat();
 
         assert_eq!(read(&reply, 7), Some((1000, vec![Outcome::Gone])));
         assert_eq!(read(&reply, 8), None);

@@ -25,6 +25,17 @@ impl Address {
         Self::Tcp(host.trim_matches(['[', ']']).into(), port)
     }
 
+    /// Whether whoever listens here could have listened at `other` too.
+    pub(crate) fn is_on_host_of(&self, other: &Self) -> bool {
+        let is_local = |host: &str| {
+            host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+        };
+        match (self, other) {
+            (Self::Tcp(a, _), Self::Tcp(b, _)) => a == b || is_local(a) && is_local(b),
+            _ => false,
+        }
+    }
+
     /// Fills in the host that Cluster leaves out when it means "the one you are talking to".
     pub(crate) fn or_host_of(self, asked: &Self) -> Self {
         match (self, asked) {

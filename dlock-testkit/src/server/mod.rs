@@ -28,6 +28,8 @@ use crate::{
     wait::{PATIENCE, wait_for},
 };
 
+/// dlock sees this name in `INFO`, and spares a server that cannot have had locks before its first pause.
+const FIRST_CONFIG_FILE: &str = "dlock-first-run.conf";
 const CONFIG_FILE: &str = "server.conf";
 const LOG_FILE: &str = "server.log";
 const SOCKET_FILE: &str = "server.sock";
@@ -66,8 +68,8 @@ impl Server {
         let directory = TempDir::with_prefix_in("dlock-", parent.unwrap_or_else(|| "/tmp".into()))?;
         let home = directory.path();
         let config = settings.config_file(binary, port.number, home, &home.join(SOCKET_FILE));
-        fs::write(home.join(CONFIG_FILE), config)?;
-        let process = spawn(binary, settings, home)?.into();
+        fs::write(home.join(FIRST_CONFIG_FILE), config)?;
+        let process = spawn(binary, settings, home, FIRST_CONFIG_FILE)?.into();
         let server =
             Self { process, port, directory, binary: binary.clone(), settings: settings.clone() };
         server.wait_until_answering()?;
@@ -198,7 +200,11 @@ impl Server {
     pub fn restart(&self) -> Result<()> {
         let mut process = self.process.lock();
         process.kill()?;
-        *process = spawn(&self.binary, &self.settings, self.directory.path())?;
+        let home = self.directory.path();
+        if home.join(FIRST_CONFIG_FILE).exists() {
+            fs::rename(home.join(FIRST_CONFIG_FILE), home.join(CONFIG_FILE))?;
+        }
+        *process = spawn(&self.binary, &self.settings, home, CONFIG_FILE)?;
         drop(process);
         self.wait_until_answering()
     }
@@ -222,10 +228,15 @@ impl PartialEq for Server {
 
 impl Eq for Server {}
 
-fn spawn(binary: &Binary, settings: &ServerBuilder, directory: &Path) -> Result<Process> {
+fn spawn(
+    binary: &Binary,
+    settings: &ServerBuilder,
+    directory: &Path,
+    config: &str,
+) -> Result<Process> {
     let log = File::options().create(true).append(true).open(directory.join(LOG_FILE))?;
     let mut command = Command::new(binary.path());
-    command.arg(directory.join(CONFIG_FILE)).args(settings.is_sentinel.then_some("--sentinel"));
+    command.arg(directory.join(config)).args(settings.is_sentinel.then_some("--sentinel"));
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
     Ok(Process::spawn(&mut command, Some(directory))?)
 }

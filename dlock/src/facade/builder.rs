@@ -130,9 +130,24 @@ impl Builder {
         self
     }
 
-    /// How many replicas must confirm each grant and renewal. By default all of them must, and
-    /// dlock finds out how many there are. With fewer, a failover to one that had not confirmed
-    /// can give two holders.
+    /// The longest that a hold is trusted after the last contact with its server, whatever its
+    /// lease, and so how long new locks pause after a server has lost data. Give all clients of a
+    /// deployment the same. Default: 30 s.
+    pub fn horizon(mut self, horizon: Duration) -> Self {
+        self.settings.horizon = horizon;
+        self
+    }
+
+    /// Vouches that a server with no replicas runs with `appendfsync always`, and so has every lock
+    /// after a restart. New locks then do not pause for one.
+    pub fn assume_fsync_always(mut self) -> Self {
+        self.settings.assume_fsync_always = true;
+        self
+    }
+
+    /// Makes each grant and renewal wait for this many replicas, and fail with fewer. Locks are safe
+    /// through a failover without that. It is for a server that hides its replicas, and for as long
+    /// as clients of version 0.1 share the locks.
     pub fn replicas(mut self, replicas: u32) -> Self {
         self.settings.replicas = Some(replicas);
         self

@@ -82,7 +82,7 @@ impl Lock {
 /// Whether a key is one of dlock's that must be gone once nobody holds or wants a lock.
 pub fn must_go(key: &str) -> bool {
     match key.strip_prefix(PREFIX) {
-        Some(own) => !own.starts_with("token") && own != "quorum",
+        Some(own) => !own.starts_with("token") && !own.starts_with("term"),
         None => key == Lock::Redisson.name(),
     }
 }

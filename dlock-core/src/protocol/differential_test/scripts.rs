@@ -11,10 +11,10 @@ use fastrand::Rng;
 use super::{Condition, Fields, Twins, code_of, command, pick};
 use crate::backend::{Command, Value};
 use crate::protocol::batch::{self, Envelope};
-use crate::protocol::keys::{Keyspace, Spread};
+use crate::protocol::keys::{Deployment, Keyspace};
 use crate::protocol::script::{self, Script};
 use crate::protocol::{
-    Action, ClientId, EntryId, Kind, Lock, Op, Outcome, Terms, Urgency, WRITE_WEIGHT, reply,
+    Action, ClientId, EntryId, HoldSpec, Kind, Lock, Op, Outcome, Release, WRITE_WEIGHT, reply,
 };
 
 const SEEDS: u64 = 30;
@@ -32,7 +32,7 @@ struct Game {
     keyspace: Keyspace,
     locks: Vec<Arc<Lock>>,
     /// Each request so far, by the index of its lock.
-    requests: Vec<Vec<(EntryId, Terms)>>,
+    requests: Vec<Vec<(EntryId, HoldSpec)>>,
     last_entry: u64,
     /// The kinds of reply that have come up.
     seen: BTreeSet<&'static str>,
@@ -41,14 +41,14 @@ struct Game {
 impl Game {
     fn new(server: &Server, seed: u64) -> Self {
         // Channels of its own, since the server may not yet have noticed the last listener leave.
-        let keyspace = Keyspace { prefix: format!("{seed}:"), spread: Spread::OnePrimary };
-        let quorum = Keyspace { spread: Spread::Quorum, ..keyspace.clone() };
+        let keyspace = Keyspace { prefix: format!("{seed}:"), deployment: Deployment::Plain };
+        let quorum = Keyspace { deployment: Deployment::Quorum, ..keyspace.clone() };
         let locks = vec![
             keyspace.lock(Keyspace::LOCKS, "mutex", Kind::Mutex),
             keyspace.lock(Keyspace::LOCKS, "rwlock", Kind::RwLock),
             keyspace.lock(Keyspace::LOCKS, "semaphore", Kind::Semaphore),
             quorum.lock(Keyspace::LOCKS, "quorum", Kind::Mutex),
-            keyspace.redisson_gate(&format!("gate{seed}")),
+            keyspace.redisson_key(&format!("redisson{seed}")),
             keyspace.lock(Keyspace::LOCKS, "latch", Kind::Mutex),
         ];
         let inboxes = CLIENTS.map(|client| keyspace.inbox(0, &client));
@@ -83,9 +83,13 @@ impl Game {
                 self.twins.set_condition(Condition::Healthy);
             }
             24 => {
-                let (roster, lease) = (self.keyspace.roster(), self.random.u64(..3) * 1000);
-                let call = script::ROSTER.call(1, 0).arg(roster).number(lease).arg(&*key);
-                self.agree(&script::ROSTER, &call);
+                let [read, written] = [(); 2].map(|()| pick(&mut self.random, &["", "a", "b"]));
+                let (stamp, now_ms) = (self.random.u64(..3) * 1000, self.twins.real.now_ms);
+                let call =
+                    script::TERM.call(1, 0).arg(self.keyspace.term(0)).arg(read).arg(written);
+                let call =
+                    call.arg("head").number(now_ms + stamp - 1000).arg("PUBLISH").number(now_ms);
+                self.agree(&script::TERM, &call);
             }
             _ => self.batch(),
         }
@@ -168,11 +172,11 @@ impl Game {
         }
     }
 
-    fn earlier_request(&mut self, at: usize) -> Option<(EntryId, Terms)> {
+    fn earlier_request(&mut self, at: usize) -> Option<(EntryId, HoldSpec)> {
         self.requests[at].iter().rev().nth(self.random.usize(..4)).cloned()
     }
 
-    fn new_request(&mut self, at: usize) -> (EntryId, Terms) {
+    fn new_request(&mut self, at: usize) -> (EntryId, HoldSpec) {
         let random = &mut self.random;
         let (weight, limit) = match self.locks[at].kind {
             Kind::RwLock => (pick(random, &[1, 1, WRITE_WEIGHT]), WRITE_WEIGHT),
@@ -181,35 +185,36 @@ impl Game {
         };
         let lease = Duration::from_millis(pick(random, &[500, 2000, 30_000]));
         let label = random.bool().then(|| "café".into());
-        let terms = Terms { weight, limit, lease, is_fixed: random.u8(..8) == 0, label };
+        let spec = HoldSpec { weight, limit, lease, is_fixed: random.u8(..8) == 0, label };
         self.last_entry += 1;
         let entry = EntryId { client: pick(random, &CLIENTS), number: self.last_entry };
-        self.requests[at].push((entry, terms.clone()));
-        (entry, terms)
+        self.requests[at].push((entry, spec.clone()));
+        (entry, spec)
     }
 
     fn op(&mut self, at: usize) -> Op {
         let (lock, verb) = (self.locks[at].clone(), self.random.u8(..20));
         let earlier = self.earlier_request(at).filter(|_| verb > 6);
         let is_new = earlier.is_none();
-        let (mut entry, terms) = earlier.unwrap_or_else(|| self.new_request(at));
+        let (mut entry, spec) = earlier.unwrap_or_else(|| self.new_request(at));
         let token = self.twins.real.now_ms * 1000 + self.random.u64(..2000);
         let (waits, reserve) = (self.random.u8(..5) > 0, pick(&mut self.random, &[1, 256]));
         let action = match if is_new { 0 } else { verb } {
-            7..=12 => Action::Leave(Urgency::Dropped),
-            13..=14 => Action::Keep { terms, token },
-            15 => Action::Detach(terms.lease),
+            7..=12 => Action::Leave(Release::First),
+            13 => Action::Keep { spec, token, held_for: Duration::ZERO },
+            14 => Action::Reclaim { spec, token, held_for: Duration::from_millis(10) },
+            15 => Action::Detach(spec.lease),
             16 => {
                 let from = Box::new(std::mem::replace(&mut entry, self.new_request(at).0));
-                Action::Resume { terms, from, token }
+                Action::Resume { spec, from, token }
             }
             17 if lock.kind == Kind::Redisson => Action::Evict(JAVA.into()),
-            17 => Action::Peek(terms),
+            17 => Action::Peek(spec),
             _ if lock.kind == Kind::Redisson => {
-                Action::PassGate { terms, waits, token, courtesy_ms: self.random.u16(..2) }
+                Action::TakeForeign { spec, waits, token, courtesy_ms: self.random.u16(..2) }
             }
-            _ if lock.is_on_quorum() && verb % 2 == 0 => Action::Plant { terms, token, reserve },
-            _ => Action::Acquire { terms, waits, reserve },
+            _ if lock.is_on_quorum() && verb % 2 == 0 => Action::Install { spec, token, reserve },
+            _ => Action::Acquire { spec, waits, reserve },
         };
         Op { lock, entry, action }
     }
@@ -257,6 +262,7 @@ fn kind_of(outcome: &Outcome) -> &'static str {
         Outcome::Busy { .. } => "busy",
         Outcome::Gone => "gone",
         Outcome::Done => "done",
+        Outcome::Deferred(_) | Outcome::Paused(_) => unreachable!("no script says so"),
         Outcome::Failed(failure) => code_of(&failure.error.to_string()),
     }
 }

@@ -1,14 +1,7 @@
--- The lock script: runs a batch of operations. This part holds what all of them share.
+-- What all paths of the lock script share.
 --
--- KEYS     the locks; then the token mark, unless the batch may not grant
--- ARGV[1]  a header, then the operations, grouped by key in the order of KEYS
--- ARGV[2]  the start of every client's wake-up channel
--- ARGV[3+] arguments that operations point to: lease, who, shape and one of the operation's own
--- Reply    one string, with a report for each outcome that is not plain success
---
--- Lua builds every function anew on every call, and that costs more than the commands do. So the
--- common cases run in `thin.lua` and `handoff.lua`, with almost none, and the rest is only built if
--- it is needed.
+-- Takes  format
+-- Gives  the call's header, the time, the lists of what is to be said, and draw_tokens
 
 local program, try = ARGV[1], redis.pcall
 -- Nonce, not after, operations, index of the mark, tokens for thin grants, 0 or a flag each:

@@ -1,4 +1,7 @@
 -- Reading the state, and reading and writing the entry of one holder or waiter.
+--
+-- Takes  format
+-- Gives  is_thin_hold, form_of, and entries to and from text
 
 local function is_thin_hold(state, id)
   return state and sub(state, 1, 2 + ID_BYTES) == THIN .. id

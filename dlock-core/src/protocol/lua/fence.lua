@@ -5,6 +5,9 @@
 --        then one that is unused, and not after
 -- Reply  {1, what the body returned}, or {0} if a hold is gone
 
+--include format
+--include entry
+
 local locks, number, now = tonumber(ARGV[1]), tonumber(ARGV[2]), clock()
 if now > tonumber(ARGV[#ARGV]) then
   return redis.error_reply('LATE the request reached the server too late')

@@ -1,4 +1,7 @@
 -- The end of the lock script: stores the mark, sends the messages, and replies.
+--
+-- Takes  the mark, and all that the paths have to say
+-- Gives  the script's reply
 
 if must_write == 1 and mark_key and not mark then
   if not now then

@@ -1,4 +1,7 @@
 -- The general path: any operations on a key in any state. Each key fails alone.
+--
+-- Takes  `deferred`, queue, unqueued
+-- Gives  reports, pushes and announcements
 
 local function run_key(lock_key, from, last, state)
   local is_open = false
@@ -6,20 +9,19 @@ local function run_key(lock_key, from, last, state)
   for index = from, last do
     local code, _, id, arguments, _, reserve, amount =
       unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
-    -- The codes up to PASS_GATE are those that can make an entry.
-    if code <= PASS_GATE and now > not_after then
+    if code <= RECLAIM and now > not_after then
       report(index, LATE)
-    elseif code == PLANT or code == PASS_GATE or code == EVICT then
+    elseif code == INSTALL or code == TAKE_FOREIGN or code == EVICT then
       if is_open then
         save()
       end
       is_open, state = false, nil
-      if code == PLANT then
-        plant(index, id, arguments, reserve, amount)
+      if code == INSTALL then
+        install(index, id, arguments, reserve, amount)
       elseif code == EVICT then
         evict_java(index, arguments)
       else
-        pass_gate(index, id, arguments, reserve, amount)
+        take_foreign(index, id, arguments, reserve, amount)
       end
     else
       if not is_open then
@@ -36,6 +38,8 @@ local function run_key(lock_key, from, last, state)
         leave(index, id, arguments)
       elseif code == KEEP then
         keep(index, id, arguments)
+      elseif code == RECLAIM then
+        reclaim(index, id, arguments, amount)
       elseif code == DETACH then
         detach(index, id, amount)
       elseif code == RESUME then

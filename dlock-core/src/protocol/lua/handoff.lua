@@ -1,5 +1,8 @@
 -- A queue in its steady state: some holders leave, and then some newcomers arrive. The general path
 -- would do the same at twice the cost, and all who wait are held up by that.
+--
+-- Takes  `deferred`, report
+-- Gives  `is_done`; in `deferred`, the key of each group that it has run becomes false
 
 -- Returns true if it has done the operations. In any other case it has written nothing.
 local function hand_off(key, from, last, state)

@@ -1,9 +1,12 @@
 -- The countdown latch.
 --
 -- KEYS[1]  the latch, and the channel on which its waiters are woken
--- ARGV     'read' | 'set' id count ttl | 'down' participant;
+-- ARGV     'read' | 'confirm' | 'set' id count ttl | 'down' participant;
 --          then the command that publishes here, and not after
 -- Reply    form ('' if unset), count, the id of the call that set it
+
+--include format
+--include entry
 
 local key, verb = KEYS[1], ARGV[1]
 -- Long enough for every waiter's next poll to see the zero.
@@ -28,7 +31,10 @@ elseif not state or form_of(state) ~= LATCH_FORM then
 end
 
 local _, count, setter = unpack_at(LATCH, state)
-if verb ~= 'read' then
+if verb == 'confirm' then
+  -- A write for a WAIT to be about, and one that a full server takes.
+  call('PEXPIRE', key, math.max(call('PTTL', key), 1))
+elseif verb ~= 'read' then
   if verb == 'down' and count > 0 and call('HSETNX', key, 'by' .. ARGV[2], '') == 1 then
     count = count - 1
     if count == 0 then

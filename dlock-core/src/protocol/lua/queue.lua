@@ -1,4 +1,7 @@
 -- The weighted FIFO queue under the mutex, the read-write lock and the semaphore.
+--
+-- Takes  store, with a key open
+-- Gives  promote, take_form, and a function for each operation on a queue
 
 local function admit(id, entry, deadline)
   entry.role, entry.since = HOLDING, now
@@ -99,6 +102,49 @@ local function keep(index, id, arguments)
     local from = is_fixed == 1 and entry.since or now
     set_holder_deadline(id, entry, math.max(entry.deadline, from + ARGV[arguments]))
   end
+  report_entry(index, id, entry)
+end
+
+-- Removes the holders that stale data shows in the way of a claim. Returns false, and removes
+-- nobody, if one of them came after it.
+local function displace(wanted_form, weight, limit, token)
+  sweep()
+  local in_the_way = {}
+  for id, entry in pairs(entries) do
+    if entry and (form ~= wanted_form or entry.role ~= WAITING and entry.weight + weight > limit) then
+      if entry.token > token then
+        return false
+      end
+      in_the_way[id] = entry
+    end
+  end
+  for id, entry in pairs(in_the_way) do
+    remove(id, entry)
+  end
+  return true
+end
+
+-- Puts a valid hold back, ahead of all waiters. A semaphore may then be over its limit for a while.
+local function reclaim(index, id, arguments, token)
+  local wanted_form, weight, limit, is_fixed = unpack_at(SHAPE, ARGV[arguments + 2])
+  local entry = get_live(id)
+  if entry and entry.role ~= WAITING then
+    return keep(index, id, arguments)
+  elseif entry then
+    remove(id, entry)
+  end
+  local is_javas = not existed and call('PTTL', key) ~= -2
+  local has_room = form == wanted_form and (form == SEMAPHORE or used + weight <= limit)
+  if is_javas or form == LATCH_FORM or existed and not has_room and not displace(wanted_form, weight, limit, token) then
+    return report(index, BUSY, NEVER)
+  end
+  local lease, since = tonumber(ARGV[arguments]), now - ARGV[arguments + 3]
+  entry = {
+    role = HOLDING, weight = weight, limit = limit, lease = lease, since = since, token = token,
+    reserved = 1, previous = NOBODY, following = NOBODY, who = ARGV[arguments + 1],
+  }
+  form, used, holders, newcomer = wanted_form, used + weight, holders + 1, id
+  set_holder_deadline(id, entry, math.max((is_fixed == 1 and since or now) + lease, now + 1))
   report_entry(index, id, entry)
 end
 

@@ -1,7 +1,8 @@
--- What the paths after the thin one share: the codes of operations, and of their outcomes.
+-- What the paths after the thin one share.
+--
+-- Takes  batch
+-- Gives  report, truncate, and the time in `now`
 
-local TRY, WAIT, RESUME, PLANT, PASS_GATE, KEEP, LEAVE, DETACH, PEEK, EVICT = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
-local GRANTED, QUEUED, BUSY, GONE, LATE, WRONG_KIND, FAILED = 1, 2, 3, 4, 5, 6, 7
 -- An operation's third argument: form, weight, limit, whether the lease is fixed.
 local SHAPE = '<c2ddB'
 -- Id, token, tokens reserved, deadline.

@@ -5,6 +5,9 @@
 --          holder and per waiter, the waiters in order:
 --          id, role, weight, ms since, ms left, token, who. Java's holders have the role 'j'.
 
+--include format
+--include entry
+
 local key = KEYS[1]
 local fields, values = call('HGETALL', key), {}
 for at = 1, #fields, 2 do

@@ -1,4 +1,8 @@
 -- One lock's hash, read on demand and written back once, with its waiters as a linked list.
+--
+-- Takes  entry
+-- Gives  open and save; between them the header as locals, and get, touch, enqueue, dequeue,
+--        set_holder_deadline, remove and sweep
 
 local key, existed, changed, stored_expiry
 local form, used, holders, waiters, earliest, expiry, head, tail

@@ -1,8 +1,10 @@
 -- The uncontended mutex, in the fewest commands: one field, with the key's TTL as its deadline.
 -- The client marks the groups that may take a shortcut. One that meets anything unexpected, an
 -- error included, has changed nothing and is deferred to the next path.
+--
+-- Takes  batch
+-- Gives  `deferred`, the groups that are left to do, and the token that thin grants share
 
-local TAKE, SWAP, REPLANT, FREE, RENEW = 1, 2, 3, 4, 5
 local find, keys, arguments_at = string.find, KEYS, ARGV
 -- Key, first and last operation, and the state if it has been read, for each deferred group.
 local deferred
@@ -13,13 +15,13 @@ local index, key_index = 1, 1
 while index <= total do
   local _, shortcut, id, arguments, last, reserve, token =
     unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
-  local key, state, is_done = keys[key_index], false, false
+  local key, state, has_run = keys[key_index], false, false
   if shortcut > TAKE then
     state = try('HGET', key, STATE)
     if not state or state.err then
-      shortcut, state = 0, false
+      shortcut, state = NO_SHORTCUT, false
     elseif find(state, id, 3, true) ~= 3 then
-      shortcut = 0
+      shortcut = NO_SHORTCUT
     end
   end
   if shortcut < FREE and not now then
@@ -27,13 +29,13 @@ while index <= total do
   end
 
   if shortcut == RENEW then
-    is_done = call('PEXPIRE', key, arguments_at[arguments])
+    has_run = call('PEXPIRE', key, arguments_at[arguments])
   elseif shortcut == FREE then
-    is_done = call('DEL', key)
+    has_run = call('DEL', key)
     if arguments > 0 then
       try('PUBLISH', arguments_at[arguments], '0')
     end
-  elseif shortcut > 0 and now <= not_after then
+  elseif shortcut ~= NO_SHORTCUT and now <= not_after then
     if shortcut == SWAP then
       _, _, id, arguments = unpack_at(OP, program, first_op + (last - 1) * OP_BYTES)
     end
@@ -42,20 +44,20 @@ while index <= total do
       shared_stamp = pack(THIN_STAMP, thin_token, now)
     end
     local stamp = shared_stamp
-    if shortcut == REPLANT then
+    if shortcut == OVERWRITE then
       stamp, mark = pack(THIN_STAMP, token, now), math.max(mark, token + reserve - 1)
     end
     local taken = THIN .. id .. stamp .. arguments_at[arguments + 1]
     if shortcut > TAKE and try('HSET', key, STATE, taken) == 0
       or shortcut == TAKE and try('HSETNX', key, STATE, taken) == 1 then
-      is_done = call('PEXPIRE', key, arguments_at[arguments])
+      has_run = call('PEXPIRE', key, arguments_at[arguments])
     end
   end
 
-  if not is_done and deferred then
+  if not has_run and deferred then
     local at = #deferred
     deferred[at + 1], deferred[at + 2], deferred[at + 3], deferred[at + 4] = key, index, last, state
-  elseif not is_done then
+  elseif not has_run then
     deferred = { key, index, last, state }
   end
   index, key_index = last + 1, key_index + 1

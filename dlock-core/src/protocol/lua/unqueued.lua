@@ -1,6 +1,9 @@
--- Holds that are thin for life: the gate on Redisson's key, and a quorum's hold on one server.
+-- Holds that are thin for life: one on Redisson's key, and a quorum's hold on one server.
+--
+-- Takes  store's `key`, which must not be open
+-- Gives  take_foreign, evict_java and install
 
-local function plant_thin(id, arguments, token)
+local function install_thin(id, arguments, token)
   call('HSET', key, STATE, thin_text(id, token, now, ARGV[arguments + 1]))
   call('PEXPIRE', key, ARGV[arguments])
 end
@@ -17,14 +20,14 @@ local function is_java_waiting(channel)
 end
 
 -- Java counts any key as held. With a `courtesy`, it gets that many ms to take a free lock first.
-local function pass_gate(index, id, arguments, courtesy, token)
+local function take_foreign(index, id, arguments, courtesy, token)
   local left, state = call('PTTL', key), call('HGET', key, STATE)
   if left ~= -2 and not is_thin_hold(state, id) then
     report(index, BUSY, left < 0 and NEVER or now + left, state and 1 or 0)
   elseif left == -2 and courtesy > 0 and is_java_waiting(ARGV[arguments + 3]) then
     report(index, BUSY, now + courtesy)
   else
-    plant_thin(id, arguments, token)
+    install_thin(id, arguments, token)
   end
 end
 
@@ -36,12 +39,12 @@ local function evict_java(index, arguments)
 end
 
 -- Records a hold that a majority has granted, with its token, unless another holds this server.
-local function plant(index, id, arguments, reserve, token)
+local function install(index, id, arguments, reserve, token)
   local state = call('HGET', key, STATE)
   if state and not is_thin_hold(state, id) and call('HDEL', key, id) == 0 then
     return report(index, BUSY, NEVER)
   end
   draw_tokens(1)
   mark = math.max(mark, token + reserve - 1)
-  plant_thin(id, arguments, token)
+  install_thin(id, arguments, token)
 end

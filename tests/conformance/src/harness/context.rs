@@ -133,14 +133,14 @@ impl Context {
         self.unique(&format!("lock:{name}"))
     }
 
-    /// This test's keys, but for token marks and a quorum's roster, which are meant to stay.
+    /// This test's keys, but for token marks and the records of terms, which are meant to stay.
     pub fn keys(&self) -> Result<Vec<String>> {
-        let (mark, roster) = (self.unique("token"), self.unique("quorum"));
+        let (mark, term) = (self.unique("token"), self.unique("term"));
         let mut keys = match self.cell.is_in_memory {
             true => self.keys_in_memory()?,
             false => self.deployment().keys(&self.unique("*"))?,
         };
-        keys.retain(|key| !key.starts_with(&mark) && *key != roster);
+        keys.retain(|key| !key.starts_with(&mark) && !key.starts_with(&term));
         Ok(keys)
     }
 

@@ -1,0 +1,230 @@
+//! One round trip to one server: what the topology allows is sent, and what it allows is believed.
+
+use std::sync::Arc;
+
+use super::Driver;
+use super::node::{ConnectionSlot, Link, Node};
+use crate::backend::Value;
+use crate::clock::Instant;
+use crate::protocol::term::{Record, TermId};
+use crate::protocol::{Answer, Failure, Outcome};
+use crate::runtime::{Lane, until};
+use crate::topology::{Conditions, address_has_moved};
+use crate::transport::{Answers, Batch, CallContext, Interest, Pipeline, Reply, Request, Work};
+use crate::{Error, Result};
+
+/// What holds for every reply of one pipeline.
+struct Verdict {
+    sent: Instant,
+    conditions: Conditions,
+    /// Why what had to wait for replicas does not count.
+    unconfirmed: Option<Error>,
+}
+
+impl Driver {
+    /// Answers or redirects every request. Returns an error if the connection has failed.
+    pub(super) async fn exchange(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        slot: &ConnectionSlot,
+        lane: Lane,
+        mut batch: Batch,
+    ) -> Result<()> {
+        let result = match self.link(node, slot, lane).await {
+            Ok(link) => {
+                self.round_trip(node, &link, lane, &mut batch).await.map_err(Failure::unknown)
+            }
+            Err(error) => Err(Failure::not_run(error)),
+        };
+        result.map_err(|failure| {
+            self.suspect(node);
+            batch.fail(&failure);
+            failure.error
+        })
+    }
+
+    async fn round_trip(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        link: &Link,
+        lane: Lane,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        let (sent, connection) = (self.now(), &link.connection);
+        let before = self.conditions_for_use(node, sent);
+        refuse_barred(batch, &before, sent);
+        if batch.requests.is_empty() {
+            return Ok(());
+        }
+        let is_durable = |it: &Request| !it.is_read() && before.durability.applies_to(it.as_op());
+        let (waits, only_reads) =
+            (batch.requests.iter().any(is_durable), batch.requests.iter().all(Request::is_read));
+        let context = CallContext {
+            keyspace: &self.keyspace,
+            process: &self.process,
+            server_ms: before.server_ms,
+            may_grant: before.is_open(),
+            must_write: waits,
+            sharded: before.has_sharded_channels,
+        };
+        // The server is flushed, and B's acquire then finds A's lock free. The record has gone too,
+        // so reading its head after the acquire shows that the grant is void.
+        let term = before.term.as_ref().ok().filter(|_| !only_reads).map(|(term, _)| term);
+        let replicas = Some(before.durability.replicas_to_await()).filter(|it| waits && *it > 0);
+        let trailer = term
+            .map(|it| Record::read_head(&it.key))
+            .into_iter()
+            .chain(replicas.map(|it| connection.wait_for(it)));
+        let pipeline = Pipeline::new(&mut batch.requests, connection, &context);
+        let (replies, after) =
+            pipeline.send(connection, &batch.requests, trailer.collect()).await?;
+
+        let mut unconfirmed = None;
+        if let Some((_, trust)) = before.term.as_ref().ok().filter(|_| waits) {
+            let confirmed = replicas.and(after.last()).and_then(Value::as_count).unwrap_or(0);
+            unconfirmed = match before.durability.is_met_by(confirmed, node.address()) {
+                Ok(false) => Box::pin(self.await_word(node, trust.term)).await.err(),
+                met => met.err(),
+            };
+        }
+        let topology = self.topology.lock();
+        if !topology.is_current(node.address(), &link.run) {
+            return Err(address_has_moved(node.address()));
+        }
+        let mut conditions = topology.conditions(self.now(), node.address());
+        drop(topology);
+        let is_in_term = conditions.trust().map(|it| it.term) == before.trust().map(|it| it.term)
+            && term.is_some_and(|term| after[0].as_bytes() == Some(term.head.as_bytes()));
+        if !is_in_term && !only_reads {
+            self.suspect(node);
+            conditions = conditions
+                .without_term(connection.named(Error::Unreachable("its term has changed".into())));
+        }
+        self.answer(node, link, lane, batch, replies, &Verdict { sent, conditions, unconfirmed });
+        Ok(())
+    }
+
+    fn conditions_for_use(&self, node: &Node, now: Instant) -> Conditions {
+        let mut topology = self.topology.lock();
+        let (was_idle, conditions) =
+            (topology.handle_use(now), topology.conditions(now, node.address()));
+        drop(topology);
+        if was_idle {
+            self.topology_changed.notify(usize::MAX);
+        }
+        conditions
+    }
+
+    /// With no replica to confirm a write, only the arbiter can show that it was not made on a server
+    /// that had been replaced.
+    async fn await_word(&self, node: &Node, term: TermId) -> Result<()> {
+        let (since, address) = (self.now(), node.address());
+        self.topology.lock().poll_word(address, term, since);
+        self.topology_changed.notify(usize::MAX);
+        let word = self.wait_until(|topology, now| {
+            Some(if topology.poll_word(address, term, since)? { now } else { Instant::NEVER })
+        });
+        let has_word = until(self.sleep(self.settings.response_timeout), word).await == Some(true);
+        has_word.then_some(()).ok_or_else(|| {
+            Error::Unconfirmed(format!("no replica of {address} answered, and nothing has shown since that it is still the primary"))
+        })
+    }
+
+    fn answer(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        link: &Link,
+        lane: Lane,
+        batch: &mut Batch,
+        replies: Vec<Reply>,
+        verdict: &Verdict,
+    ) {
+        let Verdict { sent, conditions, unconfirmed } = verdict;
+        let (mut answers, mut waiting) = (Answers::with_capacity(replies.len()), Vec::new());
+        let (trust, now, mut is_suspect) = (conditions.trust(), self.now(), false);
+        for (request, reply) in std::mem::take(&mut batch.requests).into_iter().zip(replies) {
+            if let Reply::Error(text) = &reply {
+                let error = link.connection.named(Error::from_server(text));
+                is_suspect |= error.is_transient();
+                // A script of ours that was turned away for a passing reason has written nothing.
+                let failure = Failure { may_have_run: !error.is_transient(), error };
+                self.redirect(lane, request, text, node.address())
+                    .map(|request| answers.fail(request.work, failure));
+                continue;
+            }
+            let unconfirmed = unconfirmed.as_ref().filter(|_| {
+                !request.is_read() && conditions.durability.applies_to(request.as_op())
+            });
+            match (request.work, reply, unconfirmed) {
+                (work, Reply::Outcome(..) | Reply::Value(_), Some(error)) => {
+                    answers.fail(work, Failure::unknown(error.clone()))
+                }
+                (Work::Call(call, sender), Reply::Value(value), _) => {
+                    let doubt = conditions.term.as_ref().err().filter(|_| call.writes).cloned();
+                    drop(sender.send(doubt.map(Failure::unknown).map_or(Ok(value), Err)));
+                }
+                (Work::Op(op, sender), Reply::Outcome(outcome, server_ms), _) => {
+                    let outcome = conditions.vet(&op, outcome, now);
+                    if sender.is_none() && op.waits_after(&outcome) {
+                        waiting.push((op.lock.clone(), op.entry.number));
+                    }
+                    answers.add(
+                        op,
+                        sender,
+                        Answer { server_ms, trust, ..Answer::new(outcome, *sent) },
+                    );
+                }
+                (work, ..) => {
+                    link.connection.close();
+                    let error = Error::Unreachable("a reply did not match its request".into());
+                    answers.fail(work, Failure::unknown(link.connection.named(error)));
+                }
+            }
+        }
+        batch.deliver(answers);
+        for (lock, entry) in waiting {
+            self.listen(
+                node,
+                &lock,
+                conditions.has_sharded_channels,
+                *sent,
+                Interest::Entry(entry),
+            );
+        }
+        if is_suspect {
+            self.suspect(node);
+        }
+    }
+
+    /// Brings the node's next heartbeat forward.
+    fn suspect(self: &Arc<Self>, node: &Node) {
+        self.update_topology(|topology, _| topology.handle_suspicion(node.address()));
+    }
+}
+
+/// Answers the requests that may not be sent now.
+fn refuse_barred(batch: &mut Batch, conditions: &Conditions, now: Instant) {
+    let bar = |request: &Request| match request.as_op() {
+        Some(op) => conditions.bar_to_sending(op),
+        None => conditions
+            .term
+            .as_ref()
+            .err()
+            .filter(|_| !request.is_read())
+            .cloned()
+            .map(Outcome::Deferred),
+    };
+    let mut answers = Answers::default();
+    for request in batch.requests.extract_if(.., |request| bar(request).is_some()) {
+        match (bar(&request), request.work) {
+            (Some(outcome), Work::Op(op, sender)) => {
+                answers.add(op, sender, Answer::new(outcome, now))
+            }
+            (outcome, work) => {
+                let error = outcome.and_then(|it| it.into_error(now)).unwrap_or(Error::ShutDown);
+                answers.fail(work, Failure::not_run(error));
+            }
+        }
+    }
+    batch.deliver(answers);
+}

@@ -1,0 +1,151 @@
+//! The tasks that watch one server: its heartbeats, and new connections to see where its address leads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{join, join_all};
+
+use super::Driver;
+use super::node::Node;
+use crate::Result;
+use crate::backend::{Command, Value};
+use crate::clock::Instant;
+use crate::protocol::script;
+use crate::protocol::term::StoredRecord;
+use crate::runtime::{Lane, until};
+use crate::target::Address;
+use crate::topology::{Heartbeat, address_has_moved};
+use crate::transport::{Call, CallContext, Connection, Pipeline, Reply, Request};
+
+/// Most missing replicas are dead, and must not hold up a heartbeat for long.
+const ASK_MISSING_WITHIN: Duration = Duration::from_millis(300);
+
+pub(super) async fn run(driver: Arc<Driver>, node: Arc<Node>) {
+    struct Disconnect<'a>(&'a Node);
+    impl Drop for Disconnect<'_> {
+        fn drop(&mut self) {
+            self.0.watchdog_connection.clear();
+        }
+    }
+    let _disconnect = Disconnect(&node);
+    node.while_open(join(beat(&driver, &node), probe(&driver, &node))).await;
+}
+
+async fn beat(driver: &Arc<Driver>, node: &Node) {
+    let address = node.address();
+    while driver.wait_until(|topology, now| topology.heartbeat_due(now, address)).await {
+        let (started, is_in_use) = (driver.now(), driver.state.lock().machine.is_in_use());
+        driver.update_topology(|topology, now| {
+            topology.handle_heartbeat_start(now, address, is_in_use)
+        });
+        let error = driver.heartbeat(node).await.err();
+        driver.update_topology(|topology, now| {
+            topology.handle_heartbeat_end(address, started, error);
+            *node.durability.lock() = topology.conditions(now, address).durability;
+        });
+    }
+}
+
+async fn probe(driver: &Arc<Driver>, node: &Node) {
+    while driver.wait_until(|topology, now| topology.probe_due(now, node.address())).await {
+        driver.update_topology(|topology, now| topology.handle_probe_start(now, node.address()));
+        // A failure shows in the word that does not come.
+        drop(driver.connect(node, Lane::Watchdog, |_| {}).await);
+    }
+}
+
+impl Driver {
+    async fn heartbeat(self: &Arc<Self>, node: &Node) -> Result<()> {
+        let address = node.address();
+        let link = self.link(node, &node.watchdog_connection, Lane::Watchdog).await?;
+        self.ask_missing_replicas(node).await;
+        let heartbeat = self.topology.lock().poll_heartbeat(self.now(), address, &link.run)?;
+        // The server restarts with no reset, and this waits on a dead connection. A probe finds the
+        // new process, whose first pause this client has to lengthen before it is over.
+        let is_replaced = self.wait_until(|topology, now| {
+            Some(if topology.is_current(address, &link.run) { Instant::NEVER } else { now })
+        });
+        let replies = until(is_replaced, self.send_heartbeat(&link.connection, &heartbeat)).await;
+        let replies = replies.ok_or_else(|| address_has_moved(address))??;
+        let taken = self.update_topology(|topology, now| {
+            topology.handle_heartbeat(now, address, &link.run, &heartbeat, replies)
+        });
+        taken.map_err(|error| link.connection.named(error))
+    }
+
+    async fn send_heartbeat(
+        &self,
+        connection: &Connection,
+        heartbeat: &Heartbeat,
+    ) -> Result<Vec<Value>> {
+        let wait = heartbeat.replicas.map(|replicas| connection.wait_for(replicas));
+        let trailer = wait.into_iter().chain(heartbeat.questions.iter().cloned()).collect();
+        self.call_term_script(connection, &heartbeat.calls, heartbeat.server_ms, trailer).await
+    }
+
+    /// Returns the replies to `calls`, which must be in the order of their slots, and to `trailer`.
+    async fn call_term_script(
+        &self,
+        connection: &Connection,
+        calls: &[(u16, Command)],
+        server_ms: u64,
+        trailer: Vec<Command>,
+    ) -> Result<Vec<Value>> {
+        let request = |(slot, command): &(u16, Command)| {
+            Request::call(Call {
+                command: command.clone(),
+                script: Some(script::TERM.clone()),
+                slot: *slot,
+                writes: false,
+            })
+            .0
+        };
+        let mut requests: Vec<_> = calls.iter().map(request).collect();
+        let context = CallContext {
+            keyspace: &self.keyspace,
+            process: "",
+            server_ms,
+            may_grant: false,
+            must_write: false,
+            sharded: false,
+        };
+        let pipeline = Pipeline::new(&mut requests, connection, &context);
+        let (replies, after) = pipeline.send(connection, &requests, trailer).await?;
+        let to_value = |reply| match reply {
+            Reply::Value(value) => value,
+            Reply::Error(text) => Value::Error(text),
+            Reply::Outcome(..) | Reply::Mismatched => Value::Nil,
+        };
+        Ok(replies.into_iter().map(to_value).chain(after).collect())
+    }
+
+    async fn ask_missing_replicas(self: &Arc<Self>, node: &Node) {
+        let mut missing = self.topology.lock().poll_missing_replicas(self.now(), node.address());
+        // A hosted server may report an address that is a stranger's on this network.
+        missing.retain(|it| {
+            node.endpoint.credentials.password.is_none() || it.is_on_host_of(node.address())
+        });
+        if missing.is_empty() {
+            return;
+        }
+        let ask = async |replica: Address| {
+            let endpoint = node.endpoint.at(replica.clone());
+            let connection = self
+                .dialer
+                .connect(self.lanes.runtime(Lane::Watchdog), &endpoint, |_| {})
+                .await
+                .ok()?;
+            let read = [(0, StoredRecord::read(&self.keyspace.term(0)))];
+            let reply =
+                self.call_term_script(&connection, &read, 0, Vec::new()).await.ok()?.pop()?;
+            Some((replica, StoredRecord::decode(reply).ok()?))
+        };
+        let answers =
+            join_all(missing.into_iter().map(|it| until(self.sleep(ASK_MISSING_WITHIN), ask(it))))
+                .await;
+        let answers = answers.into_iter().flatten().flatten().collect();
+        self.update_topology(|topology, now| {
+            topology.handle_missing_replicas(now, node.address(), answers)
+        });
+    }
+}

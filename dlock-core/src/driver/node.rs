@@ -1,0 +1,182 @@
+//! The connections to one data server, and the tasks that feed them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::channel::mpsc::UnboundedReceiver;
+use futures::channel::oneshot;
+use futures::future::Shared;
+use parking_lot::Mutex;
+
+use super::Driver;
+use crate::Result;
+use crate::backend::{Channel, Event};
+use crate::machine::Machine;
+use crate::runtime::{Lane, until};
+use crate::target::{Address, Endpoint};
+use crate::topology::{Durability, handshake};
+use crate::transport::{Batch, Connection, Mailbox, Request, Subscriptions, batcher};
+
+/// However short the lease, a request of the watchdog's gets this long.
+const LEAST_TIMEOUT: Duration = Duration::from_millis(300);
+
+pub(super) struct Node {
+    pub(super) endpoint: Endpoint,
+    /// For requests that never wait for replicas, and for those that do.
+    batchers: [Mailbox<Batch>; 2],
+    /// As of the last heartbeat, to choose between them with no look at the topology.
+    pub(super) durability: Mutex<Durability>,
+    /// Heartbeats keep it open, so a renewal needs no new connection to a server that takes no more.
+    pub(super) watchdog_connection: ConnectionSlot,
+    pub(super) subscriptions: Subscriptions,
+    pub(super) subscriber: Mailbox<Channel>,
+    close: Mutex<Option<oneshot::Sender<()>>>,
+    closed: Shared<oneshot::Receiver<()>>,
+}
+
+/// A connection, and the process that it leads to.
+pub(super) struct Link {
+    pub(super) connection: Connection,
+    pub(super) run: String,
+}
+
+/// A connection that is opened when it is needed.
+#[derive(Default)]
+pub(super) struct ConnectionSlot(futures::lock::Mutex<Option<Arc<Link>>>);
+
+impl Node {
+    pub(super) fn new(endpoint: Endpoint) -> Arc<Self> {
+        let (close, closed) = oneshot::channel();
+        let (batchers, durability, watchdog_connection, subscriptions, subscriber) =
+            Default::default();
+        let (close, closed) = (Mutex::new(Some(close)), closed.shared());
+        Arc::new(Self {
+            endpoint,
+            batchers,
+            durability,
+            watchdog_connection,
+            subscriptions,
+            subscriber,
+            close,
+            closed,
+        })
+    }
+
+    pub(super) fn address(&self) -> &Address {
+        &self.endpoint.address
+    }
+
+    /// Ends its tasks, which closes its connections and fails what is under way on them.
+    pub(super) fn close(&self) {
+        let close = self.close.lock().take();
+        drop(close);
+    }
+
+    /// Runs one of its tasks until the node is closed.
+    pub(super) async fn while_open(&self, task: impl Future) {
+        if self.close.lock().is_some() {
+            until(self.closed.clone(), task).await;
+        }
+    }
+
+    pub(super) fn send(
+        self: &Arc<Self>,
+        driver: &Arc<Driver>,
+        lane: Lane,
+        mut requests: Vec<Request>,
+    ) {
+        let durability = *self.durability.lock();
+        let durable = requests
+            .extract_if(.., |it| !it.is_read() && durability.applies_to(it.as_op()))
+            .collect();
+        for (waits, requests) in [(false, requests), (true, durable)] {
+            if !requests.is_empty() {
+                let start =
+                    |lane, batches| self.clone().feed(driver.clone(), lane, waits, batches).boxed();
+                self.batchers[usize::from(waits)].send(
+                    &driver.lanes,
+                    lane,
+                    driver.batch(requests),
+                    start,
+                );
+            }
+        }
+    }
+
+    async fn feed(
+        self: Arc<Self>,
+        driver: Arc<Driver>,
+        lane: Lane,
+        waits: bool,
+        batches: UnboundedReceiver<Batch>,
+    ) {
+        let own = ConnectionSlot::default();
+        let slot = if lane == Lane::Watchdog && !waits { &self.watchdog_connection } else { &own };
+        let exchange = |batch| driver.exchange(&self, slot, lane, batch).boxed();
+        self.while_open(batcher::run(
+            batches,
+            driver.clone(),
+            batcher::Limits::new(lane, waits),
+            exchange,
+        ))
+        .await;
+    }
+}
+
+impl Driver {
+    /// The slot's connection, which is opened anew unless it still leads to the node's server.
+    pub(super) async fn link(
+        self: &Arc<Self>,
+        node: &Node,
+        slot: &ConnectionSlot,
+        lane: Lane,
+    ) -> Result<Arc<Link>> {
+        let mut open = slot.0.lock().await;
+        if let Some(link) =
+            open.as_ref().filter(|it| !it.connection.is_closed() && self.is_current(node, it))
+        {
+            return Ok(link.clone());
+        }
+        *open = None;
+        let (driver, started) = (self.clone(), self.now());
+        let on_close = move |_: Event<'_>| driver.update(Machine::handle_reconnect);
+        // Boxed, so that every pipeline's future need not have room for it.
+        let mut link = Box::pin(self.connect(node, lane, on_close)).await?;
+        if lane == Lane::Watchdog {
+            // One silent connection must not use up a short lease, unless the network is that slow.
+            let most = (self.settings.lease / 3).max((self.now() - started) * 2).max(LEAST_TIMEOUT);
+            link.connection.shorten_timeout(most);
+        }
+        Ok(open.insert(Arc::new(link)).clone())
+    }
+
+    /// Opens a connection, and tells the topology where it has led.
+    pub(super) async fn connect(
+        self: &Arc<Self>,
+        node: &Node,
+        lane: Lane,
+        events: impl Fn(Event<'_>) + Send + Sync + 'static,
+    ) -> Result<Link> {
+        let asked_at = self.now();
+        let connection =
+            self.dialer.connect(self.lanes.runtime(lane), &node.endpoint, events).await?;
+        let replies = connection.ask(handshake()).await?;
+        let run = self.update_topology(|topology, now| {
+            topology.handle_handshake(now, node.address(), asked_at, replies)
+        });
+        Ok(Link { run: run.map_err(|error| connection.named(error))?, connection })
+    }
+
+    pub(super) fn is_current(&self, node: &Node, link: &Link) -> bool {
+        self.topology.lock().is_current(node.address(), &link.run)
+    }
+}
+
+impl ConnectionSlot {
+    /// A connection's callback keeps the driver alive, so it must not outlive the node's tasks.
+    pub(super) fn clear(&self) {
+        let link = self.0.try_lock().and_then(|mut open| open.take());
+        drop(link);
+    }
+}

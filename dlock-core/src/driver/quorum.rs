@@ -1,0 +1,214 @@
+//! RedLock: puts each operation to all members at once, and answers it as a majority did.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use futures::future::{BoxFuture, Fuse, FusedFuture};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt, select_biased};
+
+use super::Driver;
+use super::node::Node;
+use crate::Error;
+use crate::clock::Instant;
+use crate::protocol::{Action, Answer, Failure, HoldSpec, Op, Outcome, Release};
+use crate::runtime::{Lane, until};
+use crate::topology::quorum::{self, Progress, Tally, is_busy, is_granted};
+use crate::transport::{Answers, Batch, Interest, Request, Work};
+
+/// How long the slower members get once the refusals are an answer.
+const STRAGGLER_GRACE: Duration = Duration::from_millis(50);
+
+/// One operation, while the members answer.
+struct Vote<'a> {
+    driver: &'a Arc<Driver>,
+    members: &'a [Arc<Node>],
+    lane: Lane,
+    pending: FuturesUnordered<BoxFuture<'static, (usize, Answer)>>,
+    tally: Tally,
+}
+
+impl Driver {
+    /// One task runs all of a lane's operations, so that they reach each member in order.
+    pub(super) fn send_to_quorum(self: &Arc<Self>, lane: Lane, requests: Vec<Request>) {
+        let mailbox =
+            Some(self.routes.read()).filter(|it| !it.is_closed).map(|it| it.quorum.clone());
+        let Some(mailbox) = mailbox else {
+            return self.batch(requests).fail(&Failure::not_run(Error::ShutDown));
+        };
+        mailbox.send(&self.lanes, lane, self.batch(requests), |lane, batches| {
+            let driver = self.clone();
+            async move {
+                let members = driver.primaries();
+                let one_by_one = |mut batch: Batch| {
+                    let alone: Vec<_> =
+                        batch.requests.drain(..).map(|it| driver.batch(vec![it])).collect();
+                    futures::stream::iter(alone)
+                };
+                let run = |batch| driver.put_to_vote(&members, lane, batch);
+                batches.flat_map(one_by_one).for_each_concurrent(None, run).await;
+            }
+            .boxed()
+        });
+    }
+
+    async fn put_to_vote(self: &Arc<Self>, members: &[Arc<Node>], lane: Lane, mut batch: Batch) {
+        let Some(op) = batch.requests.first().and_then(Request::as_op).cloned() else {
+            return batch.fail(&Failure::not_run(Error::bad_input("a quorum cannot run this")));
+        };
+        let (sent, mut vote) = (self.now(), Vote::new(self, members, lane));
+        vote.ask(&op, 0..members.len());
+        let outcome = match &op.action {
+            Action::Acquire { spec, .. } => vote.acquire(&op, spec, sent).await,
+            Action::Keep { .. } => vote.renew(&op).await,
+            _ => vote.release().await,
+        };
+        let is_refused = op.action.admits() && !is_granted(&outcome);
+        if is_refused {
+            // The caller may exit next, and nothing would undo a slower member's grant then.
+            until(self.lanes.runtime(lane).sleep(STRAGGLER_GRACE), vote.finish()).await;
+        }
+        let (is_partial, has_stragglers) = (vote.tally.may_have_run(), !vote.pending.is_empty());
+        let trust = Some(quorum::trust(sent, self.settings.horizon));
+        let answer = Answer { trust, is_partial, ..Answer::new(outcome, sent) };
+        if let Some(Request { work: Work::Op(_, sender), .. }) = batch.requests.pop() {
+            let mut answers = Answers::default();
+            answers.add(op.clone(), sender, answer.clone());
+            batch.deliver(answers);
+        }
+
+        if op.waits_after(&answer.outcome) {
+            for member in vote.tally.members_that(|it| is_busy(&it.outcome)) {
+                self.listen(
+                    &members[member],
+                    &op.lock,
+                    false,
+                    sent,
+                    Interest::Entry(op.entry.number),
+                );
+            }
+        }
+        vote.finish().await;
+        let is_unfinished = match op.action {
+            // Members that restart one by one would otherwise wear the majority away.
+            Action::Keep { .. } if is_granted(&answer.outcome) && vote.install_where_gone(&op) => {
+                vote.finish().await;
+                // If the hold was released meanwhile, this has it released again.
+                return self.update(|machine, now| machine.handle_answer(now, &op, answer));
+            }
+            Action::Leave(Release::Repeat) => {
+                vote.tally.count(|it| matches!(it, Outcome::Failed(it) if it.may_have_run)) > 0
+            }
+            // A slow member may have run it before the acquire that it ends.
+            Action::Leave(_) => {
+                op.entry.client == self.client
+                    && vote.tally.count(|it| *it == Outcome::Done) < members.len()
+            }
+            _ => is_refused && has_stragglers && vote.tally.may_have_run(),
+        };
+        if is_unfinished {
+            self.update(|machine, now| machine.handle_unfinished_release(now, &op));
+        }
+    }
+}
+
+/// A client that has closed keeps its connections until the slowest member has answered.
+impl Drop for Vote<'_> {
+    fn drop(&mut self) {
+        if self.driver.open_votes.fetch_sub(1, SeqCst) == 1
+            && self.driver.state.lock().machine.is_closed()
+        {
+            self.driver.wake_watchdog.notify(1);
+        }
+    }
+}
+
+impl<'a> Vote<'a> {
+    fn new(driver: &'a Arc<Driver>, members: &'a [Arc<Node>], lane: Lane) -> Self {
+        driver.open_votes.fetch_add(1, SeqCst);
+        Self {
+            driver,
+            members,
+            lane,
+            pending: FuturesUnordered::new(),
+            tally: Tally::new(members.len()),
+        }
+    }
+
+    fn ask(&mut self, op: &Op, members: impl IntoIterator<Item = usize>) {
+        for member in members {
+            let (request, answer) = Request::op(op.clone());
+            self.members[member].send(self.driver, self.lane, vec![request]);
+            self.pending.push(answer.map(move |answer| (member, answer)).boxed());
+        }
+    }
+
+    async fn count(&mut self, is_vote: fn(&Outcome) -> bool, is_refusal: fn(&Outcome) -> bool) {
+        let mut grace = Fuse::terminated();
+        loop {
+            match self.tally.progress(self.pending.len(), is_vote, is_refusal) {
+                Progress::Decided => return,
+                Progress::Doubtful if grace.is_terminated() => {
+                    grace = self.driver.lanes.runtime(self.lane).sleep(STRAGGLER_GRACE).fuse()
+                }
+                Progress::Doubtful | Progress::Open => {}
+            }
+            select_biased! {
+                (member, answer) = self.pending.select_next_some() => self.tally.add(member, answer),
+                () = grace => return,
+            }
+        }
+    }
+
+    async fn finish(&mut self) {
+        while let Some((member, answer)) = self.pending.next().await {
+            self.tally.add(member, answer);
+        }
+    }
+
+    async fn acquire(&mut self, op: &Op, spec: &HoldSpec, sent: Instant) -> Outcome {
+        self.count(is_granted, is_busy).await;
+        let Some(grant) = self.tally.grant() else {
+            return self.tally.refusal(self.driver.now() - sent, || {
+                fastrand::Rng::with_seed(self.driver.lanes.random()).f32()
+            });
+        };
+        // Only once a majority knows the token is every later one sure to be higher.
+        let action = Action::Install {
+            spec: spec.clone(),
+            token: grant.token,
+            reserve: grant.reserved as u16,
+        };
+        let mut second = Self::new(self.driver, self.members, self.lane);
+        second.ask(&Op { action, ..op.clone() }, 0..self.members.len());
+        second.count(is_granted, |_| false).await;
+        self.pending.extend(std::mem::take(&mut second.pending));
+        second.tally.grant().map_or_else(|| second.tally.failure(), |_| Outcome::Granted(grant))
+    }
+
+    async fn renew(&mut self, op: &Op) -> Outcome {
+        self.count(is_granted, |it| *it == Outcome::Gone).await;
+        if self.tally.grant().is_none() && self.tally.renewal_outcome() != Outcome::Gone {
+            self.install_where_gone(op);
+            self.count(is_granted, |_| false).await;
+        }
+        self.tally.renewal_outcome()
+    }
+
+    /// Claims a hold back on the members that lack it, and returns whether there are any.
+    fn install_where_gone(&mut self, renewal: &Op) -> bool {
+        let Action::Keep { spec, token, held_for } = &renewal.action else { return false };
+        let lease = if spec.is_fixed { spec.lease.saturating_sub(*held_for) } else { spec.lease };
+        let action =
+            Action::Install { spec: HoldSpec { lease, ..spec.clone() }, token: *token, reserve: 1 };
+        let lacking = self.tally.members_that(|it| it.outcome == Outcome::Gone);
+        self.ask(&Op { action, ..renewal.clone() }, lacking.iter().copied());
+        !lacking.is_empty()
+    }
+
+    async fn release(&mut self) -> Outcome {
+        self.count(|it| *it == Outcome::Done, |it| *it == Outcome::Gone).await;
+        self.tally.release_outcome()
+    }
+}

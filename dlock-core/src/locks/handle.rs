@@ -1,0 +1,178 @@
+//! One name on one client, and how to take it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::claiming::Claiming;
+use super::{Guard, Owner};
+use crate::clock::Instant;
+use crate::limits::{self, check};
+use crate::machine::{Mode, Request};
+use crate::protocol::keys::Keyspace;
+use crate::protocol::{HoldSpec, Kind, Lock, WAITER_LEASE};
+use crate::{Client, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Handle {
+    pub(crate) client: Client,
+    pub(crate) lock: Arc<Lock>,
+    /// Whether each task has a place of its own in the server's queue.
+    pub(super) is_fair: bool,
+}
+
+/// What a caller asks of each handle.
+#[derive(Clone, Debug)]
+pub(super) struct Options {
+    pub(super) weight: u64,
+    pub(super) limit: u64,
+    pub(super) fixed_lease: Option<Duration>,
+    /// Has a fixed lease renewed, until the caller starts it.
+    pub(super) defers_fixing: bool,
+    /// Caps the client's lease.
+    pub(super) longest_lease: Duration,
+    pub(super) label: Option<Arc<str>>,
+    pub(super) owner: Option<Owner>,
+}
+
+impl Options {
+    pub(super) fn weighing(weight: u64, limit: u64) -> Self {
+        Self {
+            weight,
+            limit,
+            fixed_lease: None,
+            defers_fixing: false,
+            longest_lease: Duration::MAX,
+            label: None,
+            owner: None,
+        }
+    }
+
+    pub(super) fn spec(&self, client: &Client) -> HoldSpec {
+        HoldSpec {
+            weight: self.weight,
+            limit: self.limit,
+            lease: self.fixed_lease.unwrap_or(client.lease().min(self.longest_lease)),
+            is_fixed: self.fixed_lease.is_some() && !self.defers_fixing,
+            label: self.label.clone(),
+        }
+    }
+}
+
+/// Until when to wait; `None` is one attempt.
+pub(super) type WaitUntil = Option<Instant>;
+
+impl Handle {
+    pub(crate) fn new(client: &Client, name: &str, kind: Kind) -> Self {
+        let lock = match kind {
+            Kind::Redisson => client.keyspace().redisson_key(name),
+            _ => client.keyspace().lock(Keyspace::LOCKS, name, kind),
+        };
+        Self { client: client.clone(), lock, is_fair: kind != Kind::Mutex }
+    }
+
+    /// The mutex in which dlock's own clients queue up for Redisson's key. Java deletes that whole
+    /// key, so a queue cannot be kept in it.
+    pub(crate) fn redisson_queue(&self) -> Self {
+        let lock =
+            self.client.keyspace().lock(Keyspace::REDISSON_QUEUES, self.lock.name(), Kind::Mutex);
+        Self { client: self.client.clone(), lock, is_fair: false }
+    }
+
+    pub(crate) fn check_name(&self) -> Result<()> {
+        check("a name's length in bytes", self.lock.name().len(), limits::NAME_BYTES)
+    }
+
+    pub(super) fn check(&self, options: &Options) -> Result<()> {
+        self.check_name()?;
+        let label_bytes = options.label.as_ref().map_or(0, |label| label.len());
+        check("a label's length in bytes", label_bytes, limits::LABEL_BYTES)?;
+        let unsafe_on_quorum = match self.lock.kind {
+            Kind::Mutex => self.is_fair.then_some("a fair mutex"),
+            Kind::RwLock => Some("a read-write lock"),
+            Kind::Semaphore => Some("a semaphore"),
+            Kind::Latch => Some("a latch"),
+            Kind::Redisson => Some("a lock shared with Redisson"),
+        };
+        unsafe_on_quorum.map_or(Ok(()), |what| self.client.refuse_on_quorum(what))?;
+        if let Some(lease) = options.fixed_lease {
+            check("a fixed lease", lease, limits::LEASE)?;
+        }
+        Ok(())
+    }
+
+    /// `None` is "busy", and only comes of a single attempt.
+    pub(super) async fn take(
+        &self,
+        options: &Options,
+        wait_until: WaitUntil,
+    ) -> Result<Option<Guard>> {
+        // Boxed, since a multi-lock has one of these futures for each of its names.
+        match &options.owner {
+            Some(owner) => Box::pin(owner.enter(self, options, wait_until)).await,
+            None => self.take_afresh(options, wait_until).await,
+        }
+    }
+
+    pub(super) async fn take_afresh(
+        &self,
+        options: &Options,
+        wait_until: WaitUntil,
+    ) -> Result<Option<Guard>> {
+        if self.lock.kind == Kind::Redisson {
+            return Box::pin(self.take_foreign(options, wait_until)).await;
+        }
+        self.queue(options, wait_until).await
+    }
+
+    /// Whether taking it is one request to the machine, and no more.
+    pub(super) fn is_direct(&self, options: &Options) -> bool {
+        options.owner.is_none() && self.lock.kind != Kind::Redisson
+    }
+
+    pub(super) fn mode(&self, options: &Options, wait_until: WaitUntil) -> Mode {
+        match wait_until {
+            None => Mode::Try,
+            // A fixed lease starts with its own grant, so it cannot be handed on.
+            Some(_) if self.is_fair || options.fixed_lease.is_some() => Mode::Queue,
+            Some(_) => Mode::TakeTurns,
+        }
+    }
+
+    fn queue(&self, options: &Options, wait_until: WaitUntil) -> Claiming {
+        self.request(options, self.mode(options, wait_until), wait_until)
+    }
+
+    async fn take_foreign(
+        &self,
+        options: &Options,
+        wait_until: WaitUntil,
+    ) -> Result<Option<Guard>> {
+        // Whoever is first in line for Redisson's key is still a waiter, and may be a dead one.
+        let in_queue =
+            Options { fixed_lease: None, longest_lease: WAITER_LEASE, ..options.clone() };
+        let queue = self.redisson_queue();
+        loop {
+            let Some(turn) = queue.queue(&in_queue, wait_until).await? else { return Ok(None) };
+            let mode = Mode::TakeForeign { token: turn.token(), waits: wait_until.is_some() };
+            let guard = self.request(options, mode, wait_until).await?;
+            // If the turn was lost on the way, a higher token may have taken Redisson's key first.
+            if turn.is_held() {
+                return Ok(guard);
+            }
+        }
+    }
+
+    pub(super) fn request(&self, options: &Options, mode: Mode, wait_until: WaitUntil) -> Claiming {
+        self.clone().into_request(options, mode, wait_until)
+    }
+
+    pub(super) fn into_request(
+        self,
+        options: &Options,
+        mode: Mode,
+        wait_until: WaitUntil,
+    ) -> Claiming {
+        let (spec, deadline) = (options.spec(&self.client), wait_until.unwrap_or(Instant::NEVER));
+        Claiming::new(self.client, Request { lock: self.lock, spec, mode, deadline })
+    }
+}

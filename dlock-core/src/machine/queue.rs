@@ -1,0 +1,411 @@
+//! A local queue is one entry on the server and the tasks that wait behind it. This is its life up to
+//! the grant.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::holding::{TURN_PASSES, Turn};
+use super::timers::{Alarm, Timer};
+use super::{Claim, Lane, Machine, Mode, Output, Request, TAKE_OVER_AFTER};
+use crate::Error;
+use crate::clock::{Instant, back_off, longest_back_off};
+use crate::protocol::term::{Pause, TermId, Trust};
+use crate::protocol::{Action, Answer, Failure, Grant, HoldSpec, Lock, Op, Outcome, Push};
+use crate::telemetry::Event;
+
+pub(super) type QueueId = usize;
+
+/// How often a waiter refreshes its place, which is also its poll for a lost wake-up.
+const REFRESH_EVERY: Duration = Duration::from_secs(1);
+/// A pushed grant with less than this left is extended before anyone is told of it.
+const LEAST_PUSHED_LEASE: Duration = Duration::from_secs(1);
+/// A single attempt waits out a pause that is no longer than this.
+const SHORT_PAUSE: Duration = Duration::from_secs(5);
+/// Long enough for a Java waiter on a local network to hear of a release and take the lock.
+const COURTESY_TO_JAVA_MS: u16 = 10;
+
+pub(super) struct LocalQueue {
+    pub(super) lock: Arc<Lock>,
+    pub(super) spec: HoldSpec,
+    pub(super) mode: Mode,
+    pub(super) entry: u64,
+    pub(super) phase: Phase,
+    pub(super) holder: Option<Arc<Claim>>,
+    /// When the watchdog next sends what the phase calls for.
+    pub(super) due: Instant,
+    pub(super) alarm: Alarm,
+    pub(super) trouble: Option<Box<Trouble>>,
+    /// Waiters numbered up to this know that the lock is taken, and so ride out an outage.
+    pub(super) informed_up_to: u64,
+    /// For Redisson's key: whether the last holder may have been dlock's, which makes it Java's turn.
+    owes_courtesy: bool,
+    /// On a quorum: since when this client has had turn after turn.
+    pub(super) streak_since: Option<Instant>,
+    /// Resumes and claims, which are the only requests for a hold that are ever sent twice.
+    pub(super) unanswered_copies: u16,
+    /// Until this, a claim that got no reply may still arrive and make the entry again.
+    pub(super) in_doubt_until: Instant,
+    /// Its last attempt was not sent, and is worth making again after a heartbeat.
+    pub(super) is_deferred: bool,
+    pub(super) pause: Option<Pause>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Phase {
+    /// Nothing on the server: between attempts.
+    Resting,
+    /// The acquire is under way. A push can overtake its reply.
+    Joining {
+        early_push: Option<Push>,
+    },
+    /// In the server's queue. Its clock read `server_ms` no earlier than `sent` on ours.
+    Waiting {
+        sent: Instant,
+        server_ms: u64,
+        term: TermId,
+    },
+    Held(Turn),
+}
+
+/// Failures in a row.
+pub(super) struct Trouble {
+    pub(super) since: Instant,
+    pub(super) error: Error,
+    count: u32,
+}
+
+impl LocalQueue {
+    pub(super) fn is_known_to_server(&self) -> bool {
+        matches!(self.phase, Phase::Waiting { .. } | Phase::Held(_))
+    }
+}
+
+impl Machine {
+    pub(crate) fn handle_request(&mut self, now: Instant, request: Request) -> Arc<Claim> {
+        let Request { lock, spec, mode, deadline } = request;
+        let number = self.next_number();
+        let id = match mode {
+            Mode::TakeTurns => *self
+                .turn_taking_queues
+                .entry((lock.clone(), spec.clone()))
+                .or_insert(self.queues.vacant_key()),
+            _ => self.queues.vacant_key(),
+        };
+        let claim = Claim::new(lock.clone(), number, id, now);
+        let is_new = !self.queues.contains(id);
+        if is_new {
+            self.queues.insert(LocalQueue {
+                lock,
+                spec,
+                mode,
+                entry: 0,
+                phase: Phase::Resting,
+                holder: None,
+                due: Instant::NEVER,
+                alarm: Alarm::default(),
+                trouble: None,
+                informed_up_to: 0,
+                owes_courtesy: true,
+                streak_since: None,
+                unanswered_copies: 0,
+                in_doubt_until: Instant::ZERO,
+                is_deferred: false,
+                pause: None,
+            });
+        }
+        self.add_waiter(now, claim.clone(), deadline);
+        if self.is_closed {
+            self.fail_queue(now, id, &Error::ShutDown);
+        } else if is_new {
+            self.join(now, id, Lane::Foreground);
+        }
+        claim
+    }
+
+    /// The server has granted a waiter the lock. With no `trust`, that has to be confirmed.
+    pub(crate) fn handle_push(&mut self, now: Instant, push: Push, trust: Option<Trust>) {
+        let Some(&id) = self.queues_by_entry.get(&push.entry.number) else { return };
+        let queue = &mut self.queues[id];
+        match &mut queue.phase {
+            Phase::Joining { early_push } => {
+                // With no deadline it is too short to use, and so gets confirmed.
+                *early_push =
+                    Some(if trust.is_some() { push } else { Push { deadline_ms: 0, ..push } });
+            }
+            &mut Phase::Waiting { sent, server_ms, term } => {
+                let lease_left = Duration::from_millis(push.deadline_ms.saturating_sub(server_ms));
+                let least = LEAST_PUSHED_LEASE.min(queue.spec.lease / 2);
+                // A server clock that jumped ahead must not stretch the lease.
+                let lease_left = lease_left.min(now - sent + queue.spec.lease);
+                let grant = Grant { token: push.token, reserved: push.reserved, lease_left };
+                let trust = trust.filter(|it| it.term == term && sent + lease_left > now + least);
+                if !trust.is_some_and(|trust| self.start_turn(now, id, sent, grant, &trust)) {
+                    self.keep(now, id, Lane::Foreground);
+                }
+            }
+            Phase::Resting | Phase::Held(_) => {}
+        }
+    }
+
+    /// Something suggests that this entry's lock is free, or that a push to it was missed.
+    pub(crate) fn handle_hint(&mut self, now: Instant, entry: u64) {
+        let Some(&id) = self.queues_by_entry.get(&entry) else { return };
+        match self.queues[id].phase {
+            Phase::Resting => self.join(now, id, Lane::Foreground),
+            Phase::Waiting { .. } => self.keep(now, id, Lane::Foreground),
+            Phase::Joining { .. } | Phase::Held(_) => {}
+        }
+    }
+
+    /// Asks for the lock under a new entry. An acquire is never sent twice, so that a late copy
+    /// of it cannot be mistaken for the hold that came of another.
+    pub(super) fn join(&mut self, now: Instant, id: QueueId, lane: Lane) {
+        let others_wait = self.waiters_of(id).nth(1).is_some();
+        let fresh = self.next_number();
+        let queue = &mut self.queues[id];
+        // Only the id that a ticket was moved to can find its hold again.
+        if queue.entry == 0 || !matches!(queue.mode, Mode::Resume { .. }) {
+            self.queues_by_entry.remove(&queue.entry);
+            self.queues_by_entry.insert(fresh, id);
+            queue.entry = fresh;
+        }
+        let follows_a_turn = matches!(queue.phase, Phase::Held(_));
+        queue.phase = Phase::Joining { early_push: None };
+        let spec = queue.spec.clone();
+        let action = match queue.mode.clone() {
+            Mode::Resume { from, token } => {
+                queue.unanswered_copies = queue.unanswered_copies.saturating_add(1);
+                Action::Resume { spec, from, token }
+            }
+            Mode::TakeForeign { token, waits } => {
+                let courtesy_ms =
+                    if waits && queue.owes_courtesy { COURTESY_TO_JAVA_MS } else { 0 };
+                Action::TakeForeign { spec, waits, token, courtesy_ms }
+            }
+            mode => {
+                let reserve = if others_wait || follows_a_turn { TURN_PASSES } else { 1 };
+                Action::Acquire { spec, waits: mode.waits(), reserve }
+            }
+        };
+        let (lock, entry) = (queue.lock.clone(), queue.entry);
+        if !queue.mode.waits() {
+            self.repeat_releases_of(&lock, lane);
+        }
+        self.send(lane, lock, entry, action);
+        let limit = self.settings.connect_timeout + self.settings.response_timeout;
+        self.expect_answer(now, id, lane, limit);
+    }
+
+    pub(super) fn keep(&mut self, now: Instant, id: QueueId, lane: Lane) {
+        let Op { lock, entry, action } = self.keep_op(now, id);
+        self.send(lane, lock, entry.number, action);
+        self.expect_answer(now, id, lane, TAKE_OVER_AFTER);
+    }
+
+    pub(super) fn keep_op(&self, now: Instant, id: QueueId) -> Op {
+        let queue = &self.queues[id];
+        let (token, held_for) = match queue.phase {
+            Phase::Held(turn) => (turn.last_token, now - turn.since),
+            _ => (0, Duration::ZERO),
+        };
+        let action = Action::Keep { spec: queue.spec.clone(), token, held_for };
+        Op { lock: queue.lock.clone(), entry: self.entry_id(queue.entry), action }
+    }
+
+    /// The watchdog's requests are always answered, if only by a failure. The foreground's may not be.
+    pub(super) fn expect_answer(&mut self, now: Instant, id: QueueId, lane: Lane, limit: Duration) {
+        self.set_due(id, if lane == Lane::Foreground { now + limit } else { Instant::NEVER });
+    }
+
+    pub(super) fn set_due(&mut self, id: QueueId, due: Instant) {
+        let queue = &mut self.queues[id];
+        queue.due = due;
+        let at =
+            if let Phase::Held(turn) = queue.phase { due.min(turn.validity.until) } else { due };
+        self.timers.arm(&mut queue.alarm, Timer::LocalQueue(id), at);
+    }
+
+    pub(super) fn queue_alarm(&mut self, now: Instant, id: QueueId) {
+        let queue = &mut self.queues[id];
+        queue.alarm = Alarm::default();
+        let due = queue.due;
+        match queue.phase {
+            Phase::Held(turn) if turn.validity.until <= now => self.lapse(now, id),
+            _ if now < due => self.set_due(id, due),
+            Phase::Held(_) | Phase::Waiting { .. } => self.keep(now, id, Lane::Watchdog),
+            Phase::Resting => self.join(now, id, Lane::Watchdog),
+            Phase::Joining { .. } => {
+                if !matches!(queue.mode, Mode::Resume { .. }) {
+                    self.abandon_entry(now, id, Lane::Watchdog);
+                }
+                self.join(now, id, Lane::Watchdog);
+            }
+        }
+    }
+
+    pub(super) fn queue_answered(&mut self, now: Instant, id: QueueId, op: &Op, answer: Answer) {
+        let queue = &mut self.queues[id];
+        if matches!(op.action, Action::Resume { .. } | Action::Reclaim { .. }) {
+            queue.unanswered_copies = queue.unanswered_copies.saturating_sub(1);
+        }
+        // Anything else answers a question that has been settled since.
+        let is_current = match queue.phase {
+            Phase::Resting => matches!(op.action, Action::Resume { .. }),
+            Phase::Joining { .. } => op.action.admits(),
+            Phase::Waiting { .. } | Phase::Held(_) => !op.action.admits(),
+        };
+        if !is_current {
+            return;
+        }
+        queue.is_deferred = matches!(answer.outcome, Outcome::Deferred(_) | Outcome::Paused(_));
+        if answer.is_partial
+            && op.action.admits()
+            && matches!(answer.outcome, Outcome::Busy { .. } | Outcome::Paused(_))
+        {
+            let lease = queue.spec.lease;
+            self.withdraw(now, Lane::Foreground, op.lock.clone(), op.entry.number, lease, false);
+        }
+        match (answer.outcome, answer.trust) {
+            (Outcome::Failed(mut failure), _) => {
+                failure.may_have_run |= answer.is_partial;
+                if failure.may_have_run && matches!(op.action, Action::Reclaim { .. }) {
+                    self.queues[id].in_doubt_until = self.end_of_doubt(now);
+                }
+                self.queue_failed(now, id, failure);
+            }
+            (Outcome::Deferred(error), _) => self.queue_failed(now, id, Failure::not_run(error)),
+            (Outcome::Paused(pause), _) => self.wait_out(now, id, pause),
+            (_, None) => self.queue_failed(
+                now,
+                id,
+                Failure::unknown(Error::Unreachable("its term is unknown".into())),
+            ),
+            (outcome, Some(trust)) => match self.queues[id].phase {
+                Phase::Held(_) => self.hold_answered(now, id, op, answer.sent, &outcome, &trust),
+                _ => self.wait_answered(now, id, (answer.sent, answer.server_ms), &outcome, &trust),
+            },
+        }
+    }
+
+    fn wait_answered(
+        &mut self,
+        now: Instant,
+        id: QueueId,
+        (sent, server_ms): (Instant, u64),
+        outcome: &Outcome,
+        trust: &Trust,
+    ) {
+        let queue = &mut self.queues[id];
+        let phase = queue.phase;
+        queue.pause = trust.pause;
+        match *outcome {
+            // The old primary granted it, and the push was lost. That grant ran out there, and B had
+            // the lock with a higher token, which a stale replica knows nothing of.
+            Outcome::Granted(_) if matches!(phase, Phase::Waiting { term, .. } if term != trust.term) =>
+            {
+                self.abandon_entry(now, id, Lane::Watchdog);
+                self.join(now, id, Lane::Watchdog);
+            }
+            Outcome::Granted(grant) => {
+                if !self.start_turn(now, id, sent, grant, trust) {
+                    let error = Error::Unreachable("its reply took longer than the lease".into());
+                    self.queue_failed(now, id, Failure::unknown(error));
+                }
+            }
+            Outcome::Gone if matches!(queue.mode, Mode::Resume { .. }) => {
+                let error = queue.lock.lost();
+                self.fail_queue(now, id, &error);
+            }
+            Outcome::Gone => self.join(now, id, Lane::Watchdog),
+            Outcome::Queued { retry_in } => {
+                queue.phase = Phase::Waiting { sent, server_ms, term: trust.term };
+                self.note_contact(now, id);
+                // Rounded, so that the refreshes of many waiters travel together.
+                let refresh_at = (sent + REFRESH_EVERY).round_down(REFRESH_EVERY / 16);
+                let may_be_free_at = trust.pause.map_or(now + retry_in, |pause| pause.until);
+                self.set_due(id, refresh_at.min(may_be_free_at.max(now + longest_back_off(2))));
+                if let Phase::Joining { early_push: Some(push) } = phase {
+                    self.handle_push(now, push, Some(*trust));
+                }
+            }
+            Outcome::Busy { retry_in, used } if queue.mode.waits() => {
+                (queue.phase, queue.owes_courtesy) = (Phase::Resting, used > 0);
+                self.note_contact(now, id);
+                self.set_due(id, now + retry_in.clamp(Duration::from_millis(1), REFRESH_EVERY));
+            }
+            _ => {
+                queue.phase = Phase::Resting;
+                self.refuse_waiters(id, &Ok(None));
+                self.remove_queue(id);
+            }
+        }
+    }
+
+    fn wait_out(&mut self, now: Instant, id: QueueId, pause: Pause) {
+        let queue = &mut self.queues[id];
+        (queue.phase, queue.pause) = (Phase::Resting, Some(pause));
+        if !queue.mode.waits() && pause.until - now > SHORT_PAUSE {
+            return self.fail_queue(now, id, &pause.error(now));
+        }
+        self.note_contact(now, id);
+        self.set_due(id, pause.until.min(now + REFRESH_EVERY));
+    }
+
+    pub(super) fn queue_failed(&mut self, now: Instant, id: QueueId, failure: Failure) {
+        let Failure { error, may_have_run } = failure;
+        let queue = &mut self.queues[id];
+        let (since, count) =
+            queue.trouble.take().map_or((now, 1), |old| (old.since, old.count + 1));
+        match queue.phase {
+            // One that waits a moment for a heartbeat has not failed yet.
+            Phase::Held(_) if queue.is_deferred && count < 3 => {}
+            // A holder retries whatever the cause, for as long as its lease lasts.
+            Phase::Held(_) => self
+                .outputs
+                .push(Output::Event(Event::RenewalFailed(queue.lock.clone(), error.clone()))),
+            Phase::Waiting { .. } => {}
+            Phase::Resting | Phase::Joining { .. } => {
+                if may_have_run && !matches!(queue.mode, Mode::Resume { .. }) {
+                    self.abandon_entry(now, id, Lane::Watchdog);
+                }
+                self.queues[id].phase = Phase::Resting;
+            }
+        }
+        let queue = &mut self.queues[id];
+        if !error.is_transient() && queue.holder.is_none() {
+            return self.fail_queue(now, id, &error);
+        }
+        queue.trouble = Some(Box::new(Trouble { since, error, count }));
+        let retry_at = now + back_off(count + u32::from(queue.is_deferred), &mut self.random);
+        self.set_due(id, retry_at);
+        if count == 1 {
+            self.review_waiters(now, id);
+        }
+    }
+
+    pub(super) fn fail_queue(&mut self, now: Instant, id: QueueId, error: &Error) {
+        self.refuse_waiters(id, &Err(error.clone()));
+        self.abandon_entry(now, id, Lane::Foreground);
+        self.remove_queue(id);
+    }
+
+    /// Makes sure that the queue's entry does not stay on the server.
+    pub(super) fn abandon_entry(&mut self, now: Instant, id: QueueId, lane: Lane) {
+        let queue = &self.queues[id];
+        let is_resume = matches!(queue.mode, Mode::Resume { .. });
+        if !matches!(queue.phase, Phase::Resting) || (is_resume && queue.entry != 0) {
+            let (lock, entry, lease) = (queue.lock.clone(), queue.entry, queue.spec.lease);
+            let is_in_doubt = !queue.is_known_to_server();
+            self.withdraw(now, lane, lock, entry, lease, is_in_doubt);
+        }
+    }
+
+    pub(super) fn remove_queue(&mut self, id: QueueId) {
+        let queue = self.queues.remove(id);
+        self.timers.cancel(&queue.alarm, Timer::LocalQueue(id));
+        self.queues_by_entry.remove(&queue.entry);
+        if queue.mode == Mode::TakeTurns {
+            self.turn_taking_queues.remove(&(queue.lock, queue.spec));
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! For how long a hold can be trusted: no longer than the server keeps it, and no longer than the
+//! server's term allows.
+
+use std::time::Duration;
+
+use crate::clock::{Instant, drift_allowance};
+use crate::protocol::Grant;
+use crate::protocol::term::{TermId, TermUpdate, Trust};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Validity {
+    /// It never moves back.
+    pub(super) until: Instant,
+    pub(super) term: TermId,
+    latest: Extension,
+    /// A renewal may be answered while a heartbeat is on its way, every time, and that heartbeat
+    /// then confirms the one before.
+    earlier: Extension,
+}
+
+/// The server had the hold up to `expires` when its answer came at `answered`.
+#[derive(Clone, Copy, Debug)]
+struct Extension {
+    expires: Instant,
+    answered: Instant,
+}
+
+/// When a grant runs out for a holder who asked for it at `sent`.
+pub(super) fn expiry(sent: Instant, grant: Grant) -> Instant {
+    sent + grant.lease_left - drift_allowance(grant.lease_left)
+}
+
+impl Validity {
+    pub(super) fn new(now: Instant, expires: Instant, trust: &Trust) -> Self {
+        let latest = Extension { expires, answered: now };
+        Self { until: expires.min(trust.until), term: trust.term, latest, earlier: latest }
+    }
+
+    /// Whether the hold may go on in the term that `trust` is about.
+    ///
+    /// A's hold runs out on the old primary, since A now renews on the new one, and the old one
+    /// grants it to B. That cannot happen while A's validity from before lasts, so that has to
+    /// outlast every grant of the old one.
+    pub(super) fn carries_over_to(&self, trust: &Trust) -> bool {
+        trust.term == self.term || self.until > trust.old_grants_until
+    }
+
+    pub(super) fn extend(&mut self, now: Instant, expires: Instant, trust: &Trust) {
+        let renewed = Self::new(now, expires, trust);
+        let earlier = if trust.term == self.term { self.latest } else { renewed.latest };
+        *self = Self { until: self.until.max(renewed.until), earlier, ..renewed };
+    }
+
+    /// Heartbeats extend a hold with no renewal, as far as the server already keeps it.
+    pub(super) fn confirm(&mut self, update: &TermUpdate) {
+        let confirmed = [self.latest, self.earlier]
+            .into_iter()
+            .filter(|it| it.answered < update.confirmed_before);
+        let confirmed =
+            confirmed.map(|it| it.expires.min(update.horizon)).max().unwrap_or_default();
+        self.until = self.until.max(confirmed).max(self.latest.expires.min(update.trust.until));
+    }
+
+    /// How much longer the server keeps the hold.
+    pub(super) fn lease_left(&self, now: Instant) -> Duration {
+        self.latest.expires - now
+    }
+}

@@ -1,0 +1,63 @@
+//! The numbers that the client and the lock script exchange. The script gets them from here.
+
+macro_rules! codes {
+    ($(#[$doc:meta])* $set:ident { $($name:ident = $lua:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(super) enum $set {
+            $($name,)*
+        }
+
+        impl $set {
+            pub(super) const ALL: &[Self] = &[$(Self::$name,)*];
+
+            /// A Lua statement that gives each its name and its number.
+            pub(super) fn lua() -> String {
+                let numbers: Vec<_> = Self::ALL.iter().map(|code| (*code as u8).to_string()).collect();
+                format!("local {} = {}", [$($lua,)*].join(", "), numbers.join(", "))
+            }
+        }
+    };
+}
+
+codes! {
+    /// An operation. Those up to `Reclaim` can make an entry.
+    OpCode {
+        Try = "TRY",
+        Wait = "WAIT",
+        Resume = "RESUME",
+        Install = "INSTALL",
+        TakeForeign = "TAKE_FOREIGN",
+        Reclaim = "RECLAIM",
+        Keep = "KEEP",
+        Leave = "LEAVE",
+        Detach = "DETACH",
+        Peek = "PEEK",
+        Evict = "EVICT",
+    }
+}
+
+codes! {
+    /// What the operations on one key may do to a thin mutex. Those before `Free` write a holder.
+    Shortcut {
+        None = "NO_SHORTCUT",
+        Take = "TAKE",
+        Swap = "SWAP",
+        Overwrite = "OVERWRITE",
+        Free = "FREE",
+        Renew = "RENEW",
+    }
+}
+
+codes! {
+    /// An outcome that is not plain success.
+    Report {
+        Granted = "GRANTED",
+        Queued = "QUEUED",
+        Busy = "BUSY",
+        Gone = "GONE",
+        Late = "LATE",
+        WrongKind = "WRONG_KIND",
+        Failed = "FAILED",
+    }
+}

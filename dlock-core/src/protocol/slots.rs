@@ -1,0 +1,51 @@
+//! Sets of Cluster slots. Outside Cluster every lock is in slot 0, and a server has all slots.
+
+use serde::{Deserialize, Serialize};
+
+use super::keys::SLOTS;
+
+/// Ranges from a first to a last slot, in order, with a gap between any two.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Slots(Vec<(u16, u16)>);
+
+impl Slots {
+    pub(crate) fn all() -> Self {
+        Self(vec![(0, SLOTS as u16 - 1)])
+    }
+
+    pub(crate) fn contains(&self, slot: u16) -> bool {
+        let at = self.0.partition_point(|(_, last)| *last < slot);
+        self.0.get(at).is_some_and(|(first, _)| *first <= slot)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn intersection(&self, other: &Self) -> Self {
+        if self == other {
+            return self.clone();
+        }
+        let slots = self.0.iter().flat_map(|&(first, last)| first..=last);
+        slots.filter(|slot| other.contains(*slot)).map(|slot| (slot, slot)).collect()
+    }
+
+    /// The first and the last slot of each range, in order.
+    pub(crate) fn ends(&self) -> impl DoubleEndedIterator<Item = u16> {
+        self.0.iter().flat_map(|&(first, last)| [first, last])
+    }
+}
+
+/// From ranges that are in order.
+impl FromIterator<(u16, u16)> for Slots {
+    fn from_iter<T: IntoIterator<Item = (u16, u16)>>(ranges: T) -> Self {
+        let mut joined: Vec<(u16, u16)> = Vec::new();
+        for (first, last) in ranges {
+            match joined.last_mut() {
+                Some((_, end)) if first <= end.saturating_add(1) => *end = last.max(*end),
+                _ => joined.push((first, last)),
+            }
+        }
+        Self(joined)
+    }
+}

@@ -1,0 +1,166 @@
+//! What the nodes of a Cluster say of its slots, and what that adds up to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+
+use super::Word;
+use crate::backend::{Command, Value};
+use crate::clock::Instant;
+use crate::protocol::slots::Slots;
+use crate::target::Address;
+use crate::{Error, Result};
+
+/// Some slots, and their primary.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shard {
+    pub(crate) first_slot: u16,
+    pub(crate) last_slot: u16,
+    pub(crate) primary: Address,
+}
+
+/// What one node says.
+pub(crate) struct View {
+    asked_at: Instant,
+    /// In slot order.
+    shards: Vec<Shard>,
+    digest: u64,
+    primaries: BTreeSet<Address>,
+    replicas: BTreeSet<Address>,
+}
+
+#[derive(Default)]
+pub(super) struct Cluster {
+    views: BTreeMap<Address, View>,
+    /// The primaries that a new connection to the URL last named, and when that was asked for.
+    named_by_url: (BTreeSet<Address>, Instant),
+}
+
+impl View {
+    pub(crate) fn question() -> Command {
+        Command::new("CLUSTER").arg("SLOTS")
+    }
+
+    pub(crate) fn read(reply: Value, asked: &Address, asked_at: Instant) -> Result<Self> {
+        let address = |node: &Value| {
+            let [host, port] = node.as_array()?.first_chunk()?;
+            let host = host.as_str().unwrap_or_default().into();
+            Some(Address::Tcp(host, port.as_int()?.try_into().ok()?).or_host_of(asked))
+        };
+        let (reply, mut replicas) = (reply.into_result()?, BTreeSet::new());
+        let read_shard = |range: &Value| {
+            let ([first, last, primary], others) = range.as_array()?.split_first_chunk()?;
+            let slot = |it: &Value| {
+                u16::try_from(it.as_int()?).ok().filter(|it| Slots::all().contains(*it))
+            };
+            replicas.extend(others.iter().filter_map(address));
+            Some(Shard {
+                first_slot: slot(first)?,
+                last_slot: slot(last)?,
+                primary: address(primary)?,
+            })
+        };
+        let shards: Option<Vec<_>> =
+            reply.as_array().and_then(|it| it.iter().map(read_shard).collect());
+        let mut shards = shards.ok_or_else(|| Error::unexpected_reply("CLUSTER SLOTS"))?;
+        if shards.is_empty() {
+            return Err(Error::Unreachable(format!("{asked}: its Cluster has no slots assigned")));
+        }
+        shards.sort_by_key(|shard| shard.first_slot);
+        let primaries = shards.iter().map(|shard| shard.primary.clone()).collect();
+        let digest = foldhash::fast::FixedState::default().hash_one(&shards);
+        Ok(Self { asked_at, shards, digest, primaries, replicas })
+    }
+
+    pub(super) fn slots_of(&self, node: &Address) -> Slots {
+        let own = self.shards.iter().filter(|shard| shard.primary == *node);
+        own.map(|shard| (shard.first_slot, shard.last_slot)).collect()
+    }
+}
+
+impl Cluster {
+    pub(super) fn add(&mut self, node: Address, view: View, is_through_url: bool) {
+        if is_through_url {
+            self.named_by_url = (view.primaries.clone(), view.asked_at);
+        }
+        self.views.insert(node, view);
+    }
+
+    /// Forgets what nodes said before `oldest`, unless they are among `kept`.
+    pub(super) fn forget(&mut self, oldest: Instant, kept: impl Fn(&Address) -> bool) {
+        self.views.retain(|node, view| view.asked_at >= oldest || kept(node));
+    }
+
+    fn fresh_views(&self, fresh_from: Instant) -> impl Iterator<Item = &View> {
+        self.views.values().filter(move |view| view.asked_at >= fresh_from)
+    }
+
+    /// The view that most nodes share. A node that is cut off has one of its own.
+    pub(super) fn shards(&self, fresh_from: Instant) -> Option<&[Shard]> {
+        let support = |view: &&View| {
+            (
+                self.fresh_views(fresh_from).filter(|it| it.digest == view.digest).count(),
+                view.asked_at,
+            )
+        };
+        self.fresh_views(fresh_from).max_by_key(support).map(|view| &view.shards[..])
+    }
+
+    /// Every node that any takes for a primary.
+    pub(super) fn primaries(&self, fresh_from: Instant) -> BTreeSet<&Address> {
+        self.fresh_views(fresh_from).flat_map(|view| &view.primaries).collect()
+    }
+
+    pub(super) fn nodes(&self) -> BTreeSet<&Address> {
+        self.views.values().flat_map(|view| view.primaries.iter().chain(&view.replicas)).collect()
+    }
+
+    /// The other primaries, as `node` knows them.
+    pub(super) fn peers_of(&self, node: &Address) -> impl Iterator<Item = &Address> {
+        self.views
+            .get(node)
+            .into_iter()
+            .flat_map(|view| &view.primaries)
+            .filter(move |it| *it != node)
+    }
+
+    /// A node does not vote for itself: a deposed one would, and so would its successor. One with no
+    /// peers is in the position of a server behind a plain URL.
+    pub(super) fn word_for(&self, node: &Address) -> Word {
+        let (named, asked_at) = &self.named_by_url;
+        match self.peers_of(node).count() {
+            0 => Word::of(
+                Vec::from_iter((named.len() == 1 && named.contains(node)).then_some(*asked_at)),
+                1,
+            ),
+            voters => {
+                let views = self.peers_of(node).filter_map(|peer| self.views.get(peer));
+                Word::of(
+                    views.filter(|it| it.primaries.contains(node)).map(|it| it.asked_at).collect(),
+                    voters,
+                )
+            }
+        }
+    }
+}
+
+/// What a node's error reply asks the client to do.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Redirect {
+    Moved(Address),
+    Ask(Address),
+    /// Some of the keys have moved and some have not.
+    TryAgain,
+}
+
+impl Redirect {
+    pub(crate) fn read(error: &str, from: &Address) -> Option<Self> {
+        let mut words = error.split_whitespace();
+        let (code, address) = (words.next()?, words.nth(1).and_then(Address::parse));
+        match (code, address.map(|address| address.or_host_of(from))) {
+            ("MOVED", Some(address)) => Some(Self::Moved(address)),
+            ("ASK", Some(address)) => Some(Self::Ask(address)),
+            ("TRYAGAIN", _) => Some(Self::TryAgain),
+            _ => None,
+        }
+    }
+}

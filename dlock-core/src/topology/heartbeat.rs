@@ -1,0 +1,402 @@
+//! Heartbeats: each reads or stamps a server's record, sees which replicas confirm that, and then
+//! looks at the server itself.
+
+use std::sync::Arc;
+
+use super::server::{Server, Term, not_primary};
+use super::succession::Evidence;
+use super::timing::{ServerClock, TRUST};
+use super::{Output, Topology, address_has_moved, cluster, no_longer_primary};
+use crate::backend::{Command, Value};
+use crate::clock::Instant;
+use crate::protocol::keys::Deployment;
+use crate::protocol::term::{PauseCause, Record, StoredRecord};
+use crate::target::Address;
+use crate::telemetry::Event;
+use crate::{Error, Result};
+
+/// In how many slots a Cluster node's record is looked for, when it is not where it should be.
+const MOST_PLACES: usize = 16;
+
+/// The commands of one heartbeat, in the order in which they are sent.
+pub(crate) struct Heartbeat {
+    /// A call of the term script for each copy of the record, with its slot.
+    pub(crate) calls: Vec<(u16, Command)>,
+    /// How many replicas to wait for, if a `WAIT` follows.
+    pub(crate) replicas: Option<u64>,
+    pub(crate) questions: Vec<Command>,
+    pub(crate) server_ms: u64,
+    sent: Instant,
+}
+
+impl Topology {
+    /// The heartbeat to send to a server now.
+    pub(crate) fn poll_heartbeat(
+        &mut self,
+        now: Instant,
+        address: &Address,
+        run: &str,
+    ) -> Result<Heartbeat> {
+        self.is_current(address, run).then_some(()).ok_or_else(|| address_has_moved(address))?;
+        let id = self.random.u64(..);
+        let wanted = self.wanted_record(now, address, id);
+        let word = self.word_for(address).half;
+        let server = self.servers.get(address).ok_or_else(|| no_longer_primary(address))?;
+        let facts = server.facts.as_ref().ok_or_else(|| no_longer_primary(address))?;
+        // The time of the arbiter's word, so that a deposed primary cannot keep its replicas fresh.
+        let stamp_ms = facts.clock.at_least(word.max(server.times.word));
+        let call = |slot: u16| {
+            let key = self.keyspace.term(slot);
+            match (&wanted, server.copies.get(&slot)) {
+                (Some(record), Some(copy)) if self.homes(server).contains(&slot) => {
+                    (slot, copy.replace(&key, record, stamp_ms))
+                }
+                _ => (slot, StoredRecord::read(&key)),
+            }
+        };
+        let mut places = self.homes(server);
+        if server.term.is_none() && self.deployment() == Deployment::Cluster {
+            places.extend(
+                server.slots.ends().filter(|it| !self.homes(server).contains(it)).take(MOST_PLACES),
+            );
+        }
+        places.sort_unstable();
+        places.dedup();
+        let is_new = server.term.is_none() && facts.info.is_first_run;
+        let info = if is_new { Command::new("INFO").arg("all") } else { Command::new("INFO") };
+        let slots = (self.deployment() == Deployment::Cluster).then(cluster::View::question);
+        let answering = if wanted.is_some() { facts.replication.answering } else { 0 };
+        Ok(Heartbeat {
+            calls: places.into_iter().map(call).collect(),
+            replicas: (answering > 0 || facts.refuses_wait()).then_some(answering),
+            questions: [info].into_iter().chain(slots).collect(),
+            server_ms: facts.clock.at_least(now),
+            sent: now,
+        })
+    }
+
+    /// The slots in which a server keeps its record. A script sees one slot, and any slot of a Cluster
+    /// node may move away, so it has a copy in its last and its first. Resharding takes from one end.
+    fn homes(&self, server: &Server) -> Vec<u16> {
+        if self.deployment() != Deployment::Cluster {
+            return vec![0];
+        }
+        let mut homes: Vec<_> =
+            server.slots.ends().next_back().into_iter().chain(server.slots.ends().next()).collect();
+        homes.dedup();
+        homes
+    }
+
+    pub(crate) fn handle_heartbeat(
+        &mut self,
+        now: Instant,
+        address: &Address,
+        run: &str,
+        heartbeat: &Heartbeat,
+        replies: Vec<Value>,
+    ) -> Result<()> {
+        self.is_current(address, run).then_some(()).ok_or_else(|| address_has_moved(address))?;
+        let (mut replies, sent) = (replies.into_iter(), heartbeat.sent);
+        let mut next = || replies.next().unwrap_or(Value::Nil);
+        let read: Vec<_> =
+            heartbeat.calls.iter().map(|(slot, _)| (*slot, StoredRecord::decode(next()))).collect();
+        let server = self.servers.get_mut(address).ok_or_else(|| no_longer_primary(address))?;
+        let facts = server.facts.as_mut().ok_or_else(|| no_longer_primary(address))?;
+        let acks = heartbeat.replicas.map_or(0, |_| facts.take_wait(&next()));
+        facts.take_info(next(), &self.settings)?;
+        let has_fallen_short = heartbeat.replicas.is_some_and(|awaited| acks < awaited);
+        server.answering = if has_fallen_short { acks } else { facts.replication.answering };
+
+        let error = read.iter().find_map(|(_, copy)| copy.as_ref().err()).cloned();
+        // A slot that is moving away answers with a redirect, and the other copy stands in.
+        let copies = read.into_iter().filter_map(|(slot, copy)| Some((slot, copy.ok()?))).collect();
+        let earlier = std::mem::replace(&mut server.copies, copies);
+        // A flush empties both copies of a Cluster node, but this very heartbeat may have written one
+        // anew, in a slot that had none. The other still shows it.
+        let is_emptied =
+            |slot| server.copies.get(slot).is_some_and(|it: &StoredRecord| it.record.is_none());
+        let wiped = earlier
+            .iter()
+            .filter(|(slot, _)| is_emptied(*slot))
+            .find_map(|(_, it)| it.record.as_ref());
+        server.wiped = wiped.map(|record| record.id).or(server.wiped);
+        if let Some(copy) = server.copies.values().next() {
+            facts.clock = ServerClock { ms: copy.read_at_ms, sent, received: now };
+        }
+        let is_replica = facts.info.is_replica;
+        if is_replica {
+            self.stepped_down = Some(facts.info.run.clone());
+            server.copies.clear();
+            self.end_term(address);
+        }
+        if self.deployment() == Deployment::Cluster {
+            let view = cluster::View::read(next(), address, sent)?;
+            self.servers
+                .entry(address.clone())
+                .and_modify(|server| server.set_slots(view.slots_of(address), now));
+            self.handle_slots(now, address, view, false);
+        }
+        match error.filter(|_| self.servers.get(address).is_some_and(|it| it.copies.is_empty())) {
+            _ if is_replica => Err(not_primary(address)),
+            Some(error) => Err(error),
+            None => {
+                self.take_record(now, address, sent, acks);
+                self.review(now);
+                Ok(())
+            }
+        }
+    }
+
+    /// Takes on the record that a heartbeat has found, if that needs no change.
+    fn take_record(&mut self, now: Instant, address: &Address, sent: Instant, acks: u64) {
+        let Some(evidence) = self.evidence(now, address) else { return };
+        let server = &self.servers[address];
+        let found = own_record(server, &evidence).cloned();
+        let is_standing =
+            found.as_ref().is_some_and(|found| server.record().is_none_or(|it| it.id == found.id));
+        if !is_standing && server.term.is_some() && !server.copies.is_empty() {
+            // The term that has ended is evidence too, so the record is judged once it is on file.
+            self.end_term(address);
+            return self.take_record(now, address, sent, acks);
+        }
+        let has_it = |slot: &u16| {
+            server.copies.get(slot).is_some_and(|it| it.was_written && it.record == found)
+        };
+        let home = self.homes(server).into_iter().find(has_it);
+        let Some((record, home)) = found.filter(|it| evidence.revise(it) == *it).zip(home) else {
+            return;
+        };
+
+        let events = events(address, server.record(), &record, evidence.now_ms);
+        self.outputs.extend(events.into_iter().map(Output::Event));
+        let is_acknowledged = acks >= record.links;
+        let could_promote_none = is_acknowledged && self.could_promote_only_links(address, &record);
+        let (key, head, word) =
+            (self.keyspace.term(home), record.head(), self.word_for(address).half);
+        let Some(server @ Server { facts: Some(_), .. }) = self.servers.get_mut(address) else {
+            return;
+        };
+        let doubt_ends = server
+            .facts
+            .as_ref()
+            .map_or(Instant::NEVER, |it| it.clock.reaches(record.doubt_until_ms));
+        let times = &mut server.times;
+        times.word = times.word.max(if could_promote_none { sent } else { word });
+        times.contact = sent;
+        if is_acknowledged && record.links > 0 {
+            times.acknowledged = sent;
+        }
+        // Doubt ends only on a word from after its end. A replica leaves at 0, is promoted at 59 and
+        // opens at 63: a word from 58 would make holds that it lacks valid until 88.
+        if is_acknowledged && times.word > doubt_ends {
+            (times.confirmed, times.confirmed_word) = (sent, times.word.min(sent));
+        }
+        server.term = Some(Arc::new(Term { record, key, head }));
+    }
+
+    /// Whether the arbiter could promote none but the replicas that are linked now. While they all
+    /// confirm, none has been promoted, and that is as good as its word.
+    fn could_promote_only_links(&self, address: &Address, record: &Record) -> bool {
+        let Some(facts) = &self.servers[address].facts else { return false };
+        match self.deployment() {
+            Deployment::Plain | Deployment::Quorum => !record.has_strays,
+            Deployment::Cluster => !record.has_strays && self.is_named_by_address(address),
+            Deployment::Sentinel => {
+                // A Sentinel may have learnt of a replica at any time until that one left.
+                let last_left = facts.clock.reaches(record.doubt_until_ms) - super::timing::DOUBT;
+                self.sentinels.list_only(address, &record.replicas, last_left)
+            }
+        }
+    }
+
+    /// What the server's record should be, if that is known and the client may write it.
+    fn wanted_record(&self, now: Instant, address: &Address, new_id: u64) -> Option<Record> {
+        let (evidence, server) = (self.evidence(now, address)?, &self.servers[address]);
+        let is_mistaken = evidence.info.is_cluster && self.deployment() != Deployment::Cluster;
+        if server.copies.is_empty()
+            || evidence.info.is_replica
+            || server.slots.is_empty()
+            || is_mistaken
+        {
+            return None;
+        } else if let Some(record) = own_record(server, &evidence) {
+            return Some(evidence.revise(record));
+        }
+        let has_looked_everywhere =
+            server.slots.ends().take(2).all(|it| server.copies.contains_key(&it));
+        let is_looking = self.deployment() == Deployment::Cluster && !has_looked_everywhere;
+        if server.term.is_some() || is_looking || self.word_for(address).majority < now - TRUST {
+            return None;
+        }
+        // A slot that moves brings its old node's record along.
+        let is_of_peer = |run: &str| {
+            self.cluster
+                .peers_of(address)
+                .any(|peer| self.servers.get(peer).and_then(Server::run) == Some(run))
+        };
+        let found = server
+            .copies
+            .values()
+            .filter(|it| it.record.as_ref().is_some_and(|it| !is_of_peer(&it.run)));
+        Some(evidence.begin(
+            new_id,
+            found.max_by_key(|it| (it.stamp_ms, it.record.as_ref().map(|it| it.revision))),
+        ))
+    }
+
+    fn evidence<'a>(&'a self, now: Instant, address: &'a Address) -> Option<Evidence<'a>> {
+        let server = self.servers.get(address)?;
+        let facts = server.facts.as_ref()?;
+        let is_quorum = self.deployment() == Deployment::Quorum;
+        let was_here = |former: &&Record| match self.deployment() {
+            Deployment::Quorum => server.former == Some(former.id),
+            Deployment::Cluster => !former.slots.intersection(&server.slots).is_empty(),
+            Deployment::Plain | Deployment::Sentinel => true,
+        };
+        let is_standing = |former: &&Record| {
+            self.servers.values().any(|it| it.record().is_some_and(|it| it.id == former.id))
+        };
+        let age_of = |peer: &Server| {
+            let began_ms = peer.copies.values().find_map(|it| it.record.as_ref())?.began_ms;
+            Some(peer.facts.as_ref()?.clock.at_least(now).saturating_sub(began_ms))
+        };
+        let peers = self.servers.iter().filter(|(other, _)| is_quorum && *other != address);
+        let has_its_data = |peer: &Address| {
+            let seen_since = |it: &&Server| it.times.contact >= server.slots_changed_at;
+            let record = self.servers.get(peer).filter(seen_since).and_then(Server::record);
+            record.is_some_and(|it| {
+                it.cause == PauseCause::FirstUse || it.opens_ms < facts.clock.at_least(now)
+            })
+        };
+        Some(Evidence {
+            deployment: self.deployment(),
+            address,
+            info: &facts.info,
+            replication: &facts.replication,
+            now_ms: facts.clock.at_most(now),
+            horizon: self.settings.horizon,
+            lag: self.lag(address),
+            epoch: self.word_for(address).epoch,
+            slots: &server.slots,
+            assumes_fsync: self.settings.assume_fsync_always,
+            former: self.former_terms.iter().rev().filter(was_here).find(|it| !is_standing(it)),
+            oldest_peer_ms: peers
+                .filter_map(|(_, peer)| age_of(peer))
+                .max()
+                .map(|age| facts.clock.at_most(now).saturating_sub(age)),
+            may_adopt_slots: self.cluster.peers_of(address).all(has_its_data),
+            stepped_down: self.stepped_down.as_deref(),
+            is_superseded: server.successor.is_some(),
+        })
+    }
+
+    /// Draws the conclusions from any input for every server, since one's record can depend on
+    /// another's, and on the arbiter.
+    pub(super) fn review(&mut self, now: Instant) {
+        for address in self.servers.keys().cloned().collect::<Vec<_>>() {
+            let (wanted, word) =
+                (self.wanted_record(now, &address, 0), self.word_for(&address).half);
+            let gains_slots = self
+                .servers
+                .values()
+                .any(|it| it.slots_changed_at > self.servers[&address].times.contact);
+            let Some(server) = self.servers.get_mut(&address) else { continue };
+            server.schedule.has_work =
+                wanted.is_some() && wanted.as_ref() != server.record() || gains_slots;
+            server.is_outdated = server
+                .term
+                .as_ref()
+                .is_some_and(|term| wanted.is_none_or(|it| it.head() != term.head));
+            if server.term.is_some() {
+                server.times.word = server.times.word.max(word);
+            }
+            let update = self.term_update(now, &address);
+            if let Some(server) =
+                self.servers.get_mut(&address).filter(|it| it.last_update != update)
+            {
+                server.last_update = update.clone();
+                self.outputs.extend(update.map(Output::Term));
+            }
+        }
+    }
+
+    /// The replicas that have left a server behind a plain URL, if it is time to ask them for their
+    /// records. One that was promoted by hand looks just like a dead one to its old primary.
+    pub(crate) fn poll_missing_replicas(
+        &mut self,
+        now: Instant,
+        address: &Address,
+    ) -> Vec<Address> {
+        let Some(server) =
+            self.servers.get_mut(address).filter(|it| it.missing_asked_at < now - TRUST / 2)
+        else {
+            return Vec::new();
+        };
+        let missing =
+            server.copies.values().filter_map(|it| it.record.as_ref()).flat_map(|it| &it.missing);
+        let missing: Vec<_> = missing.filter_map(|it| Address::parse(it)).collect();
+        (server.missing_asked_at, server.successor) = match missing.is_empty() {
+            true => (Instant::ZERO, None),
+            false => (now, server.successor.take()),
+        };
+        missing
+    }
+
+    /// `answers` are the records of those missing replicas that could be asked.
+    pub(crate) fn handle_missing_replicas(
+        &mut self,
+        now: Instant,
+        address: &Address,
+        answers: Vec<(Address, StoredRecord)>,
+    ) {
+        let Some(server) = self.servers.get_mut(address) else { return };
+        let own = server.copies.values().find_map(|it| it.record.as_ref()).map(|it| it.id);
+        let succeeds = |copy: &StoredRecord| {
+            copy.record
+                .as_ref()
+                .and_then(|it| it.previous.as_ref())
+                .is_some_and(|it| Some(it.id) == own)
+        };
+        server.successor =
+            answers.into_iter().find(|(_, copy)| succeeds(copy)).map(|(replica, _)| replica);
+        self.review(now);
+    }
+
+    /// Ends every heartbeat, also one that got no reply.
+    pub(crate) fn handle_heartbeat_end(
+        &mut self,
+        address: &Address,
+        started: Instant,
+        error: Option<Error>,
+    ) {
+        let Some(server) = self.servers.get_mut(address) else { return };
+        let is_finished =
+            error.is_none() && server.times.contact >= started && !server.schedule.has_work;
+        server.schedule.unfinished = if is_finished { 0 } else { server.schedule.unfinished + 1 };
+        (server.schedule.heartbeat_at, server.schedule.error) = (started, error);
+    }
+}
+
+fn own_record<'a>(server: &'a Server, evidence: &Evidence<'_>) -> Option<&'a Record> {
+    let records = server.copies.values().filter_map(|copy| copy.record.as_ref());
+    records
+        .filter(|it| evidence.is_spell_of(it) && Some(it.id) != server.wiped)
+        .max_by_key(|it| (it.began_ms, it.id, it.revision))
+}
+
+fn events(address: &Address, old: Option<&Record>, new: &Record, now_ms: u64) -> Vec<Event> {
+    let (server, left) = (address.to_string(), |until_ms: u64| {
+        std::time::Duration::from_millis(until_ms.saturating_sub(now_ms))
+    });
+    let is_new_doubt =
+        new.doubt_until_ms > now_ms && old.is_none_or(|old| old.doubt_until_ms <= now_ms);
+    let is_new_pause = new.opens_ms > now_ms && old.is_none_or(|old| old.opens_ms != new.opens_ms);
+    let term = Event::Term { server: server.clone(), term: new.id };
+    let pause =
+        Event::Paused { server: server.clone(), cause: new.cause, remaining: left(new.opens_ms) };
+    let doubt = Event::Doubt { server, remaining: left(new.doubt_until_ms) };
+    [(old.is_none(), term), (is_new_pause, pause), (is_new_doubt, doubt)]
+        .into_iter()
+        .filter_map(|(is_so, it)| is_so.then_some(it))
+        .collect()
+}

@@ -1,0 +1,310 @@
+//! Which servers are in charge, and how far what they say can be trusted. It has no I/O, clock or
+//! mutex: inputs are `handle_*`, outputs are `poll_*`, and time is an argument.
+//!
+//! One rule covers failover, restart and maintenance. A holder trusts an unconfirmed hold for a few
+//! seconds only, and a server that takes over or has lost data grants nothing new until earlier
+//! holders have claimed their locks back or stopped trusting them. `succession` has the server's half
+//! of that, and `trust` the holder's.
+
+pub(crate) mod cluster;
+mod heartbeat;
+mod info;
+pub(crate) mod quorum;
+mod schedule;
+pub(crate) mod sentinel;
+mod server;
+mod status;
+mod succession;
+mod timing;
+mod trust;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::cluster::{Cluster, Shard};
+pub(crate) use self::heartbeat::Heartbeat;
+pub(crate) use self::info::{Info, parse_time};
+use self::sentinel::Sentinels;
+pub(crate) use self::server::handshake;
+use self::server::{Facts, Server};
+pub(crate) use self::status::ServerState;
+use self::timing::{ADDRESS_LAG, IDLE_HEARTBEAT_EVERY, TRUST};
+pub(crate) use self::trust::{Conditions, Durability};
+use crate::backend::Value;
+use crate::clock::Instant;
+use crate::protocol::keys::{Deployment, Keyspace, SLOTS};
+use crate::protocol::slots::Slots;
+use crate::protocol::term::{Record, TermUpdate};
+use crate::target::Address;
+use crate::telemetry::Event;
+use crate::{Error, Result, Settings};
+
+const MOST_FORMER_TERMS: usize = 64;
+
+pub(crate) struct Topology {
+    keyspace: Keyspace,
+    settings: Settings,
+    /// The addresses in the URL, or of a quorum's members.
+    seeds: Vec<Address>,
+    /// Why each of those that are Sentinels or Cluster nodes last failed to answer.
+    seed_errors: BTreeMap<Address, Error>,
+    servers: BTreeMap<Address, Server>,
+    /// Where each slot's requests go. Empty on a quorum.
+    shards: Arc<[Shard]>,
+    sentinels: Sentinels,
+    cluster: Cluster,
+    /// Terms that this client has seen end, the latest last.
+    former_terms: Vec<Record>,
+    /// The latest process that this client has seen to be a replica.
+    stepped_down: Option<String>,
+    /// From when to when the client counts as in use.
+    busy_since: Instant,
+    busy_until: Instant,
+    random: fastrand::Rng,
+    outputs: Vec<Output>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Output {
+    /// The servers, the shards or the Sentinels are not what they were.
+    LayoutChanged,
+    Term(TermUpdate),
+    Event(Event),
+}
+
+/// When the arbiter last named a server, counted from when it was asked. A majority begins a term,
+/// and half can continue one, so no term can continue past the beginning of the next.
+#[derive(Clone, Copy, Debug, Default)]
+struct Word {
+    half: Instant,
+    majority: Instant,
+    epoch: u64,
+}
+
+impl Word {
+    /// From when each of some `voters` was last asked and named the server.
+    fn of(mut times: Vec<Instant>, voters: usize) -> Self {
+        times.sort_unstable_by(|a, b| b.cmp(a));
+        let by = |count: usize| times.get(count - 1).copied().unwrap_or_default();
+        Self { half: by(voters.div_ceil(2)), majority: by(majority_of(voters)), epoch: 0 }
+    }
+}
+
+pub(crate) fn majority_of(members: usize) -> usize {
+    members / 2 + 1
+}
+
+impl Topology {
+    pub(crate) fn new(
+        keyspace: Keyspace,
+        settings: Settings,
+        seeds: Vec<Address>,
+        seed: u64,
+    ) -> Self {
+        let mut topology = Self {
+            keyspace,
+            settings,
+            seeds,
+            seed_errors: BTreeMap::new(),
+            servers: BTreeMap::new(),
+            shards: Arc::default(),
+            sentinels: Sentinels::default(),
+            cluster: Cluster::default(),
+            former_terms: Vec::new(),
+            stepped_down: None,
+            busy_since: Instant::ZERO,
+            busy_until: Instant::ZERO,
+            random: fastrand::Rng::with_seed(seed),
+            outputs: vec![Output::LayoutChanged],
+        };
+        let seeds = topology.seeds.clone();
+        match topology.deployment() {
+            Deployment::Plain => topology.set_primary(&seeds[0]),
+            Deployment::Quorum => topology.set_layout(&[], seeds.into_iter().collect()),
+            Deployment::Sentinel | Deployment::Cluster => {}
+        }
+        topology
+    }
+
+    fn deployment(&self) -> Deployment {
+        self.keyspace.deployment
+    }
+
+    /// A new connection has answered [`handshake`]. Returns the process that it leads to.
+    pub(crate) fn handle_handshake(
+        &mut self,
+        now: Instant,
+        address: &Address,
+        asked_at: Instant,
+        replies: [Value; 3],
+    ) -> Result<String> {
+        let facts = Facts::read(replies, asked_at, now, &self.settings)?;
+        if facts.info.is_sentinel {
+            return Err(Error::BadInput(format!(
+                "{address} is a Sentinel: use redis-sentinel://HOST:PORT?sentinelServiceName=NAME"
+            )));
+        }
+        let run = facts.info.run.clone();
+        let server = self.servers.get_mut(address).ok_or_else(|| no_longer_primary(address))?;
+        let is_outdated = server.facts.as_ref().is_some_and(|known| known.connected_at > asked_at);
+        match &mut server.facts {
+            Some(known) if known.info.run == run => known.refresh(facts),
+            _ if is_outdated => return Err(address_has_moved(address)),
+            _ => {
+                (server.facts, server.schedule.is_suspect) = (Some(facts), true);
+                server.copies.clear();
+                self.end_term(address);
+            }
+        }
+        self.review(now);
+        Ok(run)
+    }
+
+    pub(crate) fn handle_sentinel(
+        &mut self,
+        now: Instant,
+        sentinel: Address,
+        view: sentinel::View,
+    ) {
+        let known = self.sentinels();
+        self.sentinels.add(sentinel, view);
+        if let Some(primary) = self.sentinels.primary(now - TRUST).cloned() {
+            self.set_primary(&primary);
+        }
+        self.outputs.extend((self.sentinels() != known).then_some(Output::LayoutChanged));
+        self.review(now);
+    }
+
+    /// `is_through_url` if a new connection to an address in the URL has given the view.
+    pub(crate) fn handle_slots(
+        &mut self,
+        now: Instant,
+        node: &Address,
+        view: cluster::View,
+        is_through_url: bool,
+    ) {
+        self.cluster.add(node.clone(), view, is_through_url);
+        self.cluster.forget(now - 2 * IDLE_HEARTBEAT_EVERY, |it| self.servers.contains_key(it));
+        let fresh_from = now - TRUST;
+        if let Some(shards) = self.cluster.shards(fresh_from).map(<[_]>::to_vec) {
+            self.set_layout(
+                &shards,
+                self.cluster.primaries(fresh_from).into_iter().cloned().collect(),
+            );
+        }
+        self.review(now);
+    }
+
+    /// A Cluster node has sent a request on to `address`.
+    pub(crate) fn handle_redirect(&mut self, address: &Address) {
+        if !self.servers.contains_key(address) {
+            self.servers.insert(address.clone(), Server::new(Slots::default()));
+            self.outputs.push(Output::LayoutChanged);
+        }
+    }
+
+    fn set_primary(&mut self, primary: &Address) {
+        let whole = Shard { first_slot: 0, last_slot: SLOTS as u16 - 1, primary: primary.clone() };
+        self.set_layout(&[whole], [primary.clone()].into());
+    }
+
+    fn set_layout(&mut self, shards: &[Shard], addresses: BTreeSet<Address>) {
+        if *self.shards == *shards && self.servers.keys().eq(&addresses) {
+            return;
+        }
+        for deposed in
+            self.servers.keys().filter(|it| !addresses.contains(it)).cloned().collect::<Vec<_>>()
+        {
+            self.end_term(&deposed);
+            self.servers.remove(&deposed);
+        }
+        let slots =
+            if self.deployment() == Deployment::Cluster { Slots::default() } else { Slots::all() };
+        addresses.into_iter().for_each(|it| {
+            _ = self.servers.entry(it).or_insert_with(|| Server::new(slots.clone()))
+        });
+        self.shards = shards.into();
+        self.outputs.push(Output::LayoutChanged);
+    }
+
+    /// The server's term no longer stands, or the client no longer knows that it does.
+    fn end_term(&mut self, address: &Address) {
+        let Some(server) = self.servers.get_mut(address) else { return };
+        (server.times, server.successor) = Default::default();
+        if let Some(term) = server.term.take() {
+            self.former_terms.retain(|former| former.id != term.record.id);
+            self.former_terms.push(term.record.clone());
+            self.former_terms.drain(..self.former_terms.len().saturating_sub(MOST_FORMER_TERMS));
+            server.former = Some(term.record.id);
+        }
+    }
+
+    fn word_for(&self, address: &Address) -> Word {
+        match self.deployment() {
+            Deployment::Sentinel => self.sentinels.word_for(address),
+            Deployment::Cluster => self.cluster.word_for(address),
+            Deployment::Plain | Deployment::Quorum => {
+                let facts = self.servers.get(address).and_then(|server| server.facts.as_ref());
+                Word::of(facts.iter().map(|facts| facts.connected_at).collect(), 1)
+            }
+        }
+    }
+
+    /// Whether the only arbiter is where a new connection leads.
+    fn is_named_by_address(&self, address: &Address) -> bool {
+        match self.deployment() {
+            Deployment::Sentinel => false,
+            Deployment::Cluster => self.cluster.peers_of(address).next().is_none(),
+            Deployment::Plain | Deployment::Quorum => true,
+        }
+    }
+
+    fn lag(&self, address: &Address) -> Duration {
+        if self.is_named_by_address(address) { ADDRESS_LAG } else { Duration::ZERO }
+    }
+
+    pub(crate) fn poll_outputs(&mut self) -> Vec<Output> {
+        std::mem::take(&mut self.outputs)
+    }
+
+    pub(crate) fn servers(&self) -> impl Iterator<Item = &Address> {
+        self.servers.keys()
+    }
+
+    pub(crate) fn shards(&self) -> Arc<[Shard]> {
+        self.shards.clone()
+    }
+
+    pub(crate) fn sentinels(&self) -> BTreeSet<Address> {
+        match self.deployment() {
+            Deployment::Sentinel => self.sentinels.addresses(&self.seeds),
+            _ => BTreeSet::new(),
+        }
+    }
+
+    /// Which nodes to ask for the slots on a new connection.
+    pub(crate) fn poll_nodes_to_ask(&mut self) -> Vec<Address> {
+        if self.shards.len() == 1 && self.seed_errors.remove(&self.seeds[0]).is_none() {
+            return self.seeds[..1].into();
+        }
+        let known: BTreeSet<_> =
+            self.cluster.nodes().into_iter().chain(&self.seeds).cloned().collect();
+        let count = if self.shards.is_empty() { known.len() } else { 2 };
+        self.random.choose_multiple(known, count)
+    }
+
+    /// Whether the latest new connection led to this process. If not, one that is still open leads
+    /// to a server that has been deposed or has died.
+    pub(crate) fn is_current(&self, address: &Address, run: &str) -> bool {
+        self.servers.get(address).is_some_and(|server| server.run() == Some(run))
+    }
+}
+
+pub(crate) fn no_longer_primary(address: &Address) -> Error {
+    Error::Unreachable(format!("{address} is no longer a primary"))
+}
+
+pub(crate) fn address_has_moved(address: &Address) -> Error {
+    Error::Unreachable(format!("{address}: another server has its address now"))
+}

@@ -1,0 +1,224 @@
+//! Counting what the members of a quorum have said of one operation.
+
+use std::time::Duration;
+
+use super::majority_of;
+use crate::Error;
+use crate::clock::Instant;
+use crate::protocol::term::{Pause, Trust};
+use crate::protocol::{Answer, Failure, Grant, Outcome};
+
+/// Contenders that split the vote try again at a random time within this, or within a few votes.
+const LEAST_JITTER: Duration = Duration::from_millis(8);
+
+/// One operation's answers so far, with the members that gave them.
+pub(crate) struct Tally {
+    members: usize,
+    ballots: Vec<(usize, Answer)>,
+}
+
+/// What to do about the members that have yet to answer.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Progress {
+    Decided,
+    /// They decide, however far away they are.
+    Open,
+    /// They could still make a majority, but the refusals are an answer too, so a member that may be
+    /// frozen gets only a moment.
+    Doubtful,
+}
+
+impl Tally {
+    pub(crate) fn new(members: usize) -> Self {
+        Self { members, ballots: Vec::with_capacity(members) }
+    }
+
+    /// Replaces the member's earlier answer. A server that two URLs have come to share has one vote.
+    pub(crate) fn add(&mut self, member: usize, answer: Answer) {
+        self.ballots.retain(|(other, _)| *other != member);
+        let term = |answer: &Answer| answer.trust.map(|trust| trust.term);
+        if term(&answer).is_none()
+            || self.ballots.iter().all(|(_, other)| term(other) != term(&answer))
+        {
+            self.ballots.push((member, answer));
+        }
+    }
+
+    fn majority(&self) -> usize {
+        majority_of(self.members)
+    }
+
+    fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
+        self.ballots.iter().map(|(_, answer)| &answer.outcome)
+    }
+
+    pub(crate) fn count(&self, test: impl Fn(&Outcome) -> bool) -> usize {
+        self.outcomes().filter(|outcome| test(outcome)).count()
+    }
+
+    pub(crate) fn members_that(&self, test: impl Fn(&Answer) -> bool) -> Vec<usize> {
+        self.ballots.iter().filter(|(_, answer)| test(answer)).map(|(member, _)| *member).collect()
+    }
+
+    pub(crate) fn progress(
+        &self,
+        pending: usize,
+        is_vote: fn(&Outcome) -> bool,
+        is_refusal: fn(&Outcome) -> bool,
+    ) -> Progress {
+        let (votes, most_have_answered) =
+            (self.count(is_vote), self.count(is_answer) >= self.majority());
+        if votes >= self.majority()
+            || pending == 0
+            || most_have_answered && votes + pending < self.majority()
+        {
+            Progress::Decided
+        } else if votes + self.count(is_refusal) >= self.majority() {
+            Progress::Doubtful
+        } else {
+            Progress::Open
+        }
+    }
+
+    /// What the grants have in common, if a majority has granted.
+    pub(crate) fn grant(&self) -> Option<Grant> {
+        let grants = self
+            .outcomes()
+            .filter_map(|it| if let Outcome::Granted(it) = it { Some(*it) } else { None });
+        let common = grants.reduce(|a, b| Grant {
+            token: a.token.max(b.token),
+            reserved: a.reserved.min(b.reserved),
+            lease_left: a.lease_left.min(b.lease_left),
+        });
+        common.filter(|_| self.count(is_granted) >= self.majority())
+    }
+
+    /// Of an attempt that took `took` and found no majority. `random` is from 0 to 1.
+    pub(crate) fn refusal(&self, took: Duration, random: impl FnOnce() -> f32) -> Outcome {
+        let retry_in = |it: &Outcome| {
+            if let Outcome::Busy { retry_in, .. } = it { Some(*retry_in) } else { None }
+        };
+        let is_taken = self.count(is_busy) >= self.majority() || self.count(is_granted) == 0;
+        match self
+            .outcomes()
+            .filter_map(retry_in)
+            .min()
+            .filter(|_| self.count(is_answer) >= self.majority())
+        {
+            Some(retry_in) if is_taken => Outcome::Busy { retry_in, used: 1 },
+            Some(_) => {
+                Outcome::Busy { retry_in: LEAST_JITTER.max(took * 4).mul_f32(random()), used: 1 }
+            }
+            None => self.pause().map_or_else(|| self.failure(), Outcome::Paused),
+        }
+    }
+
+    /// The pause after which a majority can vote, if that is all that is missing.
+    fn pause(&self) -> Option<Pause> {
+        let mut pauses: Vec<_> = self
+            .outcomes()
+            .filter_map(|it| if let Outcome::Paused(it) = it { Some(*it) } else { None })
+            .collect();
+        pauses.sort_by_key(|pause| pause.until);
+        pauses.get(self.majority().checked_sub(self.count(is_answer) + 1)?).copied()
+    }
+
+    /// Whether so many members lack the hold, with no loss of data to explain it, that it has no majority.
+    fn is_gone(&self) -> bool {
+        let lacks_it = |it: &Answer| {
+            it.outcome == Outcome::Gone && it.trust.is_some_and(|it| it.pause.is_none())
+        };
+        self.members - self.members_that(lacks_it).len() < self.majority()
+    }
+
+    pub(crate) fn renewal_outcome(&self) -> Outcome {
+        // What the minority has is left to expire: it may be all that keeps the next holder out
+        // while this one stops.
+        self.grant().map_or_else(
+            || if self.is_gone() { Outcome::Gone } else { self.failure() },
+            Outcome::Granted,
+        )
+    }
+
+    pub(crate) fn release_outcome(&self) -> Outcome {
+        if self.count(is_answer) < self.majority() {
+            self.failure()
+        } else if self.is_gone() {
+            Outcome::Gone
+        } else {
+            Outcome::Done
+        }
+    }
+
+    /// Why there is no majority: a lasting cause if one is in the way.
+    pub(crate) fn failure(&self) -> Outcome {
+        let mut errors: Vec<_> =
+            self.outcomes().filter_map(|it| it.clone().into_error(Instant::NEVER)).collect();
+        errors.sort_by_key(|error| (error.is_transient(), matches!(error, Error::Paused { .. })));
+        let lasting = errors.iter().filter(|error| !error.is_transient()).count();
+        let passable = if self.members - lasting >= self.majority() { lasting } else { 0 };
+        let error =
+            errors.get(passable).filter(|error| !matches!(error, Error::Paused { .. })).cloned();
+        let error = error.unwrap_or_else(|| Error::Unreachable("its servers disagree".into()));
+        Outcome::Failed(Failure {
+            error: error.map_cause(|cause| format!("no majority: {cause}")),
+            may_have_run: self.may_have_run(),
+        })
+    }
+
+    /// Whether the operation has, or may have, changed anything on a member that has answered.
+    pub(crate) fn may_have_run(&self) -> bool {
+        self.outcomes().any(may_have_run)
+    }
+}
+
+/// The trust in a majority. A member that has lost its data does not vote for `horizon`.
+pub(crate) fn trust(sent: Instant, horizon: Duration) -> Trust {
+    let until = super::timing::valid_until(sent, horizon);
+    Trust { term: 0, until, old_grants_until: Instant::ZERO, pause: None, can_fail_over: false }
+}
+
+pub(crate) fn is_granted(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Granted(_))
+}
+
+pub(crate) fn is_busy(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Busy { .. })
+}
+
+pub(crate) fn is_answer(outcome: &Outcome) -> bool {
+    !matches!(outcome, Outcome::Failed(_) | Outcome::Deferred(_) | Outcome::Paused(_))
+}
+
+pub(crate) fn may_have_run(outcome: &Outcome) -> bool {
+    matches!(
+        outcome,
+        Outcome::Granted(_) | Outcome::Done | Outcome::Failed(Failure { may_have_run: true, .. })
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::Outcome::{Done, Gone};
+
+    fn release_of_three(outcomes: &[Outcome]) -> Outcome {
+        let mut tally = Tally::new(3);
+        for (member, outcome) in outcomes.iter().enumerate() {
+            let trust = Trust { term: member as u64, ..trust(Instant::ZERO, Duration::ZERO) };
+            tally.add(
+                member,
+                Answer { trust: Some(trust), ..Answer::new(outcome.clone(), Instant::ZERO) },
+            );
+        }
+        tally.release_outcome()
+    }
+
+    #[test]
+    fn a_release_finds_a_loss_if_the_hold_had_no_majority() {
+        assert_eq!(release_of_three(&[Done, Gone, Gone]), Gone);
+        assert_eq!(release_of_three(&[Done, Gone, Done]), Done);
+        assert_eq!(release_of_three(&[Done, Gone]), Done);
+        assert!(matches!(release_of_three(&[Done]), Outcome::Failed(_)));
+    }
+}

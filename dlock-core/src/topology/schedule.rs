@@ -1,0 +1,142 @@
+//! When each server, and the arbiter, is next to be asked. `None` means never again.
+
+use std::time::Duration;
+
+use super::Topology;
+use super::server::Server;
+use super::timing::{HEARTBEAT_EVERY, IDLE_AFTER, IDLE_HEARTBEAT_EVERY, VOUCH};
+use crate::clock::{Instant, longest_back_off};
+use crate::protocol::keys::Deployment;
+use crate::target::Address;
+
+/// A heartbeat that is on time has been answered by then, so the arbiter need not be asked.
+const OVERDUE: Duration = Duration::from_millis(1250);
+/// A heartbeat has been answered by then, even one that waited for a replica in vain.
+const SILENT: Duration = Duration::from_millis(1600);
+/// While an answer is wanted and does not come.
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(200);
+/// The least time between two questions that callers are waiting for.
+const LEAST_GAP: Duration = Duration::from_millis(5);
+
+impl Topology {
+    /// The client holds or asks for something. Returns whether it was idle until now.
+    pub(crate) fn handle_use(&mut self, now: Instant) -> bool {
+        let was_idle = std::mem::replace(&mut self.busy_until, now + IDLE_AFTER) < now;
+        if was_idle {
+            self.busy_since = now;
+        }
+        was_idle
+    }
+
+    /// A request has failed, or its reply does not fit what is known of the server.
+    pub(crate) fn handle_suspicion(&mut self, address: &Address) {
+        self.servers.entry(address.clone()).and_modify(|server| server.schedule.is_suspect = true);
+    }
+
+    pub(crate) fn handle_heartbeat_start(
+        &mut self,
+        now: Instant,
+        address: &Address,
+        is_in_use: bool,
+    ) {
+        if is_in_use {
+            self.handle_use(now);
+        }
+        self.servers.entry(address.clone()).and_modify(|server| server.schedule.is_suspect = false);
+    }
+
+    pub(crate) fn heartbeat_due(&self, now: Instant, address: &Address) -> Option<Instant> {
+        let schedule = &self.servers.get(address)?.schedule;
+        // In a Cluster, one node's heartbeat is the word on the others.
+        let is_awaited = |(other, it): (&Address, &Server)| {
+            (other == address || self.deployment() == Deployment::Cluster)
+                && it.schedule.word_wanted_after > schedule.heartbeat_at
+        };
+        let is_idle = now > self.busy_until;
+        let gap = match schedule.unfinished {
+            _ if self.servers.iter().any(is_awaited) => LEAST_GAP,
+            0 if schedule.has_work || schedule.is_suspect => 4 * LEAST_GAP,
+            0 | 8.. if is_idle => IDLE_HEARTBEAT_EVERY,
+            0 => HEARTBEAT_EVERY,
+            // Reading a record and then writing it is no failure.
+            unfinished => longest_back_off(unfinished - 1),
+        };
+        Some(after(schedule.heartbeat_at, gap))
+    }
+
+    /// When to open a new connection to a server, only to see where that leads. It is the arbiter
+    /// of a plain URL, and anywhere shows a restart that the old connections were never told of.
+    pub(crate) fn probe_due(&self, now: Instant, address: &Address) -> Option<Instant> {
+        let server = self.servers.get(address)?;
+        let (schedule, asked_at) = (&server.schedule, server.schedule.probe_at);
+        if server.facts.is_none() || schedule.heartbeat_at == Instant::ZERO {
+            // The first heartbeat is opening one.
+            return Some(Instant::NEVER);
+        }
+        let is_silent = match now > self.busy_until {
+            true => Instant::NEVER,
+            false => (schedule.heartbeat_at.max(self.busy_since) + SILENT)
+                .max(asked_at + HEARTBEAT_EVERY),
+        };
+        Some(match self.deployment() {
+            Deployment::Plain | Deployment::Quorum => {
+                self.word_due(now, address, asked_at).min(is_silent)
+            }
+            Deployment::Sentinel | Deployment::Cluster => is_silent,
+        })
+    }
+
+    pub(crate) fn handle_probe_start(&mut self, now: Instant, address: &Address) {
+        self.servers.entry(address.clone()).and_modify(|server| server.schedule.probe_at = now);
+    }
+
+    pub(crate) fn sentinel_due(
+        &self,
+        now: Instant,
+        sentinel: &Address,
+        asked_at: Instant,
+    ) -> Option<Instant> {
+        let wanted = self.servers.keys().map(|server| self.word_due(now, server, asked_at)).min();
+        let due = wanted
+            .unwrap_or(after(asked_at, ASK_AGAIN_AFTER))
+            .min(after(asked_at, IDLE_HEARTBEAT_EVERY));
+        self.sentinels().contains(sentinel).then_some(due)
+    }
+
+    /// When to ask for a Cluster's slots on a new connection, besides the heartbeats that do so.
+    pub(crate) fn discovery_due(&self, now: Instant, asked_at: Instant) -> Instant {
+        let due = |(address, server): (&Address, &Server)| match server.schedule.error {
+            _ if self.shards.len() == 1 => self.word_due(now, address, asked_at),
+            Some(_) if now > self.busy_until => asked_at + IDLE_HEARTBEAT_EVERY,
+            Some(_) => asked_at + HEARTBEAT_EVERY,
+            None => Instant::NEVER,
+        };
+        self.servers.iter().map(due).min().unwrap_or(after(asked_at, ASK_AGAIN_AFTER))
+    }
+
+    /// When the arbiter, which was last asked at `asked_at`, is next wanted for this server.
+    fn word_due(&self, now: Instant, address: &Address, asked_at: Instant) -> Instant {
+        let Server { times, schedule, .. } = &self.servers[address];
+        let word = self.word_for(address).half.max(times.word);
+        if schedule.word_wanted_after > word.max(asked_at) {
+            return asked_at + LEAST_GAP;
+        }
+        let lasts = match times.confirmed == times.contact && schedule.unfinished == 0 {
+            _ if now > self.busy_until => {
+                return word.max(asked_at) + IDLE_HEARTBEAT_EVERY + OVERDUE;
+            }
+            true if self.is_named_by_address(address) && times.word == times.contact => VOUCH,
+            // A new connection is costly, and confirmed heartbeats need one only for the horizon.
+            true if self.is_named_by_address(address) => VOUCH / 4,
+            true => OVERDUE,
+            false => HEARTBEAT_EVERY,
+        };
+        let by_silence = times.contact.max(self.busy_since) + OVERDUE;
+        (word + lasts).min(by_silence).max(asked_at + ASK_AGAIN_AFTER)
+    }
+}
+
+/// At once, if there has been no first time.
+fn after(last: Instant, gap: Duration) -> Instant {
+    if last == Instant::ZERO { last } else { last + gap }
+}

@@ -1,0 +1,135 @@
+//! What the Sentinels say, and what that adds up to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::{Word, majority_of};
+use crate::backend::{Command, Value};
+use crate::clock::Instant;
+use crate::target::Address;
+use crate::{Error, Result};
+
+/// A Sentinel that has been silent for this long while others answered is taken to be gone.
+const FORGET_AFTER: Duration = Duration::from_secs(30);
+
+/// What one Sentinel says.
+pub(crate) struct View {
+    /// Its run id, since two addresses may lead to one Sentinel.
+    id: String,
+    asked_at: Instant,
+    epoch: u64,
+    primary: Address,
+    /// `None` if it knows of any that it does not list.
+    replicas: Option<Vec<String>>,
+    /// By their ids. It remembers dead ones too.
+    peers: BTreeMap<String, Address>,
+    /// How many Sentinels there are at least.
+    members: usize,
+    down_after: Duration,
+}
+
+#[derive(Default)]
+pub(super) struct Sentinels {
+    views: BTreeMap<Address, View>,
+}
+
+impl View {
+    pub(crate) fn identify() -> Command {
+        Command::new("SENTINEL").arg("MYID")
+    }
+
+    /// The address comes first: if a failover falls between these, the new primary is not named with
+    /// the old epoch.
+    pub(crate) fn questions(service: &str) -> [Command; 4] {
+        ["GET-MASTER-ADDR-BY-NAME", "MASTER", "REPLICAS", "SENTINELS"]
+            .map(|it| Command::new("SENTINEL").arg(it).arg(service))
+    }
+
+    pub(crate) fn read(id: String, asked_at: Instant, replies: [Value; 4]) -> Result<Self> {
+        let [primary, state, replicas, peers] = replies.map(Value::into_result);
+        let (primary, state, replicas, peers) = (primary?, state?, replicas?, peers?);
+        let address = |it: &Value| {
+            Some(Address::Tcp(it.field("ip")?.into(), it.field("port")?.parse().ok()?))
+        };
+        let number = |name| state.field(name)?.parse::<u64>().ok();
+        let read = || {
+            let ([host, port], replicas, peers) =
+                (primary.as_array()?.first_chunk()?, replicas.as_array()?, peers.as_array()?);
+            let listed: Vec<_> =
+                replicas.iter().filter_map(address).map(|it| it.to_string()).collect();
+            Some(Self {
+                id,
+                asked_at,
+                epoch: number("config-epoch")?,
+                primary: Address::Tcp(host.as_str()?.into(), port.as_int()?.try_into().ok()?),
+                replicas: (listed.len() as u64 >= number("num-slaves")?).then_some(listed),
+                peers: peers
+                    .iter()
+                    .filter_map(|it| Some((it.field("runid")?.into(), address(it)?)))
+                    .collect(),
+                // One that has just started knows no peers yet, and must not be a majority alone.
+                members: (peers.len() + 1).max(if number("quorum")? > 1 { 3 } else { 1 }),
+                down_after: Duration::from_millis(number("down-after-milliseconds")?),
+            })
+        };
+        read().ok_or_else(|| Error::unexpected_reply("SENTINEL"))
+    }
+}
+
+impl Sentinels {
+    pub(super) fn add(&mut self, address: Address, view: View) {
+        let oldest = view.asked_at - FORGET_AFTER;
+        self.views.retain(|_, other| other.id != view.id && other.asked_at >= oldest);
+        self.views.insert(address, view);
+    }
+
+    fn members(&self) -> usize {
+        self.views.values().map(|view| view.members).max().unwrap_or(1)
+    }
+
+    /// Those in the URL, and those that any of them knows.
+    pub(super) fn addresses(&self, seeds: &[Address]) -> BTreeSet<Address> {
+        let is_seed = |id: &str| {
+            seeds.iter().any(|seed| self.views.get(seed).is_some_and(|view| view.id == id))
+        };
+        let peers = self.views.values().flat_map(|view| &view.peers).filter(|(id, _)| !is_seed(id));
+        let known = peers.map(|(_, address)| address).chain(self.views.keys());
+        known.chain(seeds).cloned().collect()
+    }
+
+    /// The server that most Sentinels have just named, or else the one with the highest epoch.
+    pub(super) fn primary(&self, fresh_from: Instant) -> Option<&Address> {
+        let is_named_by_most = |view: &View| self.word_for(&view.primary).majority >= fresh_from;
+        let best = self
+            .views
+            .values()
+            .max_by_key(|view| (is_named_by_most(view), view.epoch, view.asked_at));
+        best.map(|view| &view.primary)
+    }
+
+    pub(super) fn word_for(&self, server: &Address) -> Word {
+        let naming = || self.views.values().filter(|view| view.primary == *server);
+        let epoch = naming().map(|view| view.epoch).max().unwrap_or(0);
+        Word { epoch, ..Word::of(naming().map(|view| view.asked_at).collect(), self.members()) }
+    }
+
+    /// Whether every Sentinel has said, since `since`, that it could promote none but `replicas`.
+    pub(super) fn list_only(&self, server: &Address, replicas: &[String], since: Instant) -> bool {
+        let agrees = |view: &View| {
+            let listed = view
+                .replicas
+                .as_ref()
+                .filter(|_| view.primary == *server && view.asked_at >= since);
+            listed.is_some_and(|listed| listed.iter().all(|it| replicas.contains(it)))
+        };
+        self.views.len() >= self.members() && self.views.values().all(agrees)
+    }
+
+    pub(super) fn failure_timeout(&self) -> Option<Duration> {
+        self.views.values().map(|view| view.down_after).max()
+    }
+
+    pub(super) fn describe_majority(&self) -> String {
+        format!("{} of the {} known Sentinels", majority_of(self.members()), self.members())
+    }
+}

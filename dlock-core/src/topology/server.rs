@@ -1,0 +1,218 @@
+//! What a client knows of one data server, from its connections and its heartbeats.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::info::{Info, Replication, parse_time};
+use super::timing::ServerClock;
+use crate::backend::{Command, Value};
+use crate::clock::Instant;
+use crate::protocol::slots::Slots;
+use crate::protocol::term::{Record, StoredRecord, TermId, TermUpdate};
+use crate::target::Address;
+use crate::{Error, Result, Settings};
+
+pub(super) struct Server {
+    /// `None` until it has answered.
+    pub(super) facts: Option<Facts>,
+    pub(super) slots: Slots,
+    pub(super) slots_changed_at: Instant,
+    /// The copies of its record, by slot, as the latest heartbeat found them.
+    pub(super) copies: BTreeMap<u16, StoredRecord>,
+    /// Its term, once the record has been found to need no change.
+    pub(super) term: Option<Arc<Term>>,
+    /// The record has to change before the term can be relied on again.
+    pub(super) is_outdated: bool,
+    /// The last term that it had before.
+    pub(super) former: Option<TermId>,
+    /// The last term whose record was seen to be deleted.
+    pub(super) wiped: Option<TermId>,
+    pub(super) last_update: Option<TermUpdate>,
+    pub(super) times: Times,
+    /// How many replicas have been confirming.
+    pub(super) answering: u64,
+    /// When a missing replica was last asked for its record, and its address if that was a later one.
+    pub(super) missing_asked_at: Instant,
+    pub(super) successor: Option<Address>,
+    pub(super) schedule: Schedule,
+}
+
+pub(super) struct Facts {
+    pub(super) info: Info,
+    /// As `INFO` has it, or else as the user has vouched.
+    pub(super) replication: Replication,
+    pub(super) clock: ServerClock,
+    info_refusal: Option<String>,
+    wait_refusal: Option<String>,
+    /// When the latest new connection that led to this process was asked for.
+    pub(super) connected_at: Instant,
+}
+
+pub(crate) struct Term {
+    pub(super) record: Record,
+    /// Where a pipeline finds the record's head, and what that must be.
+    pub(crate) key: String,
+    pub(crate) head: String,
+}
+
+/// When each was last so in the present term, counted from when it was asked.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Times {
+    /// The arbiter named this server, or nothing else could have been promoted.
+    pub(super) word: Instant,
+    /// A heartbeat found the record standing.
+    pub(super) contact: Instant,
+    /// Every link confirmed a heartbeat, and there was at least one.
+    pub(super) acknowledged: Instant,
+    /// Every link confirmed a heartbeat, and no other server can have had a recent copy.
+    pub(super) confirmed: Instant,
+    /// The word that the client had then.
+    pub(super) confirmed_word: Instant,
+}
+
+/// What decides when the next heartbeat is due.
+#[derive(Default)]
+pub(super) struct Schedule {
+    pub(super) heartbeat_at: Instant,
+    pub(super) probe_at: Instant,
+    /// Heartbeats in a row that failed, or left something to do.
+    pub(super) unfinished: u32,
+    pub(super) error: Option<Error>,
+    /// The record is to be changed, or another node waits to hear of this one.
+    pub(super) has_work: bool,
+    /// Something has happened that the next heartbeat may explain.
+    pub(super) is_suspect: bool,
+    /// A write counts only once the arbiter has named this server after this.
+    pub(super) word_wanted_after: Instant,
+}
+
+impl Server {
+    pub(super) fn new(slots: Slots) -> Self {
+        Self {
+            facts: None,
+            slots,
+            slots_changed_at: Instant::ZERO,
+            copies: BTreeMap::new(),
+            term: None,
+            is_outdated: false,
+            former: None,
+            wiped: None,
+            last_update: None,
+            times: Times::default(),
+            answering: 0,
+            missing_asked_at: Instant::ZERO,
+            successor: None,
+            schedule: Schedule::default(),
+        }
+    }
+
+    pub(super) fn set_slots(&mut self, slots: Slots, now: Instant) {
+        if self.slots != slots {
+            (self.slots, self.slots_changed_at) = (slots, now);
+        }
+    }
+
+    pub(super) fn record(&self) -> Option<&Record> {
+        self.term.as_ref().map(|term| &term.record)
+    }
+
+    pub(super) fn run(&self) -> Option<&str> {
+        self.facts.as_ref().map(|facts| &*facts.info.run)
+    }
+}
+
+/// What every new connection to a data server starts with.
+pub(crate) fn handshake() -> [Command; 3] {
+    [Command::new("INFO"), Command::new("TIME"), Command::new("WAIT").number(0).number(1)]
+}
+
+impl Facts {
+    /// From the replies to [`handshake`], on a connection that was asked for at `asked_at`.
+    pub(super) fn read(
+        replies: [Value; 3],
+        asked_at: Instant,
+        now: Instant,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let [info, time, wait] = replies;
+        let mut facts = Self {
+            info: Info::default(),
+            replication: Replication::default(),
+            clock: ServerClock { ms: 0, sent: asked_at, received: now },
+            info_refusal: None,
+            wait_refusal: None,
+            connected_at: asked_at,
+        };
+        facts.take_info(info, settings)?;
+        facts.take_wait(&wait);
+        if !facts.info.is_sentinel {
+            facts.clock.ms = parse_time(&time.into_result()?)?.as_millis() as u64;
+        }
+        Ok(facts)
+    }
+
+    /// Takes in another handshake with the same process. Its replicas are left as the last heartbeat
+    /// found them, since a record must never be revised by an older look than its own.
+    pub(super) fn refresh(&mut self, newer: Self) {
+        self.wait_refusal = newer.wait_refusal;
+        if !newer.info.is_replica {
+            self.connected_at = self.connected_at.max(newer.connected_at);
+        }
+    }
+
+    pub(super) fn take_info(&mut self, reply: Value, settings: &Settings) -> Result<()> {
+        let info = Info::read(reply)?;
+        self.info_refusal = info.as_ref().err().cloned();
+        self.info = info.unwrap_or_default();
+        let vouched = || Replication::vouched(settings.replicas.unwrap_or(0));
+        self.replication = self.info.replication.clone().unwrap_or_else(vouched);
+        Ok(())
+    }
+
+    /// Returns how many replicas have confirmed.
+    pub(super) fn take_wait(&mut self, reply: &Value) -> u64 {
+        self.wait_refusal = match reply.clone().into_result() {
+            Err(Error::Refused(refusal)) => Some(refusal),
+            _ => None,
+        };
+        reply.as_count().unwrap_or(0)
+    }
+
+    pub(super) fn refuses_wait(&self) -> bool {
+        self.wait_refusal.is_some()
+    }
+
+    /// Why the server may grant nothing, whatever its term.
+    pub(super) fn objection(&self, address: &Address, settings: &Settings) -> Option<Error> {
+        let unsafe_server = |cause: String| Some(Error::UnsafeServer(format!("{address} {cause}")));
+        let wait_refusal = self.wait_refusal.as_ref().filter(|_| settings.replicas != Some(0));
+        match (&self.info_refusal, &self.info, wait_refusal) {
+            (Some(refusal), ..) if !settings.assume_no_eviction || settings.replicas.is_none() => {
+                unsafe_server(format!(
+                    "refuses INFO, so its eviction policy and replicas cannot be checked. Allow \
+                 INFO, or vouch for both with .assume_no_eviction() and .replicas(n) ({refusal})"
+                ))
+            }
+            (_, Info { eviction: Some(policy), .. }, _) if !settings.assume_no_eviction => {
+                unsafe_server(format!(
+                    "may evict a lock that is held: maxmemory is set and maxmemory-policy is \
+                 {policy}. Set maxmemory-policy to noeviction, or keep locks on another server"
+                ))
+            }
+            (_, Info { is_replica: true, .. }, _) => Some(not_primary(address)),
+            (_, Info { replication: None, .. }, _) if settings.replicas.is_none() => unsafe_server(
+                "leaves its replicas or its run_id out of INFO, so a failover would go unnoticed. \
+                 Say how many replicas it has with .replicas(n); each grant then waits for them"
+                    .into(),
+            ),
+            (.., Some(refusal)) => unsafe_server(format!(
+                "refuses WAIT, so replicas cannot confirm a write. Allow WAIT, or set .replicas(0) ({refusal})"
+            )),
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn not_primary(address: &Address) -> Error {
+    Error::Unreachable(format!("{address} is a replica; locks need the primary"))
+}

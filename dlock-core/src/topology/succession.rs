@@ -1,0 +1,260 @@
+//! What a term's record should say: how a term begins, and how its record changes after that.
+
+use std::time::Duration;
+
+use super::info::{Info, Replication};
+use super::timing::{CLOCK_SLACK, DOUBT, FIRST_PAUSE, TRUST, VOUCH, ms};
+use crate::protocol::keys::Deployment;
+use crate::protocol::slots::Slots;
+use crate::protocol::term::{PauseCause, Predecessor, Record, StoredRecord, TermId};
+use crate::target::Address;
+
+/// For how long a replica that has left is asked whether it was promoted by hand.
+const ASK_MISSING_FOR: Duration = Duration::from_secs(600);
+const MOST_MISSING: usize = 4;
+
+/// All that bears on one server's record.
+pub(super) struct Evidence<'a> {
+    pub(super) deployment: Deployment,
+    pub(super) address: &'a Address,
+    pub(super) info: &'a Info,
+    pub(super) replication: &'a Replication,
+    /// The most that the server's clock can read now.
+    pub(super) now_ms: u64,
+    pub(super) horizon: Duration,
+    /// How long the arbiter may go on naming an old primary.
+    pub(super) lag: Duration,
+    pub(super) epoch: u64,
+    pub(super) slots: &'a Slots,
+    pub(super) assumes_fsync: bool,
+    /// The latest other term that this client has seen in this server's place.
+    pub(super) former: Option<&'a Record>,
+    /// In a quorum, when the oldest term of another member began, on this server's clock.
+    pub(super) oldest_peer_ms: Option<u64>,
+    /// In a Cluster, whether every other primary has been seen with its data since this one gained
+    /// its latest slots.
+    pub(super) may_adopt_slots: bool,
+    /// A process that was a primary, and has been seen to be a replica since.
+    pub(super) stepped_down: Option<&'a str>,
+    /// Whether a missing replica has begun a term of its own.
+    pub(super) is_superseded: bool,
+}
+
+impl Evidence<'_> {
+    /// Neither id alone names a spell: a failover there and back keeps the `run_id`, and a first
+    /// sync changes the history. Redis forgets what it followed when it frees its backlog.
+    pub(super) fn is_spell_of(&self, record: &Record) -> bool {
+        let followed = &self.replication.followed;
+        record.run == self.info.run
+            && (followed.is_empty() || *followed == record.followed)
+            && self.epoch <= record.epoch
+    }
+
+    /// A new term. `found` is the record of another spell, if the server has one.
+    pub(super) fn begin(&self, id: TermId, found: Option<&StoredRecord>) -> Record {
+        let previous = found.and_then(|copy| copy.record.as_ref());
+        let Replication { history, followed, syncs, links, addresses, .. } =
+            self.replication.clone();
+        let mut record = Record {
+            id,
+            revision: 0,
+            run: self.info.run.clone(),
+            followed,
+            epoch: self.epoch,
+            history,
+            cause: PauseCause::FirstUse,
+            began_ms: self.now_ms,
+            opens_ms: self.now_ms + ms(FIRST_PAUSE),
+            old_grants_until_ms: 0,
+            doubt_until_ms: 0,
+            horizon_ms: ms(self.horizon),
+            syncs,
+            links,
+            has_strays: syncs != links,
+            replicas: addresses,
+            missing: Vec::new(),
+            missing_until_ms: 0,
+            slots: if self.deployment == Deployment::Cluster {
+                Slots::default()
+            } else {
+                Slots::all()
+            },
+            previous: previous.map(|it| Predecessor {
+                id: it.id,
+                run: it.run.clone(),
+                links: it.links,
+                opens_ms: it.opens_ms,
+            }),
+        };
+        let was_promoted = !record.followed.is_empty();
+        let had_copies = was_promoted || previous.is_some_and(|it| !it.is_lone());
+        let horizon_ms = previous.map_or(0, |it| it.horizon_ms);
+        let was_in_use = found.is_some_and(|it| self.now_ms < it.stamp_ms + horizon_ms + ms(VOUCH));
+        if found.is_some_and(|copy| self.was_in_step(copy)) {
+            record.cause = PauseCause::Failover;
+            record.opens_ms = self.now_ms + ms(TRUST + self.lag);
+            record.old_grants_until_ms = record.opens_ms;
+        } else if self.assumes_fsync && previous.is_some() && !had_copies && record.is_lone() {
+            // `Failover` is a cause that no other client's knowledge lengthens.
+            (record.cause, record.opens_ms) = (PauseCause::Failover, 0);
+        } else if was_promoted || was_in_use {
+            self.assume_data_loss(&mut record, horizon_ms, had_copies);
+        } else if self.info.is_first_run && self.info.was_never_flushed {
+            record.opens_ms = 0;
+        }
+        if had_copies {
+            self.doubt(&mut record);
+        }
+        if let Some(previous) = previous {
+            record.opens_ms = record.opens_ms.max(previous.opens_ms);
+            record.old_grants_until_ms =
+                record.old_grants_until_ms.max(previous.old_grants_until_ms);
+        }
+        if record.cause != PauseCause::FirstUse {
+            record.slots = self.slots.clone();
+        }
+        self.revise(&record)
+    }
+
+    /// Whether this server has every write that the old primary's clients took for confirmed. They
+    /// stop taking any for confirmed for `DOUBT` once a replica leaves, so a younger stamp is enough.
+    fn was_in_step(&self, copy: &StoredRecord) -> bool {
+        let Some(previous) = &copy.record else { return false };
+        let age = Duration::from_millis(self.now_ms.saturating_sub(copy.stamp_ms));
+        let is_recent = age < DOUBT && copy.stamp_ms < self.now_ms + ms(CLOCK_SLACK);
+        // R confirms a write, restarts from an older snapshot, and is promoted: its stamp is recent,
+        // but the write is gone. Only a stamp from after its start shows that it has caught up.
+        let has_lost_nothing = age < self.info.least_uptime;
+        let is_same_history =
+            !previous.history.is_empty() && self.replication.followed == previous.history;
+        let was_waited_for = match self.deployment {
+            // Sentinel also promotes a replica of a replica, which gets stamps and confirms nothing.
+            Deployment::Sentinel => {
+                previous.replicas.iter().any(|it| may_be_same(it, self.address))
+            }
+            Deployment::Cluster => self.slots.intersection(&previous.slots) == *self.slots,
+            Deployment::Plain => true,
+            Deployment::Quorum => false,
+        };
+        is_recent && has_lost_nothing && is_same_history && previous.links > 0 && was_waited_for
+    }
+
+    /// Keeps the term shut until every earlier holder has claimed its lock back or stopped trusting it.
+    fn assume_data_loss(&self, record: &mut Record, horizon_ms: u64, had_copies: bool) {
+        // With no copies there is no other server, so the old primary was this one and is gone.
+        let (old_grants, lag) = if had_copies { (VOUCH, self.lag) } else { Default::default() };
+        record.cause = PauseCause::DataLoss;
+        record.opens_ms =
+            record.opens_ms.max(record.began_ms + horizon_ms.max(ms(self.horizon)) + ms(lag));
+        record.old_grants_until_ms =
+            record.old_grants_until_ms.max(record.began_ms + ms(old_grants + lag));
+        record.slots = self.slots.clone();
+        if had_copies && record.doubt_until_ms == 0 {
+            self.doubt(record);
+        }
+    }
+
+    fn doubt(&self, record: &mut Record) {
+        record.has_strays = true;
+        record.doubt_until_ms = self.now_ms + ms(DOUBT + self.lag + CLOCK_SLACK);
+    }
+
+    /// The record of this spell, brought up to date. It is the same if there is nothing to change.
+    pub(super) fn revise(&self, old: &Record) -> Record {
+        let mut record = old.clone();
+        self.follow_clock(&mut record);
+        self.follow_replicas(&mut record);
+        self.review_pause(&mut record);
+        record.horizon_ms = record.horizon_ms.max(ms(self.horizon));
+        // A node that took over may lack keys that were on their way to its old primary.
+        let has_all_keys = record.cause == PauseCause::FirstUse
+            || self.now_ms > record.began_ms + record.horizon_ms;
+        record.slots = match self.may_adopt_slots && has_all_keys {
+            true => self.slots.clone(),
+            false => self.slots.intersection(&record.slots),
+        };
+        record.revision += u64::from(record != *old);
+        record
+    }
+
+    /// A server's clock that is set back must not make a pause or a doubt last that much longer.
+    fn follow_clock(&self, record: &mut Record) {
+        let doubt_began_ms =
+            record.doubt_until_ms.saturating_sub(ms(DOUBT + self.lag + CLOCK_SLACK));
+        let ahead = record.began_ms.max(doubt_began_ms).saturating_sub(self.now_ms);
+        if ahead > ms(VOUCH) {
+            let Record { began_ms, opens_ms, old_grants_until_ms, doubt_until_ms, .. } = record;
+            for time in [began_ms, opens_ms, old_grants_until_ms, doubt_until_ms] {
+                *time = time.saturating_sub(ahead);
+            }
+        }
+    }
+
+    fn follow_replicas(&self, record: &mut Record) {
+        let Replication { history, syncs, links, addresses, .. } = self.replication;
+        // A link that came and went between two looks shows only in the count of syncs.
+        if syncs.wrapping_sub(*links) != record.syncs.wrapping_sub(record.links)
+            || *syncs < record.syncs
+        {
+            self.doubt(record);
+        }
+        let has_left = |address: &String| !addresses.contains(address);
+        let left: Vec<_> = record.replicas.iter().filter(|it| has_left(it)).cloned().collect();
+        let runs_short =
+            self.is_superseded && record.missing_until_ms < self.now_ms + ms(ASK_MISSING_FOR / 2);
+        if self.deployment == Deployment::Plain && (!left.is_empty() || runs_short) {
+            record.missing.splice(..0, left);
+            record.missing_until_ms = self.now_ms + ms(ASK_MISSING_FOR);
+        }
+        record.missing.retain(|it| has_left(it) && self.now_ms < record.missing_until_ms);
+        record.missing.truncate(MOST_MISSING);
+        (record.syncs, record.links) = (*syncs, *links);
+        (record.history, record.replicas) = (history.clone(), addresses.clone());
+    }
+
+    fn review_pause(&self, record: &mut Record) {
+        if record.cause == PauseCause::Failover {
+            return self.end_address_lag(record);
+        }
+        // What this client knows is of no use once every earlier hold has run out.
+        let is_news = |horizon_ms: u64| self.now_ms < record.began_ms + horizon_ms + ms(self.lag);
+        let joined_late = record.opens_ms > 0
+            && self.oldest_peer_ms.is_some_and(|it| it + ms(FIRST_PAUSE) < record.began_ms);
+        match self.former.filter(|former| former.id != record.id) {
+            Some(former) if is_news(former.horizon_ms) => {
+                self.assume_data_loss(record, former.horizon_ms, !former.is_lone())
+            }
+            _ if joined_late && is_news(record.horizon_ms) => {
+                self.assume_data_loss(record, 0, false)
+            }
+            _ => {}
+        }
+    }
+
+    /// Once the old primary and all its replicas follow this one, it does not matter where the
+    /// address still leads.
+    fn end_address_lag(&self, record: &mut Record) {
+        let Some(previous) =
+            record.previous.as_ref().filter(|it| Some(&*it.run) == self.stepped_down)
+        else {
+            return;
+        };
+        let opens_ms = (self.now_ms + ms(TRUST)).max(previous.opens_ms);
+        if self.replication.answering >= previous.links
+            && opens_ms + ms(CLOCK_SLACK) < record.opens_ms
+        {
+            (record.opens_ms, record.old_grants_until_ms) = (opens_ms, opens_ms);
+        }
+    }
+}
+
+/// A name and an IP address cannot be compared, and Sentinel may give one where `INFO` has the other.
+fn may_be_same(listed: &str, address: &Address) -> bool {
+    let is_ip = |host: &str| host.parse::<std::net::IpAddr>().is_ok();
+    match (Address::parse(listed), address) {
+        (Some(Address::Tcp(a, a_port)), Address::Tcp(b, b_port)) => {
+            a_port == *b_port && (a == *b || is_ip(&a) != is_ip(b))
+        }
+        _ => false,
+    }
+}

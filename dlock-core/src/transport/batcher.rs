@@ -1,0 +1,114 @@
+//! The task that feeds one connection. Requests gather while earlier ones are on their way, and
+//! while other tasks that are ready run. No timer waits for a batch to fill.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures::channel::mpsc::UnboundedReceiver;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+
+use super::request::{Batch, Recipient, Request};
+use crate::Result;
+use crate::protocol::{Failure, batch};
+use crate::runtime::Lane;
+
+/// With fewer requests than this, other tasks get to run before a pipeline leaves. tokio would
+/// otherwise run this task right after the first of many that one reply has woken.
+const FEW_REQUESTS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// Requests in one pipeline.
+    size: usize,
+    /// Pipelines under way, and how many if each is full.
+    pipelines: usize,
+    full_pipelines: usize,
+}
+
+impl Limits {
+    /// With two pipelines, the server works on one while the client works on the other. A `WAIT`
+    /// blocks its connection, so pipelines that end with one go one at a time.
+    pub(crate) fn new(lane: Lane, ends_with_wait: bool) -> Self {
+        match lane {
+            _ if ends_with_wait => {
+                Self { size: 16 * batch::MAX_OPS, pipelines: 1, full_pipelines: 1 }
+            }
+            Lane::Watchdog => Self { size: batch::MAX_OPS, pipelines: 2, full_pipelines: 16 },
+            Lane::Foreground => Self { size: 256, pipelines: 2, full_pipelines: 16 },
+        }
+    }
+}
+
+/// The requests that wait for room.
+struct Backlog {
+    requests: VecDeque<Request>,
+    recipient: Arc<dyn Recipient>,
+}
+
+impl Backlog {
+    fn take(&mut self, most: usize) -> Batch {
+        Batch::new(
+            self.recipient.clone(),
+            self.requests.drain(..most.min(self.requests.len())).collect(),
+        )
+    }
+}
+
+impl Drop for Backlog {
+    fn drop(&mut self) {
+        drop(self.take(usize::MAX));
+    }
+}
+
+/// `exchange` answers every request of a batch, and gives an error if the connection has failed.
+pub(crate) async fn run<'a>(
+    mut batches: UnboundedReceiver<Batch>,
+    recipient: Arc<dyn Recipient>,
+    limits: Limits,
+    exchange: impl Fn(Batch) -> BoxFuture<'a, Result<()>>,
+) {
+    let mut backlog = Backlog { requests: VecDeque::new(), recipient };
+    // Few, so all are polled at every wake. `FuturesUnordered` would add a wake to each.
+    let mut under_way: Vec<BoxFuture<'a, Result<()>>> = Vec::new();
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        loop {
+            let mut breakdown = None;
+            under_way.retain_mut(|it| {
+                it.poll_unpin(context)
+                    .map(|it| it.map_err(|error| breakdown = Some(error)))
+                    .is_pending()
+            });
+            if let Some(error) = breakdown {
+                // Each would otherwise wait out a timeout of its own.
+                backlog.take(usize::MAX).fail(&Failure::not_run(error));
+            }
+            while let Poll::Ready(batch) = batches.poll_next_unpin(context) {
+                let Some(mut batch) = batch else { return Poll::Ready(()) };
+                backlog.requests.extend(batch.requests.drain(..));
+            }
+
+            let is_small = (1..FEW_REQUESTS).contains(&backlog.requests.len())
+                && under_way.len() < limits.pipelines;
+            has_yielded = is_small && !has_yielded;
+            if has_yielded {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            let room = |waiting: usize| {
+                if waiting >= limits.size { limits.full_pipelines } else { limits.pipelines }
+            };
+            let before = under_way.len();
+            while !backlog.requests.is_empty() && under_way.len() < room(backlog.requests.len()) {
+                under_way.push(exchange(backlog.take(limits.size)));
+            }
+            if under_way.len() == before {
+                return Poll::Pending;
+            }
+        }
+    })
+    .await;
+}

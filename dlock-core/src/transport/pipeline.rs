@@ -1,0 +1,177 @@
+//! One round trip: some script calls, and then commands about the server that ran them.
+
+use std::sync::Arc;
+
+use super::connection::Connection;
+use super::request::{Request, Work};
+use crate::Result;
+use crate::backend::{Command, Value};
+use crate::protocol::batch::{self, Envelope, millis};
+use crate::protocol::keys::Keyspace;
+use crate::protocol::script::{self, Script};
+use crate::protocol::{Op, Outcome, reply};
+
+/// What every call of one pipeline has in common.
+pub(crate) struct CallContext<'a> {
+    pub(crate) keyspace: &'a Keyspace,
+    /// `"pid host "`.
+    pub(crate) process: &'a str,
+    /// The least that the server's clock reads now.
+    pub(crate) server_ms: u64,
+    pub(crate) may_grant: bool,
+    pub(crate) must_write: bool,
+    pub(crate) sharded: bool,
+}
+
+pub(crate) struct Pipeline {
+    commands: Vec<Command>,
+    calls: Vec<EncodedCall>,
+}
+
+/// One command, for this many requests in a row.
+struct EncodedCall {
+    requests: usize,
+    nonce: u64,
+    script: Option<Arc<Script>>,
+    /// Its place among the commands. An `ASKING` may stand before it.
+    at: usize,
+    asking: bool,
+}
+
+/// What a server has said to one request.
+pub(crate) enum Reply {
+    /// With the server's time in ms, or 0.
+    Outcome(Outcome, u64),
+    Value(Value),
+    /// To its whole call.
+    Error(String),
+    Mismatched,
+}
+
+impl Pipeline {
+    /// Sorts `requests` into the order of their replies.
+    pub(crate) fn new(
+        requests: &mut [Request],
+        connection: &Connection,
+        context: &CallContext<'_>,
+    ) -> Self {
+        requests.sort_by(|a, b| order(a).cmp(&order(b)));
+        let CallContext { keyspace, process, server_ms, must_write, sharded, .. } = *context;
+        let not_after_ms = server_ms + millis(connection.timeout);
+        let share_a_call = |a: &Request, b: &Request| {
+            (a.as_op().is_some() && b.as_op().is_some() && !a.route.alone)
+                && (a.slot(), a.route) == (b.slot(), b.route)
+        };
+        let (mut calls, mut commands) = (Vec::new(), Vec::new());
+        for requests in requests.chunk_by(share_a_call).flat_map(|it| it.chunks(batch::MAX_OPS)) {
+            let (route, nonce) = (requests[0].route, connection.fresh_nonce());
+            let (command, script) = match &requests[0].work {
+                Work::Call(call, _) if call.script.is_none() => (call.command.clone(), None),
+                Work::Call(call, _) => {
+                    let publish = if sharded { "SPUBLISH" } else { "PUBLISH" };
+                    (call.command.clone().arg(publish).number(not_after_ms), call.script.clone())
+                }
+                Work::Op(..) => {
+                    let may_grant = context.may_grant && !route.alone;
+                    let envelope = Envelope {
+                        keyspace,
+                        process,
+                        nonce,
+                        not_after_ms,
+                        may_grant,
+                        must_write,
+                        sharded,
+                    };
+                    (batch::encode(&ops_of(requests), &envelope), Some(script::LOCK.clone()))
+                }
+            };
+            commands.extend(route.asking.then(|| Command::new("ASKING")));
+            calls.push(EncodedCall {
+                requests: requests.len(),
+                nonce,
+                script,
+                at: commands.len(),
+                asking: route.asking,
+            });
+            commands.push(command);
+        }
+        Self { commands, calls }
+    }
+
+    /// Returns a reply for each of the `requests` that it was made of, and then for each command of
+    /// `trailer`, which run after all of them.
+    pub(crate) async fn send(
+        mut self,
+        connection: &Connection,
+        requests: &[Request],
+        trailer: Vec<Command>,
+    ) -> Result<(Vec<Reply>, Vec<Value>)> {
+        let length = self.commands.len();
+        self.commands.extend(trailer);
+        let mut values = connection.send(&self.commands).await?;
+        self.load_missing_scripts(connection, length, &mut values).await?;
+        let after = values.split_off(length);
+
+        let (mut replies, mut requests) = (Vec::with_capacity(requests.len()), requests);
+        for call in &self.calls {
+            let own = requests.split_off(..call.requests).unwrap_or_default();
+            match (std::mem::replace(&mut values[call.at], Value::Nil), &ops_of(own)[..]) {
+                (Value::Error(text), _) => {
+                    replies.extend(own.iter().map(|_| Reply::Error(text.clone())))
+                }
+                (value, []) => replies.push(Reply::Value(value)),
+                (value, ops) => match reply::decode(ops, call.nonce, &value) {
+                    Some((ms, outcomes)) => {
+                        replies.extend(outcomes.into_iter().map(|it| Reply::Outcome(it, ms)))
+                    }
+                    None => replies.extend(own.iter().map(|_| Reply::Mismatched)),
+                },
+            }
+        }
+        Ok((replies, after))
+    }
+
+    /// Repeats the calls whose script the server lacked, which did not run, and the trailer after them.
+    async fn load_missing_scripts(
+        &self,
+        connection: &Connection,
+        length: usize,
+        values: &mut [Value],
+    ) -> Result<()> {
+        let (mut again, mut places, mut loaded) = (Vec::new(), Vec::new(), None);
+        for call in &self.calls {
+            if let (Value::Error(text), Some(script)) = (&values[call.at], &call.script)
+                && text.starts_with("NOSCRIPT")
+            {
+                again.extend(call.asking.then(|| Command::new("ASKING")));
+                places.push((again.len(), call.at));
+                let command = &self.commands[call.at];
+                let is_loaded =
+                    loaded.replace(script).is_some_and(|last| Arc::ptr_eq(last, script));
+                again.push(if is_loaded { command.clone() } else { script.with_source(command) });
+            }
+        }
+        if again.is_empty() {
+            return Ok(());
+        }
+        places.extend((again.len()..).zip(length..self.commands.len()));
+        again.extend_from_slice(&self.commands[length..]);
+        let mut fresh = connection.send(&again).await?;
+        places.into_iter().for_each(|(from, to)| std::mem::swap(&mut values[to], &mut fresh[from]));
+        Ok(())
+    }
+}
+
+/// Puts together the requests that can share a call, and within those the ones on one key. There the
+/// older entries come first, and so releases before the acquires that they make room for.
+fn order(request: &Request) -> impl Ord {
+    (
+        request.slot(),
+        request.route,
+        request.as_op().map(|op| (op.lock.digest, &op.lock.key, op.entry.number)),
+    )
+}
+
+fn ops_of(requests: &[Request]) -> smallvec::SmallVec<[&Op; 4]> {
+    requests.iter().filter_map(Request::as_op).collect()
+}
