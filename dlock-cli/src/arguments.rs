@@ -50,7 +50,7 @@ pub enum Subcommand {
     #[command(subcommand)]
     Latch(latch::Latch),
     /// Check that this deployment is safe for locks
-    Doctor,
+    Doctor(crate::doctor::Doctor),
     /// Print the completion script for a shell
     #[command(after_help = "Example:\n  source <(dlock completions bash)")]
     Completions {

@@ -22,13 +22,27 @@ pub struct Connection {
     /// The start of every key and channel [default: dlock:]
     #[arg(long, global = true, env = "DLOCK_PREFIX", hide_env_values = true)]
     prefix: Option<String>,
-    /// How many replicas must confirm a lock [default: all]
+    /// Make each lock wait for this many replicas, and fail with fewer
     #[arg(long, global = true, env = "DLOCK_REPLICAS", hide_env_values = true, value_name = "N")]
     pub replicas: Option<u32>,
     /// Vouch that the server never evicts keys
     #[arg(long, global = true, env = "DLOCK_ASSUME_NO_EVICTION", hide_env_values = true)]
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
     pub assume_no_eviction: bool,
+    /// Vouch that a server with no replicas has appendfsync always, so a restart needs no pause
+    #[arg(long, global = true, env = "DLOCK_ASSUME_FSYNC_ALWAYS", hide_env_values = true)]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    assume_fsync_always: bool,
+    /// The longest that a lock is trusted with no contact; the same for all clients
+    #[arg(
+        long,
+        global = true,
+        env = "DLOCK_HORIZON",
+        hide_env_values = true,
+        value_name = "DURATION"
+    )]
+    #[arg(value_parser = duration::parse, default_value = "30s")]
+    pub horizon: Duration,
     /// How long to try to reach the server [default: 3s]
     #[arg(
         long,
@@ -74,6 +88,10 @@ impl Connection {
             [url] => dlock::builder(url),
             urls => dlock::quorum(urls),
         };
+        builder = builder.horizon(self.horizon);
+        if self.assume_fsync_always {
+            builder = builder.assume_fsync_always();
+        }
         if let Some(password) = variable("DLOCK_PASSWORD")?.filter(|it| !it.is_empty()) {
             builder = builder.password(password);
         }

@@ -38,7 +38,7 @@ fn start(Arguments { connection, subcommand }: Arguments) -> anyhow::Result<u8> 
             Subcommand::Top(top) => top.execute(&connection).await,
             Subcommand::Unlock(unlock) => unlock.execute(&connection).await,
             Subcommand::Latch(latch) => latch.execute(&connection).await,
-            Subcommand::Doctor => doctor::execute(&connection).await,
+            Subcommand::Doctor(doctor) => doctor::execute(doctor, &connection).await,
             Subcommand::Completions { shell } => manual::print_completions(shell),
             Subcommand::Man { directory } => manual::write_pages(directory.as_deref()),
         }

@@ -8,5 +8,9 @@ pub fn run(shell: &Shell) -> anyhow::Result<()> {
     cmd!(shell, "cargo doc --workspace --lib --all-features --no-deps")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
+    // Each script only exists once the core has put it together from its parts.
+    let luacheck = "every_script_passes_luacheck";
+    cmd!(shell, "cargo test --quiet --workspace --all-features --lib -- --ignored {luacheck}")
+        .run()?;
     Ok(())
 }

@@ -51,6 +51,9 @@ fn failure(step: &str, error: &Error) -> Finding {
         Error::Refused(cause) if cause.contains("OOM") => {
             Finding::fail("memory", fact).fix("free some memory, or raise maxmemory")
         }
+        Error::Paused { .. } => {
+            Finding::warn("available", fact).fix("run this again after the pause")
+        }
         Error::Refused(_) => Finding::fail(TOPIC, fact).fix(ALLOW),
         _ => Finding::fail("available", fact).fix("bring back the servers that do not answer"),
     }

@@ -4,20 +4,28 @@ mod exercise;
 mod finding;
 mod servers;
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use dlock::{Client, Error};
 
 use self::finding::{Finding, Level};
 use crate::connection::Connection;
-use crate::{exit, text};
+use crate::{duration, exit, text};
 
-pub async fn execute(connection: &Connection) -> anyhow::Result<u8> {
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// The lease that your clients use, to compare with the time that a failover takes
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "30s")]
+    lease: Duration,
+}
+
+pub async fn execute(Doctor { lease }: Doctor, connection: &Connection) -> anyhow::Result<u8> {
     let (locks, lenient, refusal) = connect_anyhow(connection).await?;
     let asked_at = SystemTime::now();
     let reports = locks.servers().await;
     let context = servers::Context {
         connection,
+        lease,
         is_quorum: locks.is_quorum(),
         asked: asked_at..SystemTime::now(),
     };

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
-use dlock::{Error, ServerFacts, ServerReport};
+use dlock::{Error, ServerFacts, ServerReport, TermReport};
 
 use super::finding::{Finding, Level};
 use crate::connection::Connection;
@@ -11,12 +11,15 @@ use crate::duration::brief;
 
 const OLDEST_VERSION: [u32; 2] = [6, 2];
 const SLOW_ROUND_TRIP: Duration = Duration::from_millis(50);
+/// Besides the failure timeout: the election, and what a holder needs to carry on in the next term.
+const FAILOVER_NEEDS: Duration = Duration::from_secs(9);
 const NOTABLE_SKEW: Duration = Duration::from_millis(250);
 
 pub struct Context<'a> {
     /// What the user has vouched for.
     pub connection: &'a Connection,
     pub is_quorum: bool,
+    pub lease: Duration,
     /// When the servers read their clocks, by ours.
     pub asked: Range<SystemTime>,
 }
@@ -37,6 +40,9 @@ pub fn examine(report: &ServerReport, context: &Context) -> Vec<Finding> {
             vec![Finding::warn("settings", format!("cannot be checked: {error}")).fix("allow INFO")]
         }
     };
+    findings.extend(report.term.as_ref().map(term));
+    findings.push(grants(&report.grants, context));
+    findings.extend(report.failure_timeout.map(|timeout| failover(timeout, context)));
     findings.extend([latency(round_trip), skew(clock, &context.asked)]);
     findings
 }
@@ -63,30 +69,65 @@ fn persistence(facts: &ServerFacts, context: &Context) -> Finding {
     match (facts.appends_to_file, context.is_quorum) {
         (true, _) => Finding::ok("persistence", "append-only file"),
         (false, true) => {
-            Finding::ok("persistence", "none needed: a restarted member sits out a lease")
+            Finding::ok("persistence", "none needed: a restarted member sits out the horizon")
         }
-        (false, false) => Finding::warn("persistence", "a restart forgets the locks that are held")
-            .fix("set appendonly yes and appendfsync always, or let a restart take a whole lease"),
+        (false, false) => {
+            Finding::warn("persistence", "a restart forgets tickets, latches and once records")
+                .fix("set appendonly yes, if you use any of them; locks are safe without")
+        }
     }
 }
 
 fn replicas(facts: &ServerFacts, required: u32, context: &Context) -> Finding {
-    let online = facts.replicas;
-    let counts = format!("{online} online, {required} must confirm each lock");
-    match context.connection.replicas {
-        _ if required > online => Finding::fail("replicas", counts)
-            .fix(format!("bring the others back, or pass --replicas {online}")),
-        Some(chosen) if chosen < online => {
-            Finding::warn("replicas", format!("{counts}: a failover can give two holders"))
-                .fix("leave out --replicas")
-        }
-        _ if online > 0 => {
-            Finding::ok("replicas", format!("{online} online, to confirm each lock"))
-        }
-        _ if context.is_quorum => Finding::ok("replicas", "none needed in a quorum"),
-        _ => Finding::warn("replicas", "none, so no lock can be had while this server is down")
+    match facts.replicas {
+        confirming if required > confirming => Finding::fail(
+            "replicas",
+            format!("{confirming} confirm, and each lock waits for {required}"),
+        )
+        .fix("bring the others back, or leave out --replicas"),
+        0 if context.is_quorum => Finding::ok("replicas", "none needed in a quorum"),
+        0 => Finding::warn("replicas", "none, so no lock can be had while this server is down")
             .fix("add a replica under Sentinel or Cluster, or use a quorum"),
+        confirming => Finding::ok("replicas", format!("{confirming} confirm its heartbeats")),
     }
+}
+
+fn term(term: &TermReport) -> Finding {
+    let fact = format!("{:016x}, for {}", term.id, brief(term.age));
+    if term.doubt_left.is_zero() {
+        return Finding::ok("term", fact);
+    }
+    Finding::warn(
+        "term",
+        format!("{fact}; in doubt for {} more, since a replica has left", brief(term.doubt_left)),
+    )
+    .fix("nothing, unless that goes on: until then, a stall of a few seconds can end a hold")
+}
+
+fn grants(grants: &dlock::Result<()>, context: &Context) -> Finding {
+    match grants {
+        Ok(()) => Finding::ok("grants", "a lock could be granted now"),
+        Err(pause @ Error::Paused { .. }) => {
+            Finding::warn("grants", pause.to_string()).fix("wait; it ends by itself")
+        }
+        Err(error) => Finding::new(
+            if context.is_quorum { Level::Warn } else { Level::Fail },
+            "grants",
+            error.to_string(),
+        ),
+    }
+}
+
+fn failover(failure_timeout: Duration, context: &Context) -> Finding {
+    let bearable = context.lease.min(context.connection.horizon).saturating_sub(FAILOVER_NEEDS);
+    let fact = format!("a dead primary is replaced after {}", brief(failure_timeout));
+    if failure_timeout <= bearable {
+        return Finding::ok("failover", fact);
+    }
+    let needed = brief(failure_timeout + FAILOVER_NEEDS);
+    Finding::warn("failover", format!("{fact}, by when holders have lost their locks")).fix(format!(
+        "lower down-after-milliseconds or cluster-node-timeout, or raise the lease and the horizon to {needed}"
+    ))
 }
 
 fn latency(round_trip: Duration) -> Finding {

@@ -7,7 +7,7 @@ mod take;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 
-use dlock::{Client, Error};
+use dlock::{Client, Error, Mutex};
 
 pub use self::options::Run;
 use self::supervise::{Ending, Timing};
@@ -19,7 +19,7 @@ use crate::{exit, waiting};
 
 impl Run {
     pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
-        let timing = Timing::new(self.lease, self.grace)?;
+        let timing = Timing::new(self.lease, connection.horizon, self.grace)?;
         let mut signals = Signals::catch(&ENDING)?;
         let connecting = connection.builder()?.lease(self.lease).connect();
         let locks = signals.interrupt(connecting).await??;
@@ -38,7 +38,7 @@ impl Run {
         signals: &mut Signals,
     ) -> anyhow::Result<u8> {
         let lock = self.lock.on(locks);
-        let state = async || Ok(describe::wait(&lock.status().await?));
+        let state = async || describe_wait(locks, &lock).await;
         let taking = waiting::show_during(self.take(locks, timing), lock.name(), state);
         match signals.interrupt(taking).await?? {
             Some(hold) => self.run_under(hold, timing, signals).await,
@@ -92,4 +92,13 @@ impl Run {
             }
         }
     }
+}
+
+/// A lock that nobody has is waited for because its server may not grant.
+async fn describe_wait(locks: &Client, lock: &Mutex) -> dlock::Result<String> {
+    let status = lock.status().await?;
+    if !status.is_locked() {
+        locks.servers().await.into_iter().try_for_each(|server| server.grants)?;
+    }
+    Ok(describe::wait(&status))
 }

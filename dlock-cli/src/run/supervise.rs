@@ -12,41 +12,69 @@ use crate::process::signals::{self, Reach, Signals};
 use crate::process::{Change, Job, Moment};
 use crate::{duration, exit, waiting};
 
-/// How the end of a lease is used: TERM, the grace period, KILL, and a margin.
-#[derive(Clone, Copy)]
+/// What is left of [`Timing`] while a hold is trusted for only a few seconds at a time.
+const SHORT_NOTICE: Duration = Duration::from_secs(1);
+const SHORT_MARGIN: Duration = Duration::from_millis(250);
+/// How long before TERM the server is asked whether it is still there.
+const LAST_CHECK: Duration = Duration::from_millis(500);
+
+/// How the end of a hold is used: TERM, the notice, KILL, and a margin.
+#[derive(Clone, Copy, PartialEq)]
 pub struct Timing {
-    lease: Duration,
+    /// The longest that a hold is trusted for.
+    span: Duration,
+    /// From TERM to KILL, if the hold lasts that long.
     grace: Duration,
+    notice: Duration,
+    /// For KILL to take effect, on a busy machine.
+    margin: Duration,
 }
 
 impl Timing {
-    pub fn new(lease: Duration, grace: Option<Duration>) -> anyhow::Result<Self> {
-        let grace = grace.unwrap_or(lease / 6);
+    pub fn new(
+        lease: Duration,
+        horizon: Duration,
+        grace: Option<Duration>,
+    ) -> anyhow::Result<Self> {
+        let span = lease.min(horizon);
+        let grace = grace.unwrap_or(span / 6);
         // Two thirds are left when a renewal is due, and it needs time to be retried.
         if grace > lease / 3 {
             let (grace, lease) = (duration::brief(grace), duration::brief(grace.saturating_mul(3)));
             return Err(exit::bad_usage(format!("--grace {grace} needs --lease {lease} or more")));
         }
-        Ok(Self { lease, grace })
+        Ok(Self {
+            span,
+            grace,
+            notice: grace.min(span / 3),
+            margin: (span / 20).min(Duration::from_secs(1)),
+        })
     }
 
     /// A hold that was waited for is not: it has a few seconds, until its first renewal.
     pub fn is_fresh(self, held: &Held) -> bool {
-        held.valid_for() > self.lease / 3 * 2
+        held.valid_for() > self.span / 3 * 2
     }
 
-    /// For KILL to take effect, on a busy machine.
-    fn margin(self) -> Duration {
-        (self.lease / 20).min(Duration::from_secs(1))
+    fn shortened(self) -> Self {
+        Self {
+            notice: self.notice.min(SHORT_NOTICE),
+            margin: self.margin.min(SHORT_MARGIN),
+            ..self
+        }
+    }
+
+    fn fits(self, held: &Held) -> bool {
+        held.valid_for() > self.notice + self.margin + LAST_CHECK
     }
 
     fn deadline(self, held: &Held) -> Moment {
         // With the clock read first, a pause in between can only make it earlier.
-        Moment::now() + held.valid_for().saturating_sub(self.margin())
+        Moment::now() + held.valid_for().saturating_sub(self.margin)
     }
 
     fn until_term(self, job: &Job) -> Duration {
-        job.time_left().saturating_sub(self.grace)
+        job.time_left().saturating_sub(self.notice)
     }
 }
 
@@ -60,13 +88,14 @@ pub enum Ending {
 
 /// Returns once the command's whole process group is gone.
 pub async fn run(command: Command, held: &Held, timing: Timing, signals: &mut Signals) -> Ending {
-    let deadline = timing.deadline(held);
+    let first = if timing.fits(held) { timing } else { timing.shortened() };
+    let deadline = first.deadline(held);
     let mut job = match Job::start(command, timing.grace, deadline) {
         Ok(job) => job,
         Err(_) if deadline.remaining().is_zero() => return Ending::Lost("its lock ran out first"),
         Err(error) => return Ending::NotStarted(error),
     };
-    let ending = watch(&mut job, held, timing, signals).await;
+    let ending = watch(&mut job, held, (timing, first), signals).await;
     // These block, which is safe: the lock is renewed on a thread of its own.
     let is_gone = if let Ending::Exited(_) = ending { job.finish() } else { job.end() };
     if !is_gone {
@@ -75,10 +104,25 @@ pub async fn run(command: Command, held: &Held, timing: Timing, signals: &mut Si
     ending
 }
 
-async fn watch(job: &mut Job, held: &Held, timing: Timing, signals: &mut Signals) -> Ending {
+async fn watch(
+    job: &mut Job,
+    held: &Held,
+    (full, mut timing): (Timing, Timing),
+    signals: &mut Signals,
+) -> Ending {
     let too_late = Ending::Lost("its lock was not renewed in time");
     loop {
         job.postpone(timing.deadline(held));
+        if full.fits(held) {
+            timing = full;
+        } else if timing != full.shortened()
+            && matches!(timeout(timing.until_term(job), held.renew()).await, Ok(Ok(())))
+        {
+            // The server answers, so the hold is only short because a replica has left. That is no
+            // reason to end the job.
+            timing = full.shortened();
+            continue;
+        }
         let until_term = timing.until_term(job);
         if until_term.is_zero() {
             return too_late;
@@ -101,7 +145,7 @@ async fn watch(job: &mut Job, held: &Held, timing: Timing, signals: &mut Signals
                     }
                 }
             },
-            () = sleep(until_term.min(timing.margin())) => {}
+            () = sleep(until_term.min(timing.margin).min(LAST_CHECK / 2)) => {}
         }
     }
 }
@@ -133,6 +177,6 @@ async fn suspend(
 
 async fn renew(job: &mut Job, held: &Held, timing: Timing) {
     // A failure shows in the deadline.
-    let _ = timeout(job.time_left().min(timing.margin()), held.renew()).await;
+    let _ = timeout(job.time_left().min(timing.margin), held.renew()).await;
     job.postpone(timing.deadline(held));
 }

@@ -63,9 +63,16 @@ impl Run {
                 taken => taken.map(Hold::Lock).map(Some),
             };
         };
-        match locks.once(&self.lock.name, period).scheduled().label(self.label()).start().await? {
-            OnceStart::Yours(run) => Ok(Some(Hold::Once(run))),
-            OnceStart::DoneBefore | OnceStart::RunningElsewhere => Ok(None),
+        let once = locks.once(&self.lock.name, period).scheduled().label(self.label());
+        loop {
+            match once.start().await {
+                Ok(OnceStart::Yours(run)) => return Ok(Some(Hold::Once(run))),
+                Ok(OnceStart::DoneBefore | OnceStart::RunningElsewhere) => return Ok(None),
+                Err(Error::Paused { remaining, .. }) if remaining < self.patience_left(started) => {
+                    sleep(remaining / 2).await
+                }
+                Err(error) => return Err(error),
+            }
         }
     }
 

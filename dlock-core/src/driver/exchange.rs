@@ -148,8 +148,9 @@ impl Driver {
                 is_suspect |= error.is_transient();
                 // A script of ours that was turned away for a passing reason has written nothing.
                 let failure = Failure { may_have_run: !error.is_transient(), error };
-                self.redirect(lane, request, text, node.address())
-                    .map(|request| answers.fail(request.work, failure));
+                if let Some(request) = self.redirect(lane, request, text, node.address()) {
+                    answers.fail(request.work, failure);
+                }
                 continue;
             }
             let unconfirmed = unconfirmed.as_ref().filter(|_| {

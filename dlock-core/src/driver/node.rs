@@ -1,6 +1,6 @@
 //! The connections to one data server, and the tasks that feed them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -10,16 +10,19 @@ use futures::future::Shared;
 use parking_lot::Mutex;
 
 use super::Driver;
-use crate::Result;
 use crate::backend::{Channel, Event};
+use crate::clock::Instant;
 use crate::machine::Machine;
 use crate::runtime::{Lane, until};
 use crate::target::{Address, Endpoint};
 use crate::topology::{Durability, handshake};
 use crate::transport::{Batch, Connection, Mailbox, Request, Subscriptions, batcher};
+use crate::{Error, Result};
 
 /// However short the lease, a request of the watchdog's gets this long.
 const LEAST_TIMEOUT: Duration = Duration::from_millis(300);
+/// A quorum asks a dead member for every lock, and must not open a connection each time.
+const RECONNECT_AFTER: Duration = Duration::from_millis(10);
 
 pub(super) struct Node {
     pub(super) endpoint: Endpoint,
@@ -43,7 +46,10 @@ pub(super) struct Link {
 
 /// A connection that is opened when it is needed.
 #[derive(Default)]
-pub(super) struct ConnectionSlot(futures::lock::Mutex<Option<Arc<Link>>>);
+pub(super) struct ConnectionSlot(futures::lock::Mutex<Option<Attempt>>);
+
+/// A connection, or why there is none and since when.
+type Attempt = Result<Arc<Link>, (Error, Instant)>;
 
 impl Node {
     pub(super) fn new(endpoint: Endpoint) -> Arc<Self> {
@@ -132,23 +138,38 @@ impl Driver {
         slot: &ConnectionSlot,
         lane: Lane,
     ) -> Result<Arc<Link>> {
-        let mut open = slot.0.lock().await;
-        if let Some(link) =
-            open.as_ref().filter(|it| !it.connection.is_closed() && self.is_current(node, it))
-        {
-            return Ok(link.clone());
+        let mut last = slot.0.lock().await;
+        match &*last {
+            Some(Ok(link)) if !link.connection.is_closed() && self.is_current(node, link) => {
+                return Ok(link.clone());
+            }
+            Some(Err((error, at))) if self.now() - *at < RECONNECT_AFTER => {
+                return Err(error.clone());
+            }
+            _ => *last = None,
         }
-        *open = None;
-        let (driver, started) = (self.clone(), self.now());
-        let on_close = move |_: Event<'_>| driver.update(Machine::handle_reconnect);
         // Boxed, so that every pipeline's future need not have room for it.
-        let mut link = Box::pin(self.connect(node, lane, on_close)).await?;
+        let link = Box::pin(self.open_link(node, lane)).await;
+        *last = Some(link.clone().map_err(|error| (error, self.now())));
+        link
+    }
+
+    async fn open_link(self: &Arc<Self>, node: &Node, lane: Lane) -> Result<Arc<Link>> {
+        let started = self.now();
+        // Only once it has worked: holders would otherwise spin on a proxy that accepts and closes.
+        let driver = Arc::new(OnceLock::<Arc<Self>>::new());
+        let told = driver.clone();
+        let on_close = move |_: Event<'_>| {
+            told.get().into_iter().for_each(|it| it.update(Machine::handle_reconnect))
+        };
+        let mut link = self.connect(node, lane, on_close).await?;
+        driver.get_or_init(|| self.clone());
         if lane == Lane::Watchdog {
             // One silent connection must not use up a short lease, unless the network is that slow.
             let most = (self.settings.lease / 3).max((self.now() - started) * 2).max(LEAST_TIMEOUT);
             link.connection.shorten_timeout(most);
         }
-        Ok(open.insert(Arc::new(link)).clone())
+        Ok(Arc::new(link))
     }
 
     /// Opens a connection, and tells the topology where it has led.

@@ -25,7 +25,7 @@ pub struct ServerReport {
     pub term: Option<TermReport>,
     /// `Ok` if it could grant a lock right now, and otherwise why not.
     pub grants: Result<()>,
-    /// How long the Sentinels wait before they replace a dead primary; `None` without Sentinel.
+    /// How long Sentinel or Cluster waits before it replaces a dead primary, where that can be read.
     pub failure_timeout: Option<Duration>,
 }
 
@@ -68,6 +68,8 @@ impl Client {
         let shows_info = driver.call_server(address, Call::read(Command::new("INFO"))).await;
         let ServerState { info, term, confirming_replicas, grants, failure_timeout } =
             driver.server_state(address).await;
+        let is_cluster = info.as_ref().is_some_and(|info| info.is_cluster);
+        let node_timeout = if is_cluster { self.node_timeout(address).await } else { None };
         let facts =
             shows_info.and(info.ok_or_else(|| Error::unexpected_reply("INFO"))).map(|info| {
                 ServerFacts {
@@ -85,8 +87,16 @@ impl Client {
             facts,
             term: term.map(|(id, age, doubt_left)| TermReport { id, age, doubt_left }),
             grants,
-            failure_timeout,
+            failure_timeout: failure_timeout.or(node_timeout),
         }
+    }
+
+    async fn node_timeout(&self, address: &Address) -> Option<Duration> {
+        const SETTING: &str = "cluster-node-timeout";
+        let reply = self
+            .driver()
+            .call_server(address, Call::read(Command::new("CONFIG").arg("GET").arg(SETTING)));
+        reply.await.ok()?.field(SETTING)?.parse().ok().map(Duration::from_millis)
     }
 
     async fn time(&self, address: &Address) -> Result<(Duration, SystemTime)> {

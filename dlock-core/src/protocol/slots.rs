@@ -23,11 +23,12 @@ impl Slots {
     }
 
     pub(crate) fn intersection(&self, other: &Self) -> Self {
-        if self == other {
-            return self.clone();
-        }
-        let slots = self.0.iter().flat_map(|&(first, last)| first..=last);
-        slots.filter(|slot| other.contains(*slot)).map(|slot| (slot, slot)).collect()
+        let overlaps = |&(first, last): &(u16, u16)| {
+            let from = other.0.partition_point(|(_, end)| *end < first);
+            let ranges = other.0[from..].iter().take_while(move |(start, _)| *start <= last);
+            ranges.map(move |&(start, end)| (start.max(first), end.min(last)))
+        };
+        self.0.iter().flat_map(overlaps).collect()
     }
 
     /// The first and the last slot of each range, in order.

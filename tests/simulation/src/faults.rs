@@ -207,7 +207,8 @@ impl Striker<'_> {
                 let sentinel = self.one_of(self.world.sentinels.keys().copied().collect())?;
                 self.crash(sentinel, World::restart_sentinel)?
             }
-            Fault::ReplaceSentinel => self.replace_sentinel()?,
+            // A client that is cut off while every Sentinel is replaced has no way to find the new ones.
+            Fault::ReplaceSentinel => self.replace_sentinel(1)?,
             Fault::Reshard => {
                 let (range, target) = (self.random.usize(..RANGES), self.primary()?);
                 self.world.reshard(range, target).then_some(target)?
@@ -297,9 +298,15 @@ impl Striker<'_> {
     }
 
     /// The new one is told the present primary, and the others are then reset.
-    pub fn replace_sentinel(&mut self) -> Option<Host> {
+    pub fn replace_sentinel(&mut self, spared: usize) -> Option<Host> {
         let old = self.one_of(
-            self.world.sentinels.keys().copied().filter(|&it| self.world.is_up(it)).collect(),
+            self.world
+                .sentinels
+                .keys()
+                .copied()
+                .skip(spared)
+                .filter(|&it| self.world.is_up(it))
+                .collect(),
         )?;
         self.world.stop(old, State::Crashed);
         self.then(|world| {

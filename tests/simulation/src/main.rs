@@ -34,6 +34,9 @@ struct Arguments {
     /// Count the failing seeds, in place of stopping at the first
     #[arg(long)]
     keep_going: bool,
+    /// Print every request and reply of a replay
+    #[arg(long, requires = "seed", conflicts_with = "minutes")]
+    trace: bool,
     /// [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
@@ -97,7 +100,7 @@ fn main() -> ExitCode {
 }
 
 fn try_seed(arguments: &Arguments, seed: u64, totals: &Mutex<Totals>) {
-    let plan = Plan::new(seed);
+    let plan = Plan { is_traced: arguments.trace, ..Plan::new(seed) };
     let topology = plan.deployment.topology;
     if arguments.topology.is_some_and(|it| it != topology)
         || arguments.kind.is_some_and(|it| it != plan.kind)

@@ -118,7 +118,7 @@ impl Maintenance {
                     strike.crash(sentinel, World::restart_sentinel);
                 }
             }
-            Self::SentinelIsReplaced => _ = strike.replace_sentinel(),
+            Self::SentinelIsReplaced => _ = strike.replace_sentinel(0),
             Self::PlannedFailover => _ = strike.replica().map(|heir| strike.promote(heir, SECOND)),
             Self::CrashFailover => fail_over_after_crash(strike)?,
             Self::PrimaryRestarts => {
@@ -133,9 +133,11 @@ impl Maintenance {
             Self::FlushAll => strike.world.flush(primary),
             Self::StaleReplicaIsPromoted => {
                 let (heir, random) = (strike.replica()?, strike.random.fork());
-                strike.duration = 65 * SECOND;
-                strike.cut_between(&[heir], &[strike.world.servers[&heir].upstream?]);
-                strike.world.after(64 * SECOND, move |world| {
+                let old = strike.world.servers[&heir].upstream?;
+                strike.duration = 81 * SECOND;
+                strike.world.kill_link(old, heir);
+                strike.cut_between(&[heir], &[old]);
+                strike.world.after(80 * SECOND, move |world| {
                     Striker { world, random, duration: 2 * SECOND }.promote(heir, SECOND);
                 });
             }

@@ -85,6 +85,8 @@ pub struct Plan {
     pub strikes: Vec<Strike>,
     /// When every fault has been undone.
     pub calm: Time,
+    /// Whether to print every request.
+    pub is_traced: bool,
 }
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
@@ -128,7 +130,7 @@ impl Plan {
         };
         let slowness =
             pick(random, if kind == Kind::Maintenance { &[100] } else { &[10, 30, 100] });
-        Self { seed, kind, deployment, settings, tasks, slowness, strikes, calm }
+        Self { seed, kind, deployment, settings, tasks, slowness, strikes, calm, is_traced: false }
     }
 
     /// A server that loses its data must be reached soon by some client that was using it.

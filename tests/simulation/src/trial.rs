@@ -100,6 +100,7 @@ impl Stage {
     fn new(plan: &Plan) -> Self {
         let mut random = Rng::with_seed(plan.seed);
         let mut world = World::new(plan.deployment, random.fork());
+        world.is_traced = plan.is_traced;
         for &Strike { at, event, seed } in &plan.strikes {
             world.after(at - Time(0), move |world| match event {
                 Event::Fault(fault, duration) => {

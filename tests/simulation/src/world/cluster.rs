@@ -13,7 +13,7 @@ const SLOTS: usize = 16384;
 /// Slots change hands in this many equal ranges.
 pub const RANGES: usize = 16;
 /// A node that has restarted takes this long to list replicas, and to serve.
-const WARM_UP: Duration = Duration::from_secs(2);
+pub(super) const WARM_UP: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(super) struct Member {

@@ -133,6 +133,7 @@ impl World {
                 None => self.run_in_engine(host, &words),
             },
         };
+        self.trace(id, &words, &reply);
         let offset = self.servers[&host].stream.offset;
         if offset != offset_before || !self.deployment.waits_only_for_own_writes {
             session.offset = offset;

@@ -10,6 +10,7 @@ mod network;
 mod replication;
 mod sentinel;
 mod server;
+mod trace;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -73,6 +74,7 @@ pub struct World {
     /// Each moment at which a server started, was promoted, or became known as the primary.
     pub recoveries: Vec<Time>,
     pub data: Data,
+    pub is_traced: bool,
     /// The highest that Sentinel or Cluster has used.
     epoch: u64,
     agenda: BTreeMap<(Time, u64), Action>,
@@ -93,6 +95,7 @@ impl World {
             notes: Vec::new(),
             recoveries: Vec::new(),
             data: Data::Kept,
+            is_traced: false,
             epoch: 0,
             agenda: BTreeMap::new(),
             last_number: 0,
@@ -134,6 +137,9 @@ impl World {
     }
 
     pub fn note(&mut self, what: String) {
+        if self.is_traced {
+            println!("{:.4} {what}", self.now.0 as f64 / 1e6);
+        }
         self.notes.push((self.now, what));
     }
 

@@ -291,6 +291,11 @@ impl World {
         self.after(duration, move |world| world.server(host).links.retain(|link| link.id != id));
     }
 
+    /// `CLIENT KILL` on the primary.
+    pub fn kill_link(&mut self, host: Host, replica: Host) {
+        self.server(host).links.retain(|link| link.replica != Some(replica));
+    }
+
     /// Ends a replica's link. With `forgets`, the next one needs a full sync.
     pub fn break_uplink(&mut self, host: Host, forgets: bool) {
         let id = self.fresh_number();

@@ -7,7 +7,7 @@ use dlock_memory::engine::{Engine, Snapshot};
 use dlock_workload::check::Data;
 use dlock_workload::clock::Time;
 
-use super::cluster::Member;
+use super::cluster::{Member, WARM_UP};
 use super::replication::{Link, Stream, Uplink};
 use super::{Host, State, World, ip_of};
 
@@ -124,7 +124,8 @@ impl World {
             self.data = Data::PartlyLost;
         }
         self.boot(host);
-        self.recoveries.push(now);
+        let is_cluster = self.servers[&host].cluster.is_some();
+        self.recoveries.push(if is_cluster { now + WARM_UP } else { now });
         self.note(format!("server {host} starts, and restores: {restored:?}"));
     }
 

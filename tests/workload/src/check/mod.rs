@@ -150,11 +150,11 @@ fn wrong_answers(log: &Log) -> Vec<Violation> {
         match record {
             Record::Waiting(lock) => *waiting.entry(*lock).or_default() += 1,
             Record::Served(lock) => *waiting.entry(*lock).or_default() -= 1,
-            &Record::Released { lock, until, at, was_lost } => {
-                // One that ran out while it was being released may be told either.
-                if until.map_or(!was_lost, |until| was_lost && at < until) {
-                    found.push(Violation::WrongRelease { seat, lock, at, was_lost });
-                }
+            // One that ran out while it was being released may be told either.
+            &Record::Released { lock, until, at, was_lost }
+                if until.map_or(!was_lost, |until| was_lost && at < until) =>
+            {
+                found.push(Violation::WrongRelease { seat, lock, at, was_lost });
             }
             Record::Failed { at, cause } => {
                 found.push(Violation::Failed { seat, at: *at, cause: cause.clone() });

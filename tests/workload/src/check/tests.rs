@@ -141,10 +141,13 @@ fn a_failure_is_a_violation() {
 
 #[test]
 fn only_token_marks_the_roster_and_the_counter_may_stay() {
-    let keys = ["chaos:token:{3}", "chaos:quorum", "{counter}:value"];
-    assert_eq!(violations(&[], &[], &keys.map(String::from)), []);
-    for key in ["chaos:lock:{once}", "chaos:redisson:{redisson}", "{redisson}"].map(String::from) {
-        assert_eq!(violations(&[], &[], std::slice::from_ref(&key)), [Violation::KeyLeft(key)]);
+    let keys = ["test:token:{3}", "test:term", "{counter}:value"];
+    assert_eq!(violations(&[], &[], &keys.map(String::from), Data::Kept), []);
+    for key in ["test:lock:{once}", "test:redisson:{redisson}", "{redisson}"].map(String::from) {
+        assert_eq!(
+            violations(&[], &[], std::slice::from_ref(&key), Data::Kept),
+            [Violation::KeyLeft(key)]
+        );
     }
 }
 
