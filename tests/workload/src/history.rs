@@ -36,6 +36,11 @@ pub enum Record {
         at: Time,
         was_lost: bool,
     },
+    /// A hold that had been lost or let go said that it was valid.
+    Revived {
+        lock: Lock,
+        at: Time,
+    },
     /// A once has recorded its run, which keeps others out up to `until`.
     Remembered {
         span: SpanId,

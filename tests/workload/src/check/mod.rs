@@ -23,6 +23,8 @@ pub enum Violation {
     LostUpdate { token: u64, value: u64, overwritten: u64 },
     #[error("worker {seat} released {lock}, and was told that it was {}", if *was_lost { "lost, though it was valid" } else { "fine, though it was lost" })]
     WrongRelease { seat: usize, lock: Lock, at: Time, was_lost: bool },
+    #[error("worker {seat}'s hold of {lock} was valid after it had ended")]
+    Revived { seat: usize, lock: Lock, at: Time },
     #[error("a latch opened after {count_downs} of {LATCH_COUNT} count-downs")]
     EarlyLatch { at: Time, count_downs: usize },
     #[error("worker {seat} never got {lock} after the faults had stopped")]
@@ -42,6 +44,7 @@ impl Violation {
             }
             Self::CutShort(hold) => Some(hold.end),
             Self::WrongRelease { at, .. }
+            | Self::Revived { at, .. }
             | Self::EarlyLatch { at, .. }
             | Self::Failed { at, .. } => Some(*at),
             Self::LostUpdate { .. } | Self::NeverServed { .. } | Self::KeyLeft(_) => None,
@@ -156,6 +159,7 @@ fn wrong_answers(log: &Log) -> Vec<Violation> {
                     found.push(Violation::WrongRelease { seat, lock, at, was_lost });
                 }
             }
+            &Record::Revived { lock, at } => found.push(Violation::Revived { seat, lock, at }),
             Record::Failed { at, cause } => {
                 found.push(Violation::Failed { seat, at: *at, cause: cause.clone() });
             }

@@ -135,16 +135,25 @@ fn every_waiter_must_be_served() {
 }
 
 #[test]
+fn a_hold_that_has_ended_must_stay_so() {
+    let (lock, at) = (MUTEX, Time(1));
+    assert_eq!(judge([vec![Revived { lock, at }]]), [Violation::Revived { seat: 0, lock, at }]);
+}
+
+#[test]
 fn a_failure_is_a_violation() {
     assert_eq!(judge([vec![Failed { at: Time(1), cause: "panicked".into() }]]).len(), 1);
 }
 
 #[test]
 fn only_token_marks_the_roster_and_the_counter_may_stay() {
-    let keys = ["chaos:token:{3}", "chaos:quorum", "{counter}:value"];
-    assert_eq!(violations(&[], &[], &keys.map(String::from)), []);
-    for key in ["chaos:lock:{once}", "chaos:redisson:{redisson}", "{redisson}"].map(String::from) {
-        assert_eq!(violations(&[], &[], std::slice::from_ref(&key)), [Violation::KeyLeft(key)]);
+    let keys = ["test:token:{3}", "test:quorum", "{counter}:value"];
+    assert_eq!(violations(&[], &[], &keys.map(String::from), Data::Kept), []);
+    for key in ["test:lock:{once}", "test:redisson:{redisson}", "{redisson}"].map(String::from) {
+        assert_eq!(
+            violations(&[], &[], std::slice::from_ref(&key), Data::Kept),
+            [Violation::KeyLeft(key)]
+        );
     }
 }
 

@@ -13,6 +13,8 @@ use crate::locks::Lock;
 
 /// How often a holder looks whether its lease has been renewed.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// For how long a holder goes on looking after a loss, in case a late renewal undoes it.
+const LOOK_AFTER_LOSS: Duration = Duration::from_secs(1);
 /// Two readings of one deadline differ a little, since each reads the clock twice.
 const READING_NOISE: Duration = Duration::from_millis(1);
 
@@ -22,7 +24,9 @@ pub struct Span<'a> {
     pub id: SpanId,
     worker: &'a Worker,
     held: &'a Held,
+    lock: Lock,
     until: Time,
+    lost_at: Option<Time>,
 }
 
 /// The clock is read first, so that a pause in between can only understate the promise.
@@ -47,10 +51,10 @@ impl<'a> Span<'a> {
         let tokens = locks.iter().map(|&lock| (lock, token(lock))).collect();
         let at = since.unwrap_or(now);
         worker.record(Record::Began { span: id, origin, weight, tokens, at, until });
-        Some(Self { id, worker, held, until })
+        Some(Self { id, worker, held, lock: locks[0], until, lost_at: None })
     }
 
-    /// Holds on for `duration`, or until the hold is lost.
+    /// Holds on for `duration`, or until a little after the hold is lost.
     pub async fn stay(&mut self, duration: Duration) {
         let leave_at = self.worker.now() + duration;
         while let (now, true) = self.look()
@@ -61,24 +65,32 @@ impl<'a> Span<'a> {
                 () = self.worker.sleep((LOOK_EVERY * self.worker.slowness).min(leave_at - now)).fuse() => {}
             }
         }
+        if let Some(lost_at) = self.lost_at {
+            self.worker.sleep(LOOK_AFTER_LOSS.min(leave_at - lost_at)).await;
+        }
     }
 
     /// Records a renewal if there was one. Returns the time, and whether the hold stood then.
     fn look(&mut self) -> (Time, bool) {
         let (now, promised) = promise(self.worker, self.held);
-        if let Some(until) = promised.filter(|&until| until - self.until > READING_NOISE) {
-            self.worker.record(Record::Renewed { span: self.id, until });
-            self.until = until;
+        match (promised, self.lost_at) {
+            // The clock is read again, so that a pause cannot make the loss seem early.
+            (None, None) => self.lost_at = Some(self.worker.now()),
+            (Some(_), Some(_)) => self.worker.record(Record::Revived { lock: self.lock, at: now }),
+            (Some(until), None) if until - self.until > READING_NOISE => {
+                self.worker.record(Record::Renewed { span: self.id, until });
+                self.until = until;
+            }
+            _ => {}
         }
-        (now, promised.is_some())
+        (now, self.lost_at.is_none())
     }
 }
 
 impl Drop for Span<'_> {
     fn drop(&mut self) {
-        let (before, stands) = self.look();
-        // Each is the reading that a pause cannot turn into a violation.
-        let at = if stands { before } else { self.worker.now() };
+        let (now, stands) = self.look();
+        let at = self.lost_at.unwrap_or(now);
         self.worker.record(Record::Ended { span: self.id, at, was_lost: !stands });
     }
 }

@@ -144,14 +144,20 @@ impl Task {
     }
 
     pub async fn let_go(&mut self, guard: Guard) -> Result<Round> {
+        let (lock, held) = (self.lock, guard.held());
         if self.one_in(3) {
-            let (lock, (_, until)) = (self.lock, promise(&self.worker, &guard));
+            let (_, until) = promise(&self.worker, &guard);
             let released = self.maybe_cancel(guard.release()).await;
             if let Ok(Some(())) | Err(Error::Lost(_)) = released {
                 let (at, was_lost) = (self.worker.now(), released.is_err());
                 self.worker.record(Record::Released { lock, until, at, was_lost });
             }
             released?;
+        } else {
+            drop(guard);
+        }
+        if held.is_held() {
+            self.worker.record(Record::Revived { lock, at: self.worker.now() });
         }
         Ok(Round::Served)
     }
