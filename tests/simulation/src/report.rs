@@ -18,11 +18,14 @@ pub fn explain(plan: &Plan, kind: &str) -> Option<String> {
         Some((trial.problems.iter().find(|it| it.kind() == kind)?.clone(), trial.notes))
     };
     let (mut shortest, (mut problem, mut notes)) = (plan.clone(), reproduce(plan)?);
-    for at in (0..plan.strikes.len()).rev() {
-        let mut shorter = shortest.clone();
-        shorter.strikes.remove(at);
-        if let Some(outcome) = reproduce(&shorter) {
-            (shortest, (problem, notes)) = (shorter, outcome);
+    // Many at a time save runs. The last pass takes what only a strike that has gone needed.
+    for length in [16, 4, 1, 1] {
+        for at in (0..shortest.strikes.len()).step_by(length).rev() {
+            let mut shorter = shortest.clone();
+            shorter.strikes.drain(at..shortest.strikes.len().min(at + length));
+            if let Some(outcome) = reproduce(&shorter) {
+                (shortest, (problem, notes)) = (shorter, outcome);
+            }
         }
     }
 
