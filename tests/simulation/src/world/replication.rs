@@ -316,7 +316,10 @@ impl World {
 
     /// `REPLICAOF NO ONE`, with whatever data the server has.
     pub fn promote(&mut self, host: Host) {
-        let Some(old) = self.servers[&host].upstream else { return };
+        let Some(old) = self.servers[&host].upstream else {
+            // Sentinel can choose a deposed primary, which has none of its successor's writes.
+            return self.data = Data::PartlyLost;
+        };
         if !self.has_every_acknowledged_write(host, old) {
             self.data = Data::PartlyLost;
         }

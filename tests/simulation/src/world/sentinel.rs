@@ -15,6 +15,8 @@ const GREETS_EVERY: Duration = Duration::from_secs(2);
 const LEARNS_REPLICAS_EVERY: Duration = Duration::from_secs(10);
 /// A server in the wrong role is corrected after this, so that newer greetings can come first.
 const CORRECTS_AFTER: Duration = Duration::from_secs(8);
+/// One that has voted for another starts no failover of the same primary for this long.
+const YIELDS_FOR: Duration = Duration::from_secs(6);
 
 pub struct Sentinel {
     pub primary: Host,
@@ -26,6 +28,7 @@ pub struct Sentinel {
     peers: BTreeMap<Host, Peer>,
     learnt_at: Time,
     greeted_at: Time,
+    yields_until: Time,
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +74,7 @@ impl World {
                 peers: BTreeMap::new(),
                 learnt_at,
                 greeted_at,
+                yields_until: Time(0),
             },
         );
         self.every_second(host, Self::watch);
@@ -131,17 +135,21 @@ impl World {
         if now - self.sentinels[&host].greeted_at >= GREETS_EVERY {
             self.greet(host);
         }
-        if self.sees_down(host, primary) {
-            let peers = &self.sentinels[&host].peers;
-            let voters = || {
-                peers.keys().filter(|&&it| {
-                    self.can_talk(host, it) && self.sentinels[&it].primary == primary
-                })
-            };
-            let agreeing = 1 + voters().filter(|&&it| self.sees_down(it, primary)).count();
-            if agreeing >= QUORUM && 2 * (1 + voters().count()) > peers.len() + 1 {
-                self.fail_over_by_sentinel(host);
-            }
+        if self.sees_down(host, primary) && now >= self.sentinels[&host].yields_until {
+            self.stand_for_election(host, primary);
+        }
+    }
+
+    fn stand_for_election(&mut self, host: Host, primary: Host) {
+        let peers = &self.sentinels[&host].peers;
+        let can_vote =
+            |&it: &Host| self.can_talk(host, it) && self.sentinels[&it].primary == primary;
+        let voters: Vec<_> = peers.keys().copied().filter(can_vote).collect();
+        let agreeing = 1 + voters.iter().filter(|&&it| self.sees_down(it, primary)).count();
+        if agreeing >= QUORUM && 2 * (1 + voters.len()) > peers.len() + 1 {
+            let until = self.now + YIELDS_FOR;
+            voters.into_iter().for_each(|voter| self.sentinel(voter).yields_until = until);
+            self.fail_over_by_sentinel(host);
         }
     }
 
@@ -210,6 +218,7 @@ impl World {
         let (now, sentinel) = (self.now, self.sentinel(host));
         sentinel.epoch = epoch;
         if std::mem::replace(&mut sentinel.primary, primary) != primary {
+            sentinel.yields_until = now;
             sentinel.watched.insert(primary, Watched::since(now));
             sentinel.watched.values_mut().for_each(|it| *it = Watched::since(now));
             self.recoveries.push(now);
