@@ -70,7 +70,7 @@ impl Trial {
     pub fn run(plan: &Plan) -> Self {
         let mut stage = Stage::new(plan);
         let ending = stage.run_to_the_end();
-        let (keys, data, notes, recoveries) = {
+        let (mut keys, data, notes, recoveries) = {
             let mut world = stage.executor.world.lock();
             (
                 world.keys(),
@@ -81,6 +81,10 @@ impl Trial {
         };
         stage.stop();
         let notebook = std::mem::take(&mut *stage.notebook.lock());
+        if notebook.has_finished.contains(&false) {
+            // Workers that are still trying have keys that they have not left behind.
+            keys.clear();
+        }
         let violations =
             check::violations(&notebook.logs, &check::holds_in(&notebook.logs, data), &keys, data);
         let mut problems: Vec<_> = violations.into_iter().map(Problem::Violation).collect();
