@@ -1,11 +1,12 @@
 //! The clients' processes: workers that run the shared workload, and a bystander that times it all.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dlock::Client;
 use dlock::extend::Runtime;
-use dlock_workload::clock::Time;
+use dlock_workload::clock::{Time, some_millis};
 use dlock_workload::history::{Log, Record};
 use dlock_workload::locks::{Lock, PREFIX};
 use dlock_workload::worker::{Environment, Worker};
@@ -21,6 +22,7 @@ use crate::world::{ADDRESS, BYSTANDER, Host, SERVICE, World, ip_of};
 /// Clocks run this much too fast or too slow at most. dlock allows for 1%.
 const DRIFT: f64 = 0.009;
 const PROBE_EVERY: Duration = Duration::from_millis(500);
+const SHORT_LIFE_MS: Range<u64> = 500..8000;
 
 /// What the clients write down, and share outside the servers.
 #[derive(Default)]
@@ -91,15 +93,18 @@ pub fn start(
         Thread { host, run: executor.world.lock().processes[host].run, is_watchdog: false };
     let clock_rate = 1.0 + DRIFT * (2.0 * executor.fork_random().f64() - 1.0);
     let runtime = SimulatedRuntime { executor: executor.clone(), thread, clock_rate };
-    let log = notebook.lock().logs.len();
-    notebook.lock().logs.push(Log { seat: host, records: Vec::new() });
-    let (process, plan) = (Process { runtime, notebook: notebook.clone(), log }, plan.clone());
+    let (notebook, plan) = (notebook.clone(), plan.clone());
     let main = async move {
-        let client = process.connect(&plan).await;
-        if host == BYSTANDER {
-            process.stand_by(client, &plan).await
-        } else {
-            process.work(client, &plan).await
+        loop {
+            let log = notebook.lock().logs.len();
+            notebook.lock().logs.push(Log { seat: host, records: Vec::new() });
+            let process = Process { runtime: runtime.clone(), notebook: notebook.clone(), log };
+            let client = process.connect(&plan).await;
+            if host == BYSTANDER {
+                process.stand_by(client, &plan).await
+            } else {
+                process.work(client, &plan).await
+            }
         }
     };
     executor.spawn(thread, main.boxed());
@@ -171,6 +176,7 @@ impl Process {
         }
     }
 
+    /// Returns only if the worker is short-lived, which cancels its tasks and drops its client.
     async fn work(self, client: Client, plan: &Plan) {
         let (runtime, notebook) = (self.runtime.clone(), self.notebook.clone());
         let worker = Worker::new(client, self, plan.slowness);
@@ -181,7 +187,12 @@ impl Process {
             has_ended
         };
         let tasks: Vec<_> = plan.tasks.iter().map(start).collect();
-        runtime.executor.sleep(plan.calm - runtime.executor.now()).await;
+        let until_calm = plan.calm - runtime.executor.now();
+        let life = some_millis(&mut runtime.executor.fork_random(), SHORT_LIFE_MS);
+        if runtime.thread.host < plan.short_lived && life < until_calm {
+            return runtime.executor.sleep(life).await;
+        }
+        runtime.executor.sleep(until_calm).await;
         worker.finish(&plan.tasks);
         join_all(tasks).await;
         notebook.lock().has_finished[runtime.thread.host] = true;

@@ -19,7 +19,7 @@ const FIRST_PAUSE: Duration = Duration::from_secs(6);
 pub enum Fault {
     /// Splits all hosts into two sides.
     Partition,
-    /// Puts a primary on one side, with a few others.
+    /// Puts a primary on one side, with what shares its zone.
     CutOffPrimary,
     /// Between two hosts, in one direction or both.
     CutPair,
@@ -90,6 +90,24 @@ impl Fault {
         )
     }
 
+    pub fn can_depose(self) -> bool {
+        matches!(self, Self::CutOffPrimary | Self::CrashPrimary | Self::Promote)
+    }
+
+    pub fn troubles_a_replica(self) -> bool {
+        use Fault::*;
+        matches!(
+            self,
+            CrashReplica
+                | CutOffReplica
+                | LagReplica
+                | ResyncReplica
+                | ChainReplica
+                | HideReplica
+                | ReplaceReplica
+        )
+    }
+
     pub fn loses_data(self) -> bool {
         matches!(self, Self::WipePrimary | Self::FlushAll | Self::SwapForSpare)
     }
@@ -118,12 +136,11 @@ impl Striker<'_> {
         let server = self.one_of(self.world.servers.keys().copied().collect())?;
         let victim = match fault {
             Fault::Partition | Fault::CutOffPrimary => {
-                let odds = if fault == Fault::Partition { 2 } else { 3 };
-                let mut side: Vec<_> =
-                    hosts.into_iter().filter(|_| self.random.u8(..odds) == 0).collect();
-                side.extend(
-                    self.primary().filter(|it| fault == Fault::CutOffPrimary && !side.contains(it)),
-                );
+                let side = if fault == Fault::Partition {
+                    hosts.into_iter().filter(|_| self.random.bool()).collect()
+                } else {
+                    self.zone_of_a_primary()?
+                };
                 self.cut_off(&side);
                 return Some(side);
             }
@@ -239,14 +256,11 @@ impl Striker<'_> {
                 self.impair(&[upstream], &[replica], Impairment::Delay(delay));
             }
             Fault::ResyncReplica => {
-                let (share, server) = (self.random.f64(), self.world.server(replica));
-                let slow = (self.duration.mul_f64(share), self.duration.mul_f64(1.0 - share));
-                let usual = std::mem::replace(&mut server.sync_times, slow);
+                let transfer = self.duration.mul_f64(self.random.f64());
+                self.world.server(replica).sync_times =
+                    (transfer, self.duration.saturating_sub(transfer));
                 self.world.break_uplink(replica, true);
-                self.then(move |world| {
-                    let times = &mut world.server(replica).sync_times;
-                    *times = usual.min((Duration::from_millis(300), Duration::from_millis(50)));
-                });
+                self.then(move |world| world.server(replica).sync_times = world.usual_sync_times());
             }
             Fault::ChainReplica => {
                 let middle = self.replica().filter(|&it| {
@@ -308,6 +322,18 @@ impl Striker<'_> {
         });
         self.world.sentinels.get_mut(&old)?.is_retired = true;
         Some(old)
+    }
+
+    /// Some workers, and at most one other server and one Sentinel.
+    fn zone_of_a_primary(&mut self) -> Option<Vec<Host>> {
+        let primary = self.primary()?;
+        let mut zone: Vec<_> = (0..WORKERS).filter(|_| self.random.bool()).collect();
+        let others = self.world.servers.keys().copied().filter(|&it| it != primary).collect();
+        zone.extend(self.one_of(others).filter(|_| self.random.u8(..3) > 0));
+        let sentinels = self.world.sentinels.keys().copied().collect();
+        zone.extend(self.one_of(sentinels).filter(|_| self.random.bool()));
+        zone.push(primary);
+        Some(zone)
     }
 
     pub fn one_of<T>(&mut self, choices: Vec<T>) -> Option<T> {

@@ -47,6 +47,8 @@ pub struct Deployment {
     /// Sentinel's `down-after-milliseconds`, or `cluster-node-timeout`.
     pub failure_timeout: Duration,
     pub latency: Duration,
+    /// Multiplies the time that a full sync takes.
+    pub data_size: u32,
     /// As in Redis 8, where a `WAIT` after no write counts every replica at once.
     pub waits_only_for_own_writes: bool,
 }
@@ -82,6 +84,8 @@ pub struct Plan {
     /// The locks of each worker's tasks.
     pub tasks: Vec<Lock>,
     pub slowness: u32,
+    /// So many of the workers start a new client every few seconds, as cron jobs do.
+    pub short_lived: usize,
     pub strikes: Vec<Strike>,
     /// When every fault has been undone.
     pub calm: Time,
@@ -128,7 +132,8 @@ impl Plan {
         };
         let slowness =
             pick(random, if kind == Kind::Maintenance { &[100] } else { &[10, 30, 100] });
-        Self { seed, kind, deployment, settings, tasks, slowness, strikes, calm }
+        let short_lived = if kind == Kind::Storm { pick(random, &[0, 0, 1, 2]) } else { 0 };
+        Self { seed, kind, deployment, settings, tasks, slowness, short_lived, strikes, calm }
     }
 
     /// A server that loses its data must be reached soon by some client that was using it.
@@ -160,6 +165,7 @@ impl Deployment {
                 default_timeout * SECOND
             },
             latency: Duration::from_micros(pick(random, &[50, 500, 5000])),
+            data_size: if kind == Kind::Storm { pick(random, &[1, 1, 30]) } else { 1 },
             waits_only_for_own_writes: random.bool(),
         }
     }
@@ -169,10 +175,24 @@ impl Deployment {
 fn draw_faults(kind: Kind, deployment: &Deployment, random: &mut Rng) -> (Vec<Strike>, Time) {
     let is_possible = |it: &Fault| it.suits(deployment) && (kind == Kind::Storm || it.is_mild());
     let possible: Vec<_> = Fault::VARIANTS.iter().copied().filter(is_possible).collect();
-    let kinds = random.usize(2..=8);
-    let mix = random.choose_multiple(possible, kinds);
-    let (longest_gap, longest) =
+    let (mut mix, mut kinds) = (Vec::new(), random.usize(2..=8));
+    // The hardest case for a lock is a failover while something is wrong with a replica.
+    let aims_at_failover = kind == Kind::Storm && deployment.replicas > 0 && random.bool();
+    if aims_at_failover {
+        for group in [Fault::can_depose, Fault::troubles_a_replica] {
+            let group: Vec<_> = possible.iter().copied().filter(|&it| group(it)).collect();
+            mix.push(pick(random, &group));
+        }
+        kinds = random.usize(..=2);
+    }
+    mix.extend(random.choose_multiple(possible, kinds));
+    let (mut longest_gap, mut longest) =
         (pick(random, &[2000, 6000, 15_000]), pick(random, &[3000, 20_000, 90_000]));
+    if aims_at_failover {
+        // Long enough to be noticed, and so few at once that locking goes on between them.
+        longest = longest.max(8 * deployment.failure_timeout.as_millis() as u64).min(90_000);
+        longest_gap = longest / pick(random, &[2, 4]);
+    }
     let (mut strikes, mut at, mut calm) = (Vec::new(), FIRST_FAULT, FIRST_FAULT);
     for _ in 0..random.usize(10..60) {
         let duration = some_millis(random, 0..longest).mul_f64(random.f64());
@@ -206,6 +226,7 @@ impl fmt::Display for Plan {
             f,
             "  {primaries} primaries with {replicas} replicas each, failure timeout {failure_timeout:.1?}"
         )?;
-        write!(f, "  {:.1?}, tasks {:?}", self.settings, self.tasks)
+        let Self { settings, tasks, short_lived, .. } = self;
+        write!(f, "  {settings:.1?}, tasks {tasks:?}, {short_lived} short-lived workers")
     }
 }

@@ -41,7 +41,8 @@ impl World {
     }
 
     /// Promotes `heir`, and has the address lead each client there within `lag`. Open connections
-    /// stay where they are, and the old primary is not told.
+    /// stay where they are, and the old primary is not told. The other replicas may be told later
+    /// than the clients.
     pub fn move_address(&mut self, heir: Host, lag: Duration) {
         self.promote(heir);
         self.address.primary = heir;
@@ -53,7 +54,8 @@ impl World {
                 world.recoveries.push(world.now);
             });
         }
-        self.after_some(0..3000, |world| {
+        let delay = (3 * lag).mul_f64(self.random.f64());
+        self.after(delay, |world| {
             let primary = world.address.primary;
             world.replicas().into_iter().for_each(|replica| world.follow(replica, primary));
         });

@@ -70,7 +70,7 @@ impl World {
             upstream,
             is_announced: true,
             is_retired: false,
-            sync_times: (self.some_time(10..300), self.some_time(1..50)),
+            sync_times: self.usual_sync_times(),
             stream: Stream::new(self.fresh_number()),
             uplink: None,
             synced_from: None,
@@ -92,6 +92,11 @@ impl World {
             world.gossip(host);
         });
         host
+    }
+
+    pub fn usual_sync_times(&mut self) -> (Duration, Duration) {
+        let size = self.deployment.data_size;
+        (self.some_time(10..300) * size, self.some_time(1..50) * size)
     }
 
     pub fn restart_server(&mut self, host: Host, restored: Restored) {
