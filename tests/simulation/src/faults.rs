@@ -274,6 +274,16 @@ impl Striker<'_> {
                 });
             }
             Fault::HideReplica => self.world.server(replica).is_announced = false,
+            // A careful operator adds the new one first.
+            _ if self.world.primaries().contains(&upstream) && self.random.bool() => {
+                self.world.add_server(Some(upstream));
+                self.then(move |world| {
+                    let is_needed = world.primaries().contains(&replica);
+                    if !is_needed && world.servers[&replica].upstream == Some(upstream) {
+                        world.retire(replica);
+                    }
+                });
+            }
             _ => {
                 self.world.is_up(replica).then_some(())?;
                 self.world.retire(replica);
