@@ -155,9 +155,13 @@ fn wrong_answers(log: &Log) -> Vec<Violation> {
             Record::Served(lock) => *waiting.entry(*lock).or_default() -= 1,
             &Record::Released { lock, until, at, was_lost } => {
                 // One that ran out while it was being released may be told either.
-                if until.map_or(!was_lost, |until| was_lost && at < until) {
-                    found.push(Violation::WrongRelease { seat, lock, at, was_lost });
-                }
+                let is_wrong = until.map_or(!was_lost, |until| was_lost && at < until);
+                found.extend(is_wrong.then_some(Violation::WrongRelease {
+                    seat,
+                    lock,
+                    at,
+                    was_lost,
+                }));
             }
             &Record::Revived { lock, at } => found.push(Violation::Revived { seat, lock, at }),
             Record::Failed { at, cause } => {
