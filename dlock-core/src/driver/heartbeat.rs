@@ -48,9 +48,10 @@ async fn beat(driver: &Arc<Driver>, node: &Node) {
 
 async fn probe(driver: &Arc<Driver>, node: &Node) {
     while driver.wait_until(|topology, now| topology.probe_due(now, node.address())).await {
-        driver.update_topology(|topology, now| topology.handle_probe_start(now, node.address()));
+        let limit = driver
+            .update_topology(|topology, now| topology.handle_probe_start(now, node.address()));
         // A failure shows in the word that does not come.
-        drop(driver.connect(node, Lane::Watchdog, |_| {}).await);
+        until(driver.sleep(limit), driver.connect(node, Lane::Watchdog, |_| {})).await;
     }
 }
 

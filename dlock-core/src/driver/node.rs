@@ -15,7 +15,7 @@ use crate::clock::Instant;
 use crate::machine::Machine;
 use crate::runtime::{Lane, until};
 use crate::target::{Address, Endpoint};
-use crate::topology::{Durability, handshake};
+use crate::topology::{Durability, Topology, address_has_moved, handshake};
 use crate::transport::{Batch, Connection, Mailbox, Request, Subscriptions, batcher};
 use crate::{Error, Result};
 
@@ -162,7 +162,17 @@ impl Driver {
         let on_close = move |_: Event<'_>| {
             told.get().into_iter().for_each(|it| it.update(Machine::handle_reconnect))
         };
-        let mut link = self.connect(node, lane, on_close).await?;
+        // The old primary's host is gone, so this hangs, while a probe finds the address moved on.
+        let known = self.topology.lock().run_of(node.address());
+        let has_moved = |topology: &mut Topology, now| {
+            Some(if known.is_some() && topology.run_of(node.address()) != known {
+                now
+            } else {
+                Instant::NEVER
+            })
+        };
+        let link = until(self.wait_until(has_moved), self.connect(node, lane, on_close)).await;
+        let mut link = link.ok_or_else(|| address_has_moved(node.address()))??;
         driver.get_or_init(|| self.clone());
         if lane == Lane::Watchdog {
             // One silent connection must not use up a short lease, unless the network is that slow.

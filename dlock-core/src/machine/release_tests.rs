@@ -67,6 +67,13 @@ fn a_renewal_that_is_answered_after_a_lapse_leaves_the_holder_its_time_to_stop()
 }
 
 #[test]
+fn a_renewal_that_is_handled_after_the_hold_ran_out_does_not_bring_it_back() {
+    let (mut machine, claim, renewal) = renewing();
+    machine.handle_answer(START + LEASE, &renewal, answer(GRANTED, START + LEASE / 2));
+    assert_eq!(claim.valid_until(START + LEASE), None);
+}
+
+#[test]
 fn a_late_renewal_does_not_make_a_release_that_may_have_run_a_loss() {
     let ((mut machine, claim, renewal), now) = (renewing(), START + LEASE / 2);
     machine.handle_release(now, &claim, Some(oneshot::channel().0));

@@ -294,6 +294,10 @@ impl Topology {
         self.random.choose_multiple(known, count)
     }
 
+    pub(crate) fn run_of(&self, address: &Address) -> Option<String> {
+        self.servers.get(address)?.run().map(Into::into)
+    }
+
     /// Whether the latest new connection led to this process. If not, one that is still open leads
     /// to a server that has been deposed or has died.
     pub(crate) fn is_current(&self, address: &Address, run: &str) -> bool {

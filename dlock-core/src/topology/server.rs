@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::info::{Info, Replication, parse_time};
 use super::timing::ServerClock;
@@ -46,6 +47,7 @@ pub(super) struct Facts {
     wait_refusal: Option<String>,
     /// When the latest new connection that led to this process was asked for.
     pub(super) connected_at: Instant,
+    pub(super) connecting_took: Duration,
 }
 
 pub(crate) struct Term {
@@ -142,6 +144,7 @@ impl Facts {
             info_refusal: None,
             wait_refusal: None,
             connected_at: asked_at,
+            connecting_took: now - asked_at,
         };
         facts.take_info(info, settings)?;
         facts.take_wait(&wait);
@@ -154,7 +157,7 @@ impl Facts {
     /// Takes in another handshake with the same process. Its replicas are left as the last heartbeat
     /// found them, since a record must never be revised by an older look than its own.
     pub(super) fn refresh(&mut self, newer: Self) {
-        self.wait_refusal = newer.wait_refusal;
+        (self.wait_refusal, self.connecting_took) = (newer.wait_refusal, newer.connecting_took);
         if !newer.info.is_replica {
             self.connected_at = self.connected_at.max(newer.connected_at);
         }

@@ -19,7 +19,7 @@ const FIRST_PAUSE: Duration = Duration::from_secs(6);
 pub enum Fault {
     /// Splits all hosts into two sides.
     Partition,
-    /// Puts a primary on one side, with a few others.
+    /// Puts a primary on one side, with what shares its zone.
     CutOffPrimary,
     /// Between two hosts, in one direction or both.
     CutPair,
@@ -29,6 +29,7 @@ pub enum Fault {
     DropWakeUps,
     RepeatRequests,
     ResetConnections,
+    BreakAtReply,
     SilenceConnections,
     PauseWorker,
     BlockExecutor,
@@ -85,8 +86,27 @@ impl Fault {
                 | LosePackets
                 | DropWakeUps
                 | ResetConnections
+                | BreakAtReply
                 | BlockExecutor
                 | FlushScripts
+        )
+    }
+
+    pub fn can_depose(self) -> bool {
+        matches!(self, Self::CutOffPrimary | Self::CrashPrimary | Self::Promote)
+    }
+
+    pub fn troubles_a_replica(self) -> bool {
+        use Fault::*;
+        matches!(
+            self,
+            CrashReplica
+                | CutOffReplica
+                | LagReplica
+                | ResyncReplica
+                | ChainReplica
+                | HideReplica
+                | ReplaceReplica
         )
     }
 
@@ -98,6 +118,7 @@ impl Fault {
         let mut strike = Striker { world, random, duration };
         if let Some(victims) = strike.apply(self) {
             let victims: Vec<_> = victims.into_iter().map(|host| world.name(host)).collect();
+            world.faults += 1;
             world.note(format!("{self:?} for {duration:.1?}: {}", victims.join(", ")));
         }
     }
@@ -118,12 +139,11 @@ impl Striker<'_> {
         let server = self.one_of(self.world.servers.keys().copied().collect())?;
         let victim = match fault {
             Fault::Partition | Fault::CutOffPrimary => {
-                let odds = if fault == Fault::Partition { 2 } else { 3 };
-                let mut side: Vec<_> =
-                    hosts.into_iter().filter(|_| self.random.u8(..odds) == 0).collect();
-                side.extend(
-                    self.primary().filter(|it| fault == Fault::CutOffPrimary && !side.contains(it)),
-                );
+                let side = if fault == Fault::Partition {
+                    hosts.into_iter().filter(|_| self.random.bool()).collect()
+                } else {
+                    self.zone_of_a_primary()?
+                };
                 self.cut_off(&side);
                 return Some(side);
             }
@@ -151,6 +171,7 @@ impl Striker<'_> {
                 self.impair_workers(server, Impairment::Loss(Duration::from_millis(600)))
             }
             Fault::DropWakeUps => self.impair_workers(server, Impairment::DropsMessages),
+            Fault::BreakAtReply => self.impair_workers(server, Impairment::BreaksAtReply),
             Fault::RepeatRequests => self.impair_workers(server, Impairment::Repeats),
             Fault::ResetConnections => {
                 self.world.reset_some_connections(worker);
@@ -240,14 +261,11 @@ impl Striker<'_> {
                 self.impair(&[upstream], &[replica], Impairment::Delay(delay));
             }
             Fault::ResyncReplica => {
-                let (share, server) = (self.random.f64(), self.world.server(replica));
-                let slow = (self.duration.mul_f64(share), self.duration.mul_f64(1.0 - share));
-                let usual = std::mem::replace(&mut server.sync_times, slow);
+                let transfer = self.duration.mul_f64(self.random.f64());
+                self.world.server(replica).sync_times =
+                    (transfer, self.duration.saturating_sub(transfer));
                 self.world.break_uplink(replica, true);
-                self.then(move |world| {
-                    let times = &mut world.server(replica).sync_times;
-                    *times = usual.min((Duration::from_millis(300), Duration::from_millis(50)));
-                });
+                self.then(move |world| world.server(replica).sync_times = world.usual_sync_times());
             }
             Fault::ChainReplica => {
                 let middle = self.replica().filter(|&it| {
@@ -261,6 +279,16 @@ impl Striker<'_> {
                 });
             }
             Fault::HideReplica => self.world.server(replica).is_announced = false,
+            // A careful operator adds the new one first.
+            _ if self.world.primaries().contains(&upstream) && self.random.bool() => {
+                self.world.add_server(Some(upstream));
+                self.then(move |world| {
+                    let is_needed = world.primaries().contains(&replica);
+                    if !is_needed && world.servers[&replica].upstream == Some(upstream) {
+                        world.retire(replica);
+                    }
+                });
+            }
             _ => {
                 self.world.is_up(replica).then_some(())?;
                 self.world.retire(replica);
@@ -315,6 +343,18 @@ impl Striker<'_> {
         });
         self.world.sentinels.get_mut(&old)?.is_retired = true;
         Some(old)
+    }
+
+    /// Some workers, and at most one other server and one Sentinel.
+    fn zone_of_a_primary(&mut self) -> Option<Vec<Host>> {
+        let primary = self.primary()?;
+        let mut zone: Vec<_> = (0..WORKERS).filter(|_| self.random.bool()).collect();
+        let others = self.world.servers.keys().copied().filter(|&it| it != primary).collect();
+        zone.extend(self.one_of(others).filter(|_| self.random.u8(..3) > 0));
+        let sentinels = self.world.sentinels.keys().copied().collect();
+        zone.extend(self.one_of(sentinels).filter(|_| self.random.bool()));
+        zone.push(primary);
+        Some(zone)
     }
 
     pub fn one_of<T>(&mut self, choices: Vec<T>) -> Option<T> {

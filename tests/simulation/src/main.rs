@@ -110,7 +110,7 @@ fn try_seed(arguments: &Arguments, seed: u64, totals: &Mutex<Totals>) {
     let trial = Trial::run(&plan);
     let mut totals = totals.lock();
     totals.seeds += 1;
-    totals.faults += plan.strikes.len();
+    totals.faults += trial.faults;
     totals.acquisitions +=
         trial.logs.iter().flat_map(|log| &log.records).filter(|it| it.is_acquisition()).count();
     totals.simulated += trial.length;

@@ -89,6 +89,7 @@ impl Maintenance {
     }
 
     pub fn begin(self, world: &mut World, mut random: Rng) {
+        world.faults += 1;
         world.note(format!("{self:?}"));
         let duration = some_millis(&mut random, 100..25_000);
         self.apply(&mut Striker { world, random, duration });

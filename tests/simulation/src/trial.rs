@@ -36,6 +36,7 @@ pub struct Trial {
     pub problems: Vec<Problem>,
     pub logs: Vec<Log>,
     pub notes: Vec<(Time, String)>,
+    pub faults: usize,
     pub length: Duration,
 }
 
@@ -70,7 +71,7 @@ impl Trial {
     pub fn run(plan: &Plan) -> Self {
         let mut stage = Stage::new(plan);
         let ending = stage.run_to_the_end();
-        let (keys, data, notes, recoveries) = {
+        let (mut keys, data, notes, recoveries) = {
             let mut world = stage.executor.world.lock();
             (
                 world.keys(),
@@ -81,6 +82,10 @@ impl Trial {
         };
         stage.stop();
         let notebook = std::mem::take(&mut *stage.notebook.lock());
+        if notebook.has_finished.contains(&false) {
+            // Workers that are still trying have keys that they have not left behind.
+            keys.clear();
+        }
         let violations =
             check::violations(&notebook.logs, &check::holds_in(&notebook.logs, data), &keys, data);
         let mut problems: Vec<_> = violations.into_iter().map(Problem::Violation).collect();
@@ -92,7 +97,14 @@ impl Trial {
             problems.push(Problem::NeverFinished);
         }
         problems.sort_by_key(|problem| problem.time().unwrap_or(Time(u64::MAX)));
-        Self { problems, logs: notebook.logs, notes, length: stage.executor.now() - Time(0) }
+        let faults = stage.executor.world.lock().faults;
+        Self {
+            faults,
+            problems,
+            logs: notebook.logs,
+            notes,
+            length: stage.executor.now() - Time(0),
+        }
     }
 }
 
@@ -149,10 +161,11 @@ impl Stage {
     }
 
     fn follow_crashes_and_starts(&mut self) {
-        for (host, known) in self.runs.iter_mut().enumerate() {
-            let world = self.executor.world.lock();
-            let run = world.is_up(host).then_some(world.processes[host].run);
-            drop(world);
+        let world = self.executor.world.lock();
+        let runs: [_; BYSTANDER + 1] =
+            std::array::from_fn(|host| world.is_up(host).then_some(world.processes[host].run));
+        drop(world);
+        for (host, (known, run)) in self.runs.iter_mut().zip(runs).enumerate() {
             if std::mem::replace(known, run) != run {
                 self.executor.drop_tasks(|thread| thread.host == host);
                 if run.is_some() {

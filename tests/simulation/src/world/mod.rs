@@ -74,6 +74,8 @@ pub struct World {
     /// Each moment at which a server started, was promoted, or became known as the primary.
     pub recoveries: Vec<Time>,
     pub data: Data,
+    /// How many have found something to strike.
+    pub faults: usize,
     pub is_traced: bool,
     /// The highest that Sentinel or Cluster has used.
     epoch: u64,
@@ -95,6 +97,7 @@ impl World {
             notes: Vec::new(),
             recoveries: Vec::new(),
             data: Data::Kept,
+            faults: 0,
             is_traced: false,
             epoch: 0,
             agenda: BTreeMap::new(),

@@ -38,6 +38,8 @@ pub enum Impairment {
     /// Some packets are lost, and hold up their own connection for up to this long.
     Loss(Duration),
     DropsMessages,
+    /// Some replies are lost with their connection, after the request has run.
+    BreaksAtReply,
     /// Some requests arrive a second time, as through a proxy that retries.
     Repeats,
 }
@@ -243,6 +245,11 @@ impl World {
         {
             return;
         }
+        let breaks =
+            self.network.impairments.contains(&(server, client, Impairment::BreaksAtReply));
+        if breaks && matches!(packet, Inbound::Replies(_)) && self.random.u8(..16) == 0 {
+            return self.after(Duration::ZERO, move |world| world.reset_and_lose_replies(id));
+        }
         let (latency, now) = (self.latency(server, client), self.now);
         if self
             .network
@@ -292,10 +299,14 @@ impl World {
     pub fn reset_some_connections(&mut self, host: Host) {
         for id in self.connections_of(host) {
             if self.random.bool() {
-                self.network.connections.entry(id).and_modify(|it| it.replies.packets.clear());
-                self.reset(id);
+                self.reset_and_lose_replies(id);
             }
         }
+    }
+
+    fn reset_and_lose_replies(&mut self, id: ConnectionId) {
+        self.network.connections.entry(id).and_modify(|it| it.replies.packets.clear());
+        self.reset(id);
     }
 
     /// As a firewall does that has forgotten them.

@@ -135,6 +135,12 @@ fn every_waiter_must_be_served() {
 }
 
 #[test]
+fn a_hold_that_has_ended_must_stay_so() {
+    let (lock, at) = (MUTEX, Time(1));
+    assert_eq!(judge([vec![Revived { lock, at }]]), [Violation::Revived { seat: 0, lock, at }]);
+}
+
+#[test]
 fn a_failure_is_a_violation() {
     assert_eq!(judge([vec![Failed { at: Time(1), cause: "panicked".into() }]]).len(), 1);
 }

@@ -1,0 +1,45 @@
+//! A fixed set of seeds. `cargo xtask simulate` searches further.
+
+use dlock_simulation::{Kind, Plan, Topology, Trial, explain};
+
+/// The first few seeds of each kind on this topology.
+fn first_seeds_pass(topology: Topology) {
+    for (kind, count) in [(Kind::Storm, 12), (Kind::Mild, 2), (Kind::Maintenance, 2)] {
+        let plans =
+            (0..).map(Plan::new).filter(|it| it.kind == kind && it.deployment.topology == topology);
+        let mut acquisitions = 0;
+        for plan in plans.take(count) {
+            let trial = Trial::run(&plan);
+            if let Some(problem) = trial.problems.first() {
+                panic!("{}", explain(&plan, problem.kind()).unwrap_or_default());
+            }
+            acquisitions += trial
+                .logs
+                .iter()
+                .flat_map(|log| &log.records)
+                .filter(|it| it.is_acquisition())
+                .count();
+        }
+        assert!(acquisitions > 0, "no lock was taken in the seeds of {kind}");
+    }
+}
+
+#[test]
+fn plain() {
+    first_seeds_pass(Topology::Plain);
+}
+
+#[test]
+fn sentinel() {
+    first_seeds_pass(Topology::Sentinel);
+}
+
+#[test]
+fn cluster() {
+    first_seeds_pass(Topology::Cluster);
+}
+
+#[test]
+fn quorum() {
+    first_seeds_pass(Topology::Quorum);
+}
