@@ -158,7 +158,7 @@ impl Machine {
         let third = queue.spec.lease / 3;
         let every = if queue.lock.is_on_quorum() {
             third.min(horizon / 3)
-        } else if trust.can_fail_over && third * 2 < horizon && !queue.spec.is_fixed {
+        } else if !trust.is_lone && third * 2 < horizon && !queue.spec.is_fixed {
             // What is left of the lease when a primary dies is all the time that a failover has.
             third.min(EAGER_RENEWAL_EVERY.max(EAGER_RENEWAL_COST * self.queues.len() as u32))
         } else {

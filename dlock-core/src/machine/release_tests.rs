@@ -30,6 +30,7 @@ fn answer(outcome: Outcome, sent: Instant) -> Answer {
         old_grants_until: START,
         pause: None,
         can_fail_over: false,
+        is_lone: true,
     };
     Answer { trust: Some(trust), ..Answer::new(outcome, sent) }
 }

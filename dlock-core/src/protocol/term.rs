@@ -166,6 +166,8 @@ pub(crate) struct Trust {
     pub(crate) pause: Option<Pause>,
     /// Whether another server could take over with a recent copy.
     pub(crate) can_fail_over: bool,
+    /// Whether none could with any copy, however old.
+    pub(crate) is_lone: bool,
 }
 
 /// What heartbeats have shown of the server that has these slots.

@@ -175,7 +175,14 @@ impl Tally {
 /// The trust in a majority. A member that has lost its data does not vote for `horizon`.
 pub(crate) fn trust(sent: Instant, horizon: Duration) -> Trust {
     let until = super::timing::valid_until(sent, horizon);
-    Trust { term: 0, until, old_grants_until: Instant::ZERO, pause: None, can_fail_over: false }
+    Trust {
+        term: 0,
+        until,
+        old_grants_until: Instant::ZERO,
+        pause: None,
+        can_fail_over: false,
+        is_lone: true,
+    }
 }
 
 pub(crate) fn is_granted(outcome: &Outcome) -> bool {

@@ -90,6 +90,7 @@ impl Topology {
             },
             old_grants_until: clock.reaches(record.old_grants_until_ms),
             pause: (now < pause.until).then_some(pause),
+            is_lone: self.is_lone(server),
             can_fail_over: self.deployment() != Deployment::Quorum
                 && (record.links > 0 || times.confirmed < times.contact),
         })
