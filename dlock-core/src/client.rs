@@ -57,6 +57,13 @@ impl Client {
         }
     }
 
+    /// Waits until a client that was [started](crate::Connector::start) has found its servers, and
+    /// fails if they are out of reach or unsafe.
+    #[doc(hidden)]
+    pub async fn connected(self) -> Result<Self> {
+        self.driver().await_servers().await.map(|()| self.clone())
+    }
+
     /// The lease that this client's holds have unless they ask for a fixed one.
     pub fn lease(&self) -> Duration {
         self.driver().settings.lease
@@ -84,7 +91,7 @@ impl Client {
     }
 
     pub(crate) fn keyspace(&self) -> &Keyspace {
-        &self.driver().keyspace
+        self.driver().keyspace()
     }
 
     pub(crate) fn latch_watches(&self) -> &LatchWatches {

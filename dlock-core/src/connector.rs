@@ -19,19 +19,13 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// Connects to one deployment, and checks that it is safe.
-    pub async fn connect(self, target: Target) -> Result<Client> {
-        let client = self.start(Servers::One(target.clone())).await?;
-        if target.discovery == Discovery::Direct && client.driver().has_found_cluster().await {
-            return self
-                .start(Servers::One(Target { discovery: Discovery::Cluster, ..target }))
-                .await;
-        }
-        Ok(client)
+    /// A client for one deployment, which connects in the background.
+    pub fn start(self, target: Target) -> Result<Client> {
+        self.start_on(Servers::One(target))
     }
 
-    /// Connects to the independent servers of a quorum, and checks that they are safe.
-    pub async fn connect_quorum(self, targets: Vec<Target>) -> Result<Client> {
+    /// The same for the independent servers of a quorum.
+    pub fn start_quorum(self, targets: Vec<Target>) -> Result<Client> {
         if targets.len() < 3 {
             let count = targets.len();
             return Err(Error::BadInput(format!("a quorum needs at least 3 servers, not {count}")));
@@ -48,14 +42,12 @@ impl Connector {
                 )));
             }
         }
-        self.start(Servers::Quorum(targets.into_iter().map(|it| it.endpoint).collect())).await
+        self.start_on(Servers::Quorum(targets.into_iter().map(|it| it.endpoint).collect()))
     }
 
-    async fn start(&self, servers: Servers) -> Result<Client> {
-        let Self { settings, backend, runtime } = self.clone();
+    fn start_on(self, servers: Servers) -> Result<Client> {
+        let Self { settings, backend, runtime } = self;
         settings.check()?;
-        let client = Client::new(Driver::start(servers, settings, backend, runtime)?);
-        client.driver().connect_to_servers().await?;
-        Ok(client)
+        Ok(Client::new(Driver::start(servers, settings, backend, runtime)?))
     }
 }

@@ -12,9 +12,9 @@ pub enum Error {
     #[error("timed out waiting for {0:?}")]
     TimedOut(String),
     /// The hold had ended: its lease ran out, it was unlocked by force, or the client was shut
-    /// down. Holds the name.
-    #[error("the hold on {0:?} was lost")]
-    Lost(String),
+    /// down.
+    #[error("the hold on {:?} was lost{}", .0.name, .0.cause.iter().flat_map(|it| [": ", it]).collect::<String>())]
+    Lost(Loss),
     /// The server did not answer in time or cannot serve just now. Trying again may work.
     #[error("server unreachable: {0}")]
     Unreachable(String),
@@ -55,6 +55,57 @@ pub enum Error {
     /// The client has been shut down.
     #[error("the client has been shut down")]
     ShutDown,
+}
+
+/// Which hold was lost, and why. It stands for the lock's name wherever a string is wanted, and two
+/// losses of one name are equal.
+#[derive(Clone, Debug, Eq)]
+pub struct Loss {
+    name: String,
+    cause: Option<String>,
+}
+
+impl Loss {
+    pub(crate) fn new(name: &str, cause: Option<String>) -> Self {
+        Self { name: name.into(), cause }
+    }
+
+    /// Why, where that is known: the error that its renewals met, for example.
+    pub fn cause(&self) -> Option<&str> {
+        self.cause.as_deref()
+    }
+}
+
+impl<T: Into<String>> From<T> for Loss {
+    fn from(name: T) -> Self {
+        Self { name: name.into(), cause: None }
+    }
+}
+
+impl std::ops::Deref for Loss {
+    type Target = String;
+
+    fn deref(&self) -> &String {
+        &self.name
+    }
+}
+
+impl AsRef<str> for Loss {
+    fn as_ref(&self) -> &str {
+        &self.name
+    }
+}
+
+impl<T: AsRef<str> + ?Sized> PartialEq<T> for Loss {
+    fn eq(&self, other: &T) -> bool {
+        self.name == other.as_ref()
+    }
+}
+
+impl std::fmt::Display for Loss {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&self.name)
+    }
 }
 
 /// A result with dlock's [`Error`].

@@ -26,7 +26,7 @@ mod transport;
 pub use crate::backend::Value;
 pub use crate::client::Client;
 pub use crate::connector::Connector;
-pub use crate::error::{Error, Result};
+pub use crate::error::{Error, Loss, Result};
 pub use crate::inspect::{Access, Participant, ServerFacts, ServerReport, Status, TermReport};
 pub use crate::locks::{
     Acquire, Guard, Held, Latch, LatchWait, MultiLock, Mutex, Owner, RwLock, Semaphore, TryAcquire,
@@ -36,4 +36,4 @@ pub use crate::protocol::Kind;
 pub use crate::protocol::term::PauseCause;
 pub use crate::recipes::{Election, Leadership, Once, OnceOutcome, OnceRun, OnceStart};
 pub use crate::runtime::Runtime;
-pub use crate::settings::Settings;
+pub use crate::settings::{Grouping, Settings};

@@ -1,5 +1,7 @@
 //! A client's settings.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::limits::{self, check};
@@ -26,8 +28,22 @@ pub struct Settings {
     pub replicas: Option<u32>,
     /// Whether the user vouches that the server does not evict keys.
     pub assume_no_eviction: bool,
+    /// Whether the user accepts two holders, on a server that may evict a lock.
+    pub accept_eviction: bool,
     /// Whether the user vouches that the server has every write after a restart.
     pub assume_fsync_always: bool,
+    /// Gives each name its label `group` in metrics.
+    pub grouping: Option<Grouping>,
+}
+
+/// A function from a lock's name to its group.
+#[derive(Clone)]
+pub struct Grouping(pub Arc<dyn Fn(&str) -> String + Send + Sync>);
+
+impl fmt::Debug for Grouping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad("Grouping")
+    }
 }
 
 impl Default for Settings {
@@ -41,7 +57,9 @@ impl Default for Settings {
             horizon: Duration::from_secs(30),
             replicas: None,
             assume_no_eviction: false,
+            accept_eviction: false,
             assume_fsync_always: false,
+            grouping: None,
         }
     }
 }

@@ -11,9 +11,18 @@ use crate::protocol::term::{PauseCause, TermId};
 #[derive(Debug)]
 pub(crate) enum Event {
     RenewalFailed(Arc<Lock>, Error),
-    Lost(Arc<Lock>, &'static str),
+    Lost(Arc<Lock>, String),
     Reclaimed(Arc<Lock>),
     WakeUpsDown(Error),
+    SweepRefused(Error),
+    OutOfReach {
+        server: String,
+        error: Error,
+    },
+    BackInReach {
+        server: String,
+        after: Duration,
+    },
     /// The first that this client has seen of a term.
     Term {
         server: String,
@@ -30,11 +39,53 @@ pub(crate) enum Event {
     },
 }
 
-macro_rules! count {
-    ($name:literal $(, $label:literal => $value:expr)*) => {
+/// Records a metric, with the labels of a lock and any more.
+macro_rules! measure {
+    ($kind:ident $name:literal . $method:ident($value:expr) $(, $lock:expr $(, $label:literal => $text:expr)*)?) => {
         #[cfg(feature = "metrics")]
-        metrics::counter!($name $(, $label => $value)*).increment(1);
+        {
+            #[allow(unused_mut)]
+            let mut labels = Vec::<metrics::Label>::new();
+            $(
+                labels.push(metrics::Label::new("kind", $lock.kind.as_str()));
+                labels.extend($lock.group.get().map(|group| metrics::Label::new("group", group.to_string())));
+                $(labels.push(metrics::Label::new($label, $text));)*
+            )?
+            metrics::$kind!($name, labels).$method($value);
+        }
     };
+}
+
+/// Gives the recorder that is installed a description of each metric.
+pub(crate) fn describe() {
+    #[cfg(feature = "metrics")]
+    {
+        use metrics::{Unit::Seconds, describe_counter, describe_gauge, describe_histogram};
+        describe_counter!("dlock_acquires_total", "Attempts to take a lock, by outcome");
+        describe_histogram!("dlock_wait_seconds", Seconds, "How long an attempt took, by outcome");
+        describe_histogram!("dlock_hold_seconds", Seconds, "How long a lock was held");
+        describe_gauge!("dlock_held", "Locks that this process holds");
+        describe_gauge!("dlock_waiting", "Tasks of this process that wait for a lock");
+        describe_counter!(
+            "dlock_renewal_failures_total",
+            "Renewals that failed, and were tried again"
+        );
+        describe_counter!("dlock_losses_total", "Holds that ended against their holder's will");
+        describe_counter!(
+            "dlock_reclaims_total",
+            "Holds that were put back on a server that had lost them"
+        );
+        describe_counter!("dlock_outages_total", "Times that a server went out of reach");
+        describe_counter!("dlock_terms_total", "Terms that this client has found or begun");
+        describe_counter!(
+            "dlock_pauses_total",
+            "Pauses of new locks after a failover or a loss of data"
+        );
+        describe_counter!(
+            "dlock_doubts_total",
+            "Times that a replica left, so that holds became short"
+        );
+    }
 }
 
 impl Event {
@@ -42,43 +93,88 @@ impl Event {
         match self {
             Self::RenewalFailed(lock, error) => {
                 tracing::warn!(target: "dlock", name = ?lock.name(), kind = %lock.kind, %error, "renewal failed");
-                count!("dlock_renewal_failures_total", "kind" => lock.kind.as_str());
+                measure!(counter "dlock_renewal_failures_total".increment(1), lock);
             }
             Self::Lost(lock, cause) => {
                 tracing::warn!(target: "dlock", name = ?lock.name(), kind = %lock.kind, cause, "lost");
-                count!("dlock_losses_total", "kind" => lock.kind.as_str());
+                measure!(counter "dlock_losses_total".increment(1), lock);
             }
             Self::Reclaimed(lock) => {
                 tracing::info!(target: "dlock", name = ?lock.name(), kind = %lock.kind, "claimed back");
-                count!("dlock_reclaims_total", "kind" => lock.kind.as_str());
+                measure!(counter "dlock_reclaims_total".increment(1), lock);
             }
             Self::WakeUpsDown(error) => {
                 tracing::warn!(target: "dlock", %error, "wake-ups are down; waiters poll meanwhile")
             }
+            Self::SweepRefused(error) => {
+                tracing::warn!(target: "dlock", %error, "cannot clear what dead clients have left")
+            }
+            Self::OutOfReach { server, error } => {
+                tracing::warn!(target: "dlock", server, %error, "the server is out of reach");
+                measure!(counter "dlock_outages_total".increment(1));
+            }
+            Self::BackInReach { server, after } => {
+                tracing::info!(target: "dlock", server, ?after, "the server is back")
+            }
             Self::Term { server, term } => {
                 tracing::info!(target: "dlock", server, term = format!("{term:016x}"), "term");
-                count!("dlock_terms_total");
+                measure!(counter "dlock_terms_total".increment(1));
             }
             Self::Paused { server, cause, remaining } => {
                 tracing::warn!(target: "dlock", server, %cause, ?remaining, "new locks are paused");
-                count!("dlock_pauses_total");
+                measure!(counter "dlock_pauses_total".increment(1));
             }
             Self::Doubt { server, remaining } => {
                 tracing::warn!(target: "dlock", server, ?remaining, "in doubt: a replica has left, so holds are trusted for seconds at a time");
-                count!("dlock_doubts_total");
+                measure!(counter "dlock_doubts_total".increment(1));
             }
         }
     }
 }
 
-pub(crate) fn acquired(lock: &Lock, token: u64, waited: Duration) {
-    tracing::debug!(target: "dlock", name = ?lock.name(), kind = %lock.kind, token, ?waited, "acquired");
-    #[cfg(feature = "metrics")]
-    metrics::histogram!("dlock_wait_seconds", "kind" => lock.kind.as_str()).record(waited);
+/// How an attempt to take a lock has ended.
+pub(crate) enum Attempt<'a> {
+    Acquired { token: u64 },
+    Busy,
+    Cancelled,
+    Failed(&'a Error),
+}
+
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+pub(crate) fn waiting(lock: &Lock) {
+    measure!(gauge "dlock_waiting".increment(1), lock);
+}
+
+/// Follows each [`waiting`].
+pub(crate) fn waited(lock: &Lock, attempt: &Attempt<'_>, waited: Duration) {
+    let outcome = match attempt {
+        Attempt::Acquired { .. } => "acquired",
+        Attempt::Busy => "busy",
+        Attempt::Cancelled => "cancelled",
+        Attempt::Failed(Error::TimedOut(_)) => "timed_out",
+        Attempt::Failed(Error::Paused { .. }) => "paused",
+        Attempt::Failed(error) if error.is_transient() => "unreachable",
+        Attempt::Failed(_) => "refused",
+    };
+    match attempt {
+        Attempt::Acquired { token } => {
+            tracing::debug!(target: "dlock", name = ?lock.name(), kind = %lock.kind, token, ?waited, "acquired");
+            measure!(gauge "dlock_held".increment(1), lock);
+        }
+        Attempt::Failed(error) => {
+            tracing::info!(target: "dlock", name = ?lock.name(), kind = %lock.kind, outcome, ?waited, %error, "not acquired")
+        }
+        Attempt::Busy | Attempt::Cancelled => {
+            tracing::debug!(target: "dlock", name = ?lock.name(), kind = %lock.kind, outcome, ?waited, "not acquired")
+        }
+    }
+    measure!(gauge "dlock_waiting".decrement(1), lock);
+    measure!(counter "dlock_acquires_total".increment(1), lock, "outcome" => outcome);
+    measure!(histogram "dlock_wait_seconds".record(waited), lock, "outcome" => outcome);
 }
 
 pub(crate) fn released(lock: &Lock, held: Duration) {
     tracing::debug!(target: "dlock", name = ?lock.name(), kind = %lock.kind, ?held, "released");
-    #[cfg(feature = "metrics")]
-    metrics::histogram!("dlock_hold_seconds", "kind" => lock.kind.as_str()).record(held);
+    measure!(gauge "dlock_held".decrement(1), lock);
+    measure!(histogram "dlock_hold_seconds".record(held), lock);
 }

@@ -68,7 +68,7 @@ pub mod extend {
 
 pub use dlock_core::{
     Access, Acquire, Client, Election, Error, Guard, Held, Kind, Latch, LatchWait, Leadership,
-    MultiLock, Mutex, Once, OnceOutcome, OnceRun, OnceStart, Owner, Participant, PauseCause,
+    Loss, MultiLock, Mutex, Once, OnceOutcome, OnceRun, OnceStart, Owner, Participant, PauseCause,
     Result, RwLock, Semaphore, ServerFacts, ServerReport, Status, TermReport, TryAcquire, Value,
     Write, limits,
 };

@@ -21,8 +21,12 @@ impl Run {
     pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
         let timing = Timing::new(self.lease, connection.horizon, self.grace)?;
         let mut signals = Signals::catch(&ENDING)?;
-        let connecting = connection.builder()?.lease(self.lease).connect();
-        let locks = signals.interrupt(connecting).await??;
+        let builder = connection.builder()?.lease(self.lease);
+        // With a timeout, a server that is not up yet is waited for like a lock that is taken.
+        let locks = match self.patience.limit().filter(|limit| !limit.is_zero()) {
+            Some(_) => builder.connect_lazy()?,
+            None => signals.interrupt(builder.connect()).await??,
+        };
         let outcome = self.take_and_run(&locks, timing, &mut signals).await;
         if outcome.is_err() {
             // This sees a place in the queue given up, even if a signal is to end the process.
@@ -87,8 +91,12 @@ impl Run {
                 Err(Interrupted(signal).into())
             }
             Ending::Lost(why) => {
-                let lost = anyhow::Error::new(Error::Lost(name.clone()));
-                Err(lost.context(format!("ended the command, as {why}")))
+                let lost = anyhow::Error::new(Error::Lost(name.into()));
+                let cause = hold.held().trouble();
+                Err(lost.context(format!(
+                    "ended the command, as {why}{}",
+                    cause.map_or(String::new(), |it| format!(" ({it})"))
+                )))
             }
         }
     }

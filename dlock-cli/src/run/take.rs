@@ -11,6 +11,8 @@ use crate::exit;
 /// How often `-s` looks whether a mutex of its name has become free.
 const READER_POLLS_EVERY: Duration = Duration::from_millis(100);
 
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+
 pub enum Hold {
     Lock(Guard),
     Once(OnceRun),
@@ -44,7 +46,16 @@ impl Run {
     pub(super) async fn take(&self, locks: &Client, timing: Timing) -> Result<Option<Hold>> {
         let started = Instant::now();
         loop {
-            let Some(hold) = self.take_any(locks, started).await? else { return Ok(None) };
+            let has_time =
+                || self.patience.limit().is_some() && self.patience_left(started) > RETRY_AFTER;
+            let hold = match self.take_any(locks, started).await {
+                Err(Error::Unreachable(_)) if has_time() => {
+                    sleep(RETRY_AFTER).await;
+                    continue;
+                }
+                taken => taken?,
+            };
+            let Some(hold) = hold else { return Ok(None) };
             if timing.is_fresh(hold.held()) {
                 return Ok(Some(hold));
             }

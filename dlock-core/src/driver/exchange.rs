@@ -7,7 +7,7 @@ use super::node::{ConnectionSlot, Link, Node};
 use crate::backend::Value;
 use crate::clock::Instant;
 use crate::protocol::term::{Record, TermId};
-use crate::protocol::{Answer, Failure, Outcome};
+use crate::protocol::{Answer, Failure, Outcome, expiry};
 use crate::runtime::{Lane, until};
 use crate::topology::{Conditions, address_has_moved};
 use crate::transport::{Answers, Batch, CallContext, Interest, Pipeline, Reply, Request, Work};
@@ -51,21 +51,26 @@ impl Driver {
         batch: &mut Batch,
     ) -> Result<()> {
         let (sent, connection) = (self.now(), &link.connection);
-        let before = self.conditions_for_use(node, sent);
+        let before =
+            self.conditions_for_use(node, sent, !batch.requests.iter().all(Request::is_chore));
         refuse_barred(batch, &before, sent);
         if batch.requests.is_empty() {
             return Ok(());
+        }
+        if before.has_no_ttl {
+            self.list_expiries(node, lane, &mut batch.requests, before.server_ms);
         }
         let is_durable = |it: &Request| !it.is_read() && before.durability.applies_to(it.as_op());
         let (waits, only_reads) =
             (batch.requests.iter().any(is_durable), batch.requests.iter().all(Request::is_read));
         let context = CallContext {
-            keyspace: &self.keyspace,
+            keyspace: self.keyspace(),
             process: &self.process,
             server_ms: before.server_ms,
             may_grant: before.is_open(),
             must_write: waits,
             sharded: before.has_sharded_channels,
+            has_no_ttl: before.has_no_ttl,
         };
         // The server is flushed, and B's acquire then finds A's lock free. The record has gone too,
         // so reading its head after the acquire shows that the grant is void.
@@ -74,7 +79,7 @@ impl Driver {
         let trailer = term
             .map(|it| Record::read_head(&it.key))
             .into_iter()
-            .chain(replicas.map(|it| connection.wait_for(it)));
+            .chain(replicas.map(|it| connection.wait_for(it, false)));
         let pipeline = Pipeline::new(&mut batch.requests, connection, &context);
         let (replies, after) =
             pipeline.send(connection, &batch.requests, trailer.collect()).await?;
@@ -104,10 +109,10 @@ impl Driver {
         Ok(())
     }
 
-    fn conditions_for_use(&self, node: &Node, now: Instant) -> Conditions {
+    fn conditions_for_use(&self, node: &Node, now: Instant, is_use: bool) -> Conditions {
         let mut topology = self.topology.lock();
         let (was_idle, conditions) =
-            (topology.handle_use(now), topology.conditions(now, node.address()));
+            (is_use && topology.handle_use(now), topology.conditions(now, node.address()));
         drop(topology);
         if was_idle {
             self.topology_changed.notify(usize::MAX);
@@ -166,6 +171,9 @@ impl Driver {
                 }
                 (Work::Op(op, sender), Reply::Outcome(outcome, server_ms), _) => {
                     let outcome = conditions.vet(&op, outcome, now);
+                    if conditions.has_no_ttl && op.has_no_entry_after(&outcome) {
+                        node.ended.lock().push(expiry::member(op.entry, &op.lock.key));
+                    }
                     if sender.is_none() && op.waits_after(&outcome) {
                         waiting.push((op.lock.clone(), op.entry.number));
                     }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{join, join_all};
+use futures::future::{join_all, join3};
 
-use super::Driver;
 use super::node::Node;
+use super::{Driver, sweeper};
 use crate::Result;
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
@@ -28,7 +28,12 @@ pub(super) async fn run(driver: Arc<Driver>, node: Arc<Node>) {
         }
     }
     let _disconnect = Disconnect(&node);
-    node.while_open(join(beat(&driver, &node), probe(&driver, &node))).await;
+    node.while_open(join3(
+        beat(&driver, &node),
+        probe(&driver, &node),
+        sweeper::run(&driver, &node),
+    ))
+    .await;
 }
 
 async fn beat(driver: &Arc<Driver>, node: &Node) {
@@ -40,7 +45,7 @@ async fn beat(driver: &Arc<Driver>, node: &Node) {
         });
         let error = driver.heartbeat(node).await.err();
         driver.update_topology(|topology, now| {
-            topology.handle_heartbeat_end(address, started, error);
+            topology.handle_heartbeat_end(now, address, started, error);
             *node.durability.lock() = topology.conditions(now, address).durability;
         });
     }
@@ -79,7 +84,8 @@ impl Driver {
         connection: &Connection,
         heartbeat: &Heartbeat,
     ) -> Result<Vec<Value>> {
-        let wait = heartbeat.replicas.map(|replicas| connection.wait_for(replicas));
+        let wait =
+            heartbeat.replicas.map(|replicas| connection.wait_for(replicas, heartbeat.is_census));
         let trailer = wait.into_iter().chain(heartbeat.questions.iter().cloned()).collect();
         self.call_term_script(connection, &heartbeat.calls, heartbeat.server_ms, trailer).await
     }
@@ -94,20 +100,20 @@ impl Driver {
     ) -> Result<Vec<Value>> {
         let request = |(slot, command): &(u16, Command)| {
             Request::call(Call {
-                command: command.clone(),
                 script: Some(script::TERM.clone()),
                 slot: *slot,
-                writes: false,
+                ..Call::read(command.clone())
             })
             .0
         };
         let mut requests: Vec<_> = calls.iter().map(request).collect();
         let context = CallContext {
-            keyspace: &self.keyspace,
+            keyspace: self.keyspace(),
             process: "",
             server_ms,
             may_grant: false,
             must_write: false,
+            has_no_ttl: false,
             sharded: false,
         };
         let pipeline = Pipeline::new(&mut requests, connection, &context);
@@ -136,7 +142,7 @@ impl Driver {
                 .connect(self.lanes.runtime(Lane::Watchdog), &endpoint, |_| {})
                 .await
                 .ok()?;
-            let read = [(0, StoredRecord::read(&self.keyspace.term(0)))];
+            let read = [(0, StoredRecord::read(&self.keyspace().term(0)))];
             let reply =
                 self.call_term_script(&connection, &read, 0, Vec::new()).await.ok()?.pop()?;
             Some((replica, StoredRecord::decode(reply).ok()?))

@@ -9,12 +9,13 @@ mod node;
 mod quorum;
 mod requests;
 mod routing;
+mod sweeper;
 mod wake_ups;
 mod watchdog;
 
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use event_listener::Event;
@@ -28,7 +29,7 @@ pub(crate) use self::routing::Servers;
 use crate::backend::Backend;
 use crate::clock::Instant;
 use crate::machine::{self, Machine};
-use crate::protocol::keys::Keyspace;
+use crate::protocol::keys::{Deployment, Keyspace};
 use crate::protocol::{Answer, ClientId, Op};
 use crate::runtime::{Lane, Lanes, until};
 use crate::topology::{self, Topology};
@@ -46,7 +47,8 @@ struct State {
 /// Its tasks keep it alive, and they all end soon after [`Self::close`].
 pub(crate) struct Driver {
     pub(crate) settings: Settings,
-    pub(crate) keyspace: Keyspace,
+    /// As the URL has it, behind a proxy that shards, and in a Cluster; and which the server needs.
+    keyspaces: ([Keyspace; 3], AtomicUsize),
     pub(crate) client: ClientId,
     pub(crate) servers: Servers,
     /// `"pid host "`.
@@ -74,10 +76,14 @@ impl Driver {
         let lanes = Lanes::start(foreground).map_err(|error| {
             Error::Unreachable(format!("cannot start the watchdog's thread: {error}"))
         })?;
-        let keyspace =
-            Keyspace { prefix: settings.prefix.clone(), deployment: servers.deployment() };
+        let keyspace = Keyspace::new(&settings.prefix, servers.deployment());
         let (client, host) = (client_id(lanes.random()), gethostname::gethostname());
         let machine = Machine::new(client, settings.clone());
+        let keyspaces = [
+            keyspace.clone(),
+            Keyspace { is_sharded: true, ..keyspace.clone() },
+            Keyspace::new(&settings.prefix, Deployment::Cluster),
+        ];
         let driver = Arc::new(Self {
             topology: Topology::new(
                 keyspace.clone(),
@@ -102,13 +108,26 @@ impl Driver {
             routes: RwLock::default(),
             open_votes: AtomicUsize::new(0),
             settings,
-            keyspace,
+            keyspaces: (keyspaces, AtomicUsize::new(0)),
             client,
             servers,
             lanes,
         });
         driver.spawn(watchdog::run(driver.clone(), exit::FlushAtExit::new(&driver)));
+        driver.update_topology(Topology::handle_use);
+        driver.follow_keyspace();
+        crate::telemetry::describe();
         Ok(driver)
+    }
+
+    pub(crate) fn keyspace(&self) -> &Keyspace {
+        &self.keyspaces.0[self.keyspaces.1.load(SeqCst)]
+    }
+
+    fn follow_keyspace(self: &Arc<Self>) {
+        if self.keyspace().deployment == Deployment::Cluster {
+            self.spawn(arbiter::follow_cluster(self.clone()));
+        }
     }
 
     pub(crate) fn now(&self) -> Instant {
@@ -163,13 +182,20 @@ impl Driver {
         let mut topology = self.topology.lock();
         let result = input(&mut topology, self.now());
         let outputs = topology.poll_outputs();
+        // Before any other task can learn from the topology that the server is ready.
+        let needed = self.keyspaces.0.iter().position(|it| it == topology.keyspace()).unwrap_or(0);
+        let has_new_keyspace = self.keyspaces.1.swap(needed, SeqCst) != needed;
         drop(topology);
+        if has_new_keyspace {
+            self.follow_keyspace();
+        }
         for output in outputs {
             match output {
                 topology::Output::LayoutChanged => self.follow_layout(),
                 topology::Output::Term(update) => {
                     self.update(|machine, now| machine.handle_term(now, &update))
                 }
+                topology::Output::EvictionChanged => self.update(Machine::handle_reconnect),
                 topology::Output::Event(event) => event.report(),
             }
         }

@@ -13,9 +13,10 @@ use super::Driver;
 use crate::backend::{Channel, Event};
 use crate::clock::Instant;
 use crate::machine::Machine;
+use crate::protocol::expiry::Member;
 use crate::runtime::{Lane, until};
 use crate::target::{Address, Endpoint};
-use crate::topology::{Durability, Topology, address_has_moved, handshake};
+use crate::topology::{Durability, Topology, address_has_moved};
 use crate::transport::{Batch, Connection, Mailbox, Request, Subscriptions, batcher};
 use crate::{Error, Result};
 
@@ -32,6 +33,8 @@ pub(super) struct Node {
     pub(super) durability: Mutex<Durability>,
     /// Heartbeats keep it open, so a renewal needs no new connection to a server that takes no more.
     pub(super) watchdog_connection: ConnectionSlot,
+    /// Members of the set of expiries whose entries have been released.
+    pub(super) ended: Mutex<Vec<Member>>,
     pub(super) subscriptions: Subscriptions,
     pub(super) subscriber: Mailbox<Channel>,
     close: Mutex<Option<oneshot::Sender<()>>>,
@@ -59,6 +62,7 @@ impl Node {
         let (close, closed) = (Mutex::new(Some(close)), closed.shared());
         Arc::new(Self {
             endpoint,
+            ended: Mutex::default(),
             batchers,
             durability,
             watchdog_connection,
@@ -192,7 +196,8 @@ impl Driver {
         let asked_at = self.now();
         let connection =
             self.dialer.connect(self.lanes.runtime(lane), &node.endpoint, events).await?;
-        let replies = connection.ask(handshake()).await?;
+        let handshake = self.topology.lock().handshake();
+        let replies = connection.send(&handshake).await?;
         let run = self.update_topology(|topology, now| {
             topology.handle_handshake(now, node.address(), asked_at, replies)
         });

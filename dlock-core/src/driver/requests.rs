@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 
-use super::{Driver, arbiter};
-use crate::backend::{Command, Value};
+use super::Driver;
+use crate::backend::Value;
 use crate::clock::{Instant, back_off};
 use crate::protocol::keys::Deployment;
 use crate::protocol::{Answer, Failure, Op, Outcome};
@@ -18,33 +18,14 @@ use crate::transport::Request;
 use crate::{Error, Result};
 
 impl Driver {
-    /// Finds the servers, and checks that they are safe.
-    pub(crate) async fn connect_to_servers(self: &Arc<Self>) -> Result<()> {
-        self.update_topology(Topology::handle_use);
-        if self.keyspace.deployment == Deployment::Cluster {
-            self.spawn(arbiter::follow_cluster(self.clone()));
-        }
+    /// Waits until the servers have been found, and checks that they are safe.
+    pub(crate) async fn await_servers(&self) -> Result<()> {
         let is_decided = |topology: &mut Topology, now| {
             Some(if topology.verdict(now, false).is_some() { now } else { Instant::NEVER })
         };
         let limit = 2 * (self.settings.connect_timeout + self.settings.response_timeout);
         until(self.sleep(limit), self.wait_until(is_decided)).await;
         self.topology.lock().verdict(self.now(), true).unwrap_or(Err(Error::ShutDown))
-    }
-
-    /// Whether the server of a plain URL turns out to be a node of a Cluster.
-    pub(crate) async fn has_found_cluster(self: &Arc<Self>) -> bool {
-        let is_cluster = self.topology.lock().is_cluster_node();
-        match is_cluster {
-            Some(is_cluster) => is_cluster,
-            None => self
-                .call_server(
-                    &self.servers.seeds()[0],
-                    Call::read(Command::new("CLUSTER").arg("SLOTS")),
-                )
-                .await
-                .is_ok(),
-        }
     }
 
     /// Runs an operation that is safe to repeat.
@@ -82,7 +63,11 @@ impl Driver {
     /// How many of them have to answer: most of a quorum, and otherwise all.
     pub(crate) fn majority(&self) -> usize {
         let servers = self.primaries().len();
-        if self.keyspace.deployment == Deployment::Quorum { majority_of(servers) } else { servers }
+        if self.keyspace().deployment == Deployment::Quorum {
+            majority_of(servers)
+        } else {
+            servers
+        }
     }
 
     /// Sends a call to this very server, once.

@@ -109,7 +109,7 @@ impl Driver {
         routes
             .nodes
             .values()
-            .filter(|it| self.keyspace.deployment == Deployment::Quorum || has_slots(it))
+            .filter(|it| self.keyspace().deployment == Deployment::Quorum || has_slots(it))
             .cloned()
             .collect()
     }
@@ -126,19 +126,29 @@ impl Driver {
     pub(super) fn primary_of(&self, slot: u16) -> Result<Arc<Node>> {
         let routes = self.routes.read();
         let at = routes.shards.partition_point(|(shard, _)| shard.last_slot < slot);
-        match routes.shards.get(at).filter(|(shard, _)| shard.first_slot <= slot) {
-            Some((_, node)) => Ok(node.clone()),
+        match routes
+            .shards
+            .get(at)
+            .filter(|(shard, _)| shard.first_slot <= slot)
+            .map(|it| it.1.clone())
+        {
+            Some(node) => Ok(node),
             None if routes.is_closed => Err(Error::ShutDown),
-            None => Err(Error::Unreachable(format!("no server has slot {slot}"))),
+            None => {
+                drop(routes);
+                Err(self.topology.lock().why_unserved(slot))
+            }
         }
     }
 
     pub(super) fn send(self: &Arc<Self>, lane: Lane, mut requests: Vec<Request>) {
-        if self.keyspace.deployment == Deployment::Quorum {
+        if self.keyspace().deployment == Deployment::Quorum {
             return self.send_to_quorum(lane, requests);
         }
         let Some(first) = requests.first().map(Request::slot) else { return };
-        if requests.iter().all(|request| request.slot() == first) {
+        if self.keyspace().deployment != Deployment::Cluster
+            || requests.iter().all(|request| request.slot() == first)
+        {
             return self.send_to(self.primary_of(first), lane, requests);
         }
         requests.sort_by_key(Request::slot);
@@ -172,8 +182,7 @@ impl Driver {
         let Route { alone, hops, .. } = request.route;
         let needs_mark =
             request.as_op().is_none_or(|op| matches!(op.action, Action::Acquire { .. }));
-        let redirect = Redirect::read(error, from)
-            .filter(|_| hops < MAX_REDIRECTS && self.keyspace.deployment == Deployment::Cluster);
+        let redirect = Redirect::read(error, from).filter(|_| hops < MAX_REDIRECTS);
         let (node, alone) = match &redirect {
             Some(Redirect::Moved(address) | Redirect::Ask(address)) => {
                 let node = self.node_at(address).or_else(|_| {

@@ -69,7 +69,8 @@ impl Driver {
             (Kind::Latch, _) | (_, Some(_)) => watch(lock.key.to_string(), sharded, Some(interest)),
             (_, None) => {
                 // Once it is subscribed to, an inbox delivers the grant itself.
-                let inbox = Channel { name: self.keyspace.inbox(lock.slot, &self.client), sharded };
+                let inbox =
+                    Channel { name: self.keyspace().inbox(lock.slot, &self.client), sharded };
                 if !node.subscriptions.renew(&inbox, now, since) {
                     watch(inbox.name, sharded, Some(interest));
                 }

@@ -1,5 +1,6 @@
 //! Looking at locks and servers from outside.
 
+mod health;
 mod list;
 mod servers;
 mod status;

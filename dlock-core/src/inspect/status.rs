@@ -141,7 +141,7 @@ impl Handle {
         let (driver, lock) = (self.client.driver(), &self.lock);
         let command = script::STATUS.call(1, lock.key.len()).arg(lock.key.as_bytes());
         let call =
-            Call { command, script: Some(script::STATUS.clone()), slot: lock.slot, writes: false };
+            Call { script: Some(script::STATUS.clone()), slot: lock.slot, ..Call::read(command) };
         if !self.client.is_quorum() {
             return self.parse(&driver.run_call(&call, true).await?);
         }

@@ -67,6 +67,9 @@ impl Handle {
             Kind::Redisson => client.keyspace().redisson_key(name),
             _ => client.keyspace().lock(Keyspace::LOCKS, name, kind),
         };
+        if let Some(grouping) = &client.driver().settings.grouping {
+            lock.group.get_or_init(|| grouping.0(name).into());
+        }
         Self { client: client.clone(), lock, is_fair: kind != Kind::Mutex }
     }
 

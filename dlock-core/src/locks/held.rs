@@ -102,7 +102,7 @@ impl Held {
             let driver = client.driver();
             let op = driver
                 .update(|machine, now| machine.renewal(now, claim))
-                .ok_or_else(|| claim.lock.lost())?;
+                .ok_or_else(|| claim.lost())?;
             let answer = driver.run_op(&op).await?;
             driver.update(|machine, now| machine.handle_answer(now, &op, answer));
             // A server that has lost the hold is being given it back.
@@ -113,6 +113,11 @@ impl Held {
         }));
         let renewed: Result<_> = renewals.await;
         self.check().and(renewed.map(drop))
+    }
+
+    /// Why renewals are failing, or why the hold has ended, where that is known.
+    pub fn trouble(&self) -> Option<String> {
+        self.parts.iter().find_map(|part| part.claim.trouble())
     }
 
     /// Runs `work` until it ends or the hold does. It is never polled once the hold is over.
@@ -134,7 +139,7 @@ impl Held {
 
     pub(super) fn lost_error(&self) -> Error {
         let lost = self.parts.iter().find(|part| part.valid_for().is_zero());
-        lost.or(self.parts.first()).map_or(Error::ShutDown, |part| part.claim.lock.lost())
+        lost.or(self.parts.first()).map_or(Error::ShutDown, |part| part.claim.lost())
     }
 }
 

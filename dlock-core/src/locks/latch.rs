@@ -131,9 +131,13 @@ impl Latch {
         let command = script::LATCH.call(1, lock.key.len()).arg(lock.key.as_bytes());
         let command = arguments.iter().fold(command, |command, argument| command.arg(argument));
         let (script, writes) = (Some(script::LATCH.clone()), arguments[0] != b"read");
+        let creates = (arguments[0] == b"set").then(|| lock.key.clone());
         let reply = client
             .driver()
-            .run_call(&Call { command, script, slot: lock.slot, writes }, true)
+            .run_call(
+                &Call { script, slot: lock.slot, writes, creates, ..Call::read(command) },
+                true,
+            )
             .await?;
         match reply.as_array() {
             Some([Value::Bytes(form), ..]) if form.is_empty() => Ok(None),

@@ -127,7 +127,9 @@ impl Owner {
             Entry::Occupied(occupied) => match occupied.into_mut() {
                 Standing::Taking { waits: true } if !waits => Ok(Step::Busy),
                 Standing::Taking { .. } => Ok(Step::Wait(self.0.on_settled.listen())),
-                Standing::Held(holding) if holding.part.valid_for().is_zero() => Err(key.1.lost()),
+                Standing::Held(holding) if holding.part.valid_for().is_zero() => {
+                    Err(holding.part.claim.lost())
+                }
                 Standing::Held(holding) if weight == WRITE_WEIGHT && holding.writers == 0 => {
                     Err(Error::BadInput(format!(
                         "this owner is reading {:?}, and an upgrade to writing could deadlock: \

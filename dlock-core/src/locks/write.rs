@@ -7,6 +7,7 @@ use super::Held;
 use crate::backend::Value;
 use crate::driver::Call;
 use crate::limits::{self, check};
+use crate::protocol::keys::slot_of;
 use crate::protocol::script::{self, Script};
 use crate::{Error, Result};
 
@@ -103,8 +104,12 @@ impl Held {
         command = command.number(self.parts.len() as u64).number(number);
         self.parts.iter().for_each(|part| command.push(part.hold.entry.to_bytes()));
         write.arguments.iter().for_each(|argument| command.push(argument));
-        let call =
-            Call { command, script: Some(script), slot: first.claim.lock.slot, writes: true };
+        let call = Call {
+            script: Some(script),
+            slot: first.claim.lock.slot,
+            writes: true,
+            ..Call::read(command)
+        };
 
         let reply = driver.run_call(&call, false).await;
         if !reply.as_ref().is_err_and(Error::is_transient) {
@@ -130,7 +135,7 @@ impl Held {
         }
         let locks = self.parts.iter().map(|part| &*part.claim.lock.key);
         let mut keys = locks.chain(write.keys.iter().map(String::as_str));
-        match keys.find(|key| client.keyspace().slot(key) != lock.slot) {
+        match keys.find(|key| client.keyspace().is_sharded && slot_of(key) != lock.slot) {
             Some(key) => Err(Error::BadInput(format!(
                 "{key:?} is not in the Cluster slot of the lock {:?}: give both the same {{hash tag}}",
                 lock.name()

@@ -6,10 +6,11 @@ use std::task::{Context, Poll};
 
 use event_listener::Event;
 use futures::task::AtomicWaker;
+use parking_lot::Mutex;
 
 use super::QueueId;
-use crate::Error;
 use crate::clock::Instant;
+use crate::error::{Error, Loss};
 use crate::protocol::{EntryId, Lock};
 
 /// `Ok(None)` is "busy".
@@ -34,6 +35,8 @@ pub(crate) struct Claim {
     /// Zero before the grant, and for good once the hold is over.
     valid_until: AtomicU64,
     pub(crate) on_end: Event,
+    /// Why its renewals are failing, or why it has ended.
+    pub(super) trouble: Mutex<Option<String>>,
     /// Fenced writes that may yet reach the server.
     pub(crate) writes_in_doubt: AtomicU32,
     /// Keeps fenced writes in the order of their numbers.
@@ -56,6 +59,7 @@ impl Claim {
             on_verdict: AtomicWaker::new(),
             valid_until: AtomicU64::new(0),
             on_end: Event::new(),
+            trouble: Mutex::new(None),
             writes_in_doubt: AtomicU32::new(0),
             write_turn: futures::lock::Mutex::new(()),
         })
@@ -89,6 +93,14 @@ impl Claim {
     pub(super) fn extend(&self, now: Instant, to: Instant) -> bool {
         let extend = |until| (until > now.0).then_some(to.0.max(until));
         self.valid_until.fetch_update(SeqCst, SeqCst, extend).is_ok()
+    }
+
+    pub(crate) fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
+    }
+
+    pub(crate) fn lost(&self) -> Error {
+        Error::Lost(Loss::new(self.lock.name(), self.trouble()))
     }
 
     pub(super) fn end(&self) {

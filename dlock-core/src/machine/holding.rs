@@ -196,10 +196,10 @@ impl Machine {
     pub(crate) fn handle_release(&mut self, now: Instant, claim: &Claim, receipt: Option<Receipt>) {
         let Some(id) = self.queue_held_by(claim) else {
             self.remove_waiter(now, (claim.queue, claim.number));
-            return self.acknowledge(receipt, Err(claim.lock.lost()));
+            return self.acknowledge(receipt, Err(claim.lost()));
         };
         if claim.valid_until(now).is_none() {
-            self.acknowledge(receipt, Err(claim.lock.lost()));
+            self.acknowledge(receipt, Err(claim.lost()));
             return self.lapse(now, id);
         }
         self.end_hold(id);
@@ -279,10 +279,11 @@ impl Machine {
 
     /// Neither a renewal nor a heartbeat has extended the hold in time.
     pub(super) fn lapse(&mut self, now: Instant, id: QueueId) {
-        self.outputs.push(Output::Event(Event::Lost(
-            self.queues[id].lock.clone(),
-            "it could not be renewed in time",
-        )));
+        let trouble = self.queues[id]
+            .trouble
+            .as_ref()
+            .map(|trouble| format!("its renewals failed: {}", trouble.error));
+        self.report_loss(id, trouble.unwrap_or("it could not be renewed in time".into()));
         self.end_hold(id);
         self.end_on_server(now, id, Ending::Lapse, None);
         self.carry_on(now, id, Lane::Watchdog);
@@ -290,12 +291,21 @@ impl Machine {
 
     /// The server does not have the hold.
     pub(super) fn vanished(&mut self, now: Instant, id: QueueId) {
-        self.outputs.push(Output::Event(Event::Lost(
-            self.queues[id].lock.clone(),
-            "it is gone from the server",
-        )));
+        self.report_loss(id, "it is gone from the server".into());
         self.end_hold(id);
         self.carry_on(now, id, Lane::Watchdog);
+    }
+
+    fn report_loss(&mut self, id: QueueId, cause: String) {
+        self.note_trouble(id, Some(cause.clone()));
+        self.outputs.push(Output::Event(Event::Lost(self.queues[id].lock.clone(), cause)));
+    }
+
+    /// The holder may see the end of its hold on the clock, before the machine does.
+    pub(super) fn note_trouble(&self, id: QueueId, trouble: Option<String>) {
+        if let Some(holder) = &self.queues[id].holder {
+            *holder.trouble.lock() = trouble;
+        }
     }
 
     fn end_hold(&mut self, id: QueueId) {

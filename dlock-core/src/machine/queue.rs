@@ -375,8 +375,10 @@ impl Machine {
         if !error.is_transient() && queue.holder.is_none() {
             return self.fail_queue(now, id, &error);
         }
+        let cause = format!("its renewals failed: {error}");
         queue.trouble = Some(Box::new(Trouble { since, error, count }));
         let retry_at = now + back_off(count + u32::from(queue.is_deferred), &mut self.random);
+        self.note_trouble(id, Some(cause));
         self.set_due(id, retry_at);
         if count == 1 {
             self.review_waiters(now, id);

@@ -17,8 +17,7 @@ const LEASE: Duration = Duration::from_secs(30);
 const GRANTED: Outcome = Outcome::Granted(Grant { token: 1, reserved: 1, lease_left: LEASE });
 
 fn ask(machine: &mut Machine, deployment: Deployment, mode: Mode) -> Arc<Claim> {
-    let lock =
-        Keyspace { prefix: String::new(), deployment }.lock(Keyspace::LOCKS, "a", Kind::Mutex);
+    let lock = Keyspace::new("", deployment).lock(Keyspace::LOCKS, "a", Kind::Mutex);
     let spec = HoldSpec { weight: 1, limit: 1, lease: LEASE, is_fixed: false, label: None };
     machine.handle_request(START, Request { lock, spec, mode, deadline: Instant::NEVER })
 }

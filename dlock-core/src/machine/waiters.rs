@@ -82,8 +82,10 @@ impl Machine {
     pub(super) fn note_contact(&mut self, now: Instant, id: QueueId) {
         let queue = &mut self.queues[id];
         let is_first = queue.informed_up_to == 0;
-        queue.trouble = None;
         queue.informed_up_to = self.last_number;
+        if queue.trouble.take().is_some() {
+            self.note_trouble(id, None);
+        }
         if is_first {
             self.review_waiters(now, id);
         }

@@ -10,6 +10,22 @@ use crate::backend::{Command, write_decimal};
 /// The most operations in one call, which bounds how long it occupies the server.
 pub(crate) const MAX_OPS: usize = 1000;
 
+/// An operation can add a key and four arguments, and some servers take 3,999 in a command.
+const MAX_UNLIKE_OPS: usize = 790;
+
+/// How many of these operations can share a call.
+pub(crate) fn most_ops<'a>(ops: impl Iterator<Item = &'a Op>) -> usize {
+    let mut specs = ops.filter_map(|op| match &op.action {
+        Action::Acquire { spec, .. } | Action::Keep { spec, .. } => {
+            Some(Some((op.lock.kind, spec)))
+        }
+        Action::Leave(_) if op.lock.hint_channel.is_none() => None,
+        _ => Some(None),
+    });
+    let first = specs.next();
+    if specs.all(|spec| spec.is_some() && Some(spec) == first) { MAX_OPS } else { MAX_UNLIKE_OPS }
+}
+
 const OP_BYTES: usize = 40;
 const FIRST_OP_ARGUMENT: usize = 3;
 
@@ -26,6 +42,8 @@ pub(crate) struct Envelope<'a> {
     /// Makes the call write even if it changes nothing, for the `WAIT` that follows.
     pub(crate) must_write: bool,
     pub(crate) sharded: bool,
+    /// Leaves the keys with no TTL, and so never thin.
+    pub(crate) has_no_ttl: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -93,11 +111,18 @@ pub(crate) fn encode<'a>(ops: &[&'a Op], envelope: &Envelope<'_>) -> Command {
         out.extend((ops.len() as u16).to_le_bytes());
         out.extend((if has_mark { locks as u16 + 1 } else { 0 }).to_le_bytes());
         out.extend(ops.iter().map(reserve).max().unwrap_or(1).to_le_bytes());
-        out.extend([u8::from(envelope.must_write), u8::from(envelope.sharded)]);
+        out.extend([
+            u8::from(envelope.must_write),
+            u8::from(envelope.sharded),
+            u8::from(envelope.has_no_ttl),
+        ]);
         let mut last = 0;
         for group in groups() {
             last += group.len() as u16;
-            let shortcut = shortcut(group);
+            let shortcut = match shortcut(group) {
+                Shortcut::Overwrite | Shortcut::Renew if envelope.has_no_ttl => Shortcut::None,
+                shortcut => shortcut,
+            };
             group.iter().for_each(|op| write_op(op, shortcut, last, &mut arguments, out));
         }
     });

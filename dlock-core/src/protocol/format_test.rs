@@ -35,7 +35,7 @@ fn acquire(weight: u64, limit: u64) -> Action {
 }
 
 fn play(server: &mut TestServer, kind: Kind, number: u64, action: Action) {
-    let keyspace = Keyspace { prefix: "dlock:".into(), deployment: Deployment::Plain };
+    let keyspace = Keyspace::new("dlock:", Deployment::Plain);
     let lock = keyspace.lock(Keyspace::LOCKS, "stock", kind);
     let op = Op { lock, entry: EntryId { client: *b"0123456789abcdef", number }, action };
     let envelope = Envelope {
@@ -46,6 +46,7 @@ fn play(server: &mut TestServer, kind: Kind, number: u64, action: Action) {
         may_grant: true,
         must_write: false,
         sharded: false,
+        has_no_ttl: false,
     };
     server.eval(&script::LOCK.with_source(&batch::encode(&[&op], &envelope)));
 }

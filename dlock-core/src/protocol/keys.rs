@@ -1,9 +1,10 @@
 //! The names of keys and channels, and their Cluster slots.
 
 use std::hash::BuildHasher;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use super::{ClientId, Kind, Lock};
+use crate::backend::Command;
 
 pub(crate) const SLOTS: usize = 16384;
 
@@ -43,13 +44,19 @@ pub(crate) enum Deployment {
 }
 
 /// Names everything that one client stores or listens to.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Keyspace {
     pub(crate) prefix: String,
     pub(crate) deployment: Deployment,
+    /// Whether one call can only have keys of one slot: in Cluster, or behind a proxy that shards.
+    pub(crate) is_sharded: bool,
 }
 
 impl Keyspace {
+    pub(crate) fn new(prefix: &str, deployment: Deployment) -> Self {
+        Self { prefix: prefix.into(), deployment, is_sharded: deployment == Deployment::Cluster }
+    }
+
     pub(crate) const LOCKS: &str = "lock:";
     /// Where dlock's own clients queue for a lock that is shared with Redisson.
     pub(crate) const REDISSON_QUEUES: &str = "redisson:";
@@ -73,15 +80,28 @@ impl Keyspace {
         Arc::new(Lock {
             digest: foldhash::fast::FixedState::default().hash_one(&key),
             name_at: key.len() - name.len(),
-            slot: self.slot(&key),
+            slot: slot_of(&key),
             key: key.into(),
             kind,
+            group: OnceLock::new(),
             hint_channel: hints.map(Into::into),
         })
     }
 
-    pub(crate) fn slot(&self, key: &str) -> u16 {
-        if self.deployment == Deployment::Cluster { slot_of(key) } else { 0 }
+    /// The same for all slots whose keys can share a call.
+    pub(crate) fn shard_of(&self, slot: u16) -> u16 {
+        if self.is_sharded { slot } else { 0 }
+    }
+
+    /// When each lock that has no TTL is next to be looked at.
+    pub(crate) fn expiries(&self) -> String {
+        format!("{}expiries", self.prefix)
+    }
+
+    /// A call that a server refuses if it shards these keys.
+    pub(crate) fn sharding_probe(&self) -> Command {
+        let keys = ["token", Self::LOCKS].map(|name| [&self.prefix, name].concat());
+        keys.iter().fold(Command::new("EVAL").arg("return 0").number(2), Command::arg)
     }
 
     /// The high-water mark of the tokens of a server, or of one slot.
@@ -104,15 +124,18 @@ impl Keyspace {
 
     /// The record of a server's term. A Cluster node keeps it in one of its own slots.
     pub(crate) fn term(&self, slot: u16) -> String {
-        let mut name = Vec::new();
-        self.write_in_slot("term", slot, &mut name);
-        String::from_utf8(name).unwrap_or_default()
+        match self.deployment {
+            Deployment::Cluster => {
+                format!("{}term:{{{}}}", self.prefix, SLOT_TAGS[usize::from(slot)])
+            }
+            _ => format!("{}term", self.prefix),
+        }
     }
 
     fn write_in_slot(&self, family: &str, slot: u16, out: &mut Vec<u8>) {
         out.extend_from_slice(self.prefix.as_bytes());
         out.extend_from_slice(family.as_bytes());
-        if self.deployment == Deployment::Cluster {
+        if self.is_sharded {
             out.extend_from_slice(b":{");
             crate::backend::write_decimal(out, SLOT_TAGS[usize::from(slot)].into());
             out.push(b'}');
@@ -134,7 +157,7 @@ mod tests {
     #[test]
     fn the_mark_and_the_inbox_share_the_slot_of_any_name() {
         for prefix in ["dlock:", "", "{shop}:", "}"] {
-            let keyspace = Keyspace { prefix: prefix.into(), deployment: Deployment::Cluster };
+            let keyspace = Keyspace::new(prefix, Deployment::Cluster);
             for name in ["a", "{", "}", "{}", "{a}", "}{", "{{a}}", "é{ü}"] {
                 let slot = keyspace.lock(Keyspace::LOCKS, name, Kind::Mutex).slot;
                 let mut mark = Vec::new();

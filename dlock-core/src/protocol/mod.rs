@@ -4,6 +4,7 @@ pub(crate) mod batch;
 mod codes;
 #[cfg(test)]
 mod differential_test;
+pub(crate) mod expiry;
 #[cfg(test)]
 mod format_test;
 pub(crate) mod keys;
@@ -20,7 +21,7 @@ mod test_server;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use self::term::{Pause, Trust};
@@ -84,8 +85,10 @@ pub(crate) struct Lock {
     pub(crate) key: Box<str>,
     pub(crate) name_at: usize,
     pub(crate) kind: Kind,
-    /// Its Cluster slot; 0 on any other topology.
+    /// Its Cluster slot, whether or not the server shards.
     pub(crate) slot: u16,
+    /// The user's label for it in metrics.
+    pub(crate) group: OnceLock<Box<str>>,
     /// Set where waiters have no queue, and listen here for a release.
     pub(crate) hint_channel: Option<Box<str>>,
 }
@@ -167,6 +170,14 @@ pub(crate) struct Op {
 }
 
 impl Op {
+    /// Whether its entry is certainly not on the server after this outcome.
+    pub(crate) fn has_no_entry_after(&self, outcome: &Outcome) -> bool {
+        matches!(
+            (&self.action, outcome),
+            (Action::Leave(_), Outcome::Done) | (Action::Acquire { .. }, Outcome::Busy { .. })
+        )
+    }
+
     /// Whether its sender goes on waiting after this outcome, and so needs wake-ups.
     pub(crate) fn waits_after(&self, outcome: &Outcome) -> bool {
         match outcome {

@@ -104,7 +104,7 @@ fn hint_channel(keyspace: &Keyspace, key: usize) -> Box<str> {
 impl Table {
     /// Each case has its own channels, since the server may still count the last one's listeners.
     fn new(server: &Server, case: u32) -> Self {
-        let keyspace = Keyspace { prefix: format!("{case}:"), deployment: Deployment::Plain };
+        let keyspace = Keyspace::new(&format!("{case}:"), Deployment::Plain);
         let [quorum, redisson] = [QUORUM, REDISSON].map(|key| hint_channel(&keyspace, key));
         let (inbox, twin) = (keyspace.inbox(0, &CLIENT), format!("{redisson}:dlock"));
         Self {
@@ -280,6 +280,7 @@ impl Table {
             may_grant: true,
             must_write: false,
             sharded: false,
+            has_no_ttl: false,
         };
         let reply = self.eval(&script::LOCK, &batch::encode(&ops, &envelope));
         let (server_ms, outcomes) = reply::decode(&ops, 7, &reply).expect("a well-formed reply");

@@ -102,7 +102,7 @@ mod tests {
 
     #[test]
     fn a_reply_that_is_cut_or_foreign_is_rejected_and_none_panics() {
-        let keyspace = Keyspace { prefix: String::new(), deployment: Deployment::Plain };
+        let keyspace = Keyspace::new("", Deployment::Plain);
         let lock = keyspace.lock(Keyspace::LOCKS, "stock", Kind::Mutex);
         let op = Op {
             lock,

@@ -22,6 +22,8 @@ pub(crate) static STATUS: LazyLock<Arc<Script>> =
     LazyLock::new(|| Script::new(expand(lua!("status"))));
 pub(crate) static LATCH: LazyLock<Arc<Script>> =
     LazyLock::new(|| Script::new(expand(lua!("latch"))));
+pub(crate) static EXPIRE: LazyLock<Arc<Script>> =
+    LazyLock::new(|| Script::new(expand(lua!("expire"))));
 pub(crate) static TERM: LazyLock<Arc<Script>> = LazyLock::new(|| Script::new(expand(lua!("term"))));
 
 /// Wraps a user's script so that it runs only while a hold stands.
@@ -81,9 +83,9 @@ mod tests {
     #[ignore = "needs luacheck; `cargo xtask lint` runs it"]
     fn every_script_passes_luacheck() {
         let fence = fenced("return KEYS, ARGV");
-        for script in [&*LOCK, &*STATUS, &*LATCH, &*TERM, &fence] {
+        for script in [&*LOCK, &*STATUS, &*LATCH, &*TERM, &*EXPIRE, &fence] {
             // A script need not use every constant of a part that it shares with others.
-            let unused = if Arc::ptr_eq(script, &LOCK) { "211/LATCH" } else { "211" };
+            let unused = if Arc::ptr_eq(script, &LOCK) { "211/LATCH.*" } else { "211" };
             let options =
                 format!("- --std lua51 --read-globals redis struct KEYS ARGV --ignore {unused}");
             let mut luacheck = process::Command::new("luacheck");

@@ -1,4 +1,4 @@
-//! Sets of Cluster slots. Outside Cluster every lock is in slot 0, and a server has all slots.
+//! Sets of Cluster slots. Outside Cluster, a server has all slots.
 
 use serde::{Deserialize, Serialize};
 

@@ -62,6 +62,10 @@ pub(crate) struct Record {
     pub(crate) links: u64,
     /// Whether any server that is not linked now may have a copy, however old.
     pub(crate) has_strays: bool,
+    /// Whether some client trusts its holds with no replica having confirmed them.
+    pub(crate) is_unconfirmed: bool,
+    /// Whether any key may have been written with no TTL, in this term or before.
+    pub(crate) has_expiries: bool,
     /// The addresses of the linked replicas, and of those that have left lately.
     pub(crate) replicas: Vec<String>,
     pub(crate) missing: Vec<String>,

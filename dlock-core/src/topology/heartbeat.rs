@@ -24,6 +24,8 @@ pub(crate) struct Heartbeat {
     pub(crate) calls: Vec<(u16, Command)>,
     /// How many replicas to wait for, if a `WAIT` follows.
     pub(crate) replicas: Option<u64>,
+    /// Whether that is only to count them, and so should not take long.
+    pub(crate) is_census: bool,
     pub(crate) questions: Vec<Command>,
     pub(crate) server_ms: u64,
     sent: Instant,
@@ -65,10 +67,17 @@ impl Topology {
         let is_new = server.term.is_none() && facts.info.is_first_run;
         let info = if is_new { Command::new("INFO").arg("all") } else { Command::new("INFO") };
         let slots = (self.deployment() == Deployment::Cluster).then(cluster::View::question);
-        let answering = if wanted.is_some() { facts.replication.answering } else { 0 };
+        let answering = match wanted {
+            Some(_) if facts.refuses_wait() => 0,
+            // Only a `WAIT` for one more than the last time shows the replicas that `INFO` hides.
+            Some(_) if facts.cannot_confirm() => server.answering + 1,
+            Some(_) => facts.replication.answering,
+            None => 0,
+        };
         Ok(Heartbeat {
             calls: places.into_iter().map(call).collect(),
             replicas: (answering > 0 || facts.refuses_wait()).then_some(answering),
+            is_census: facts.cannot_confirm(),
             questions: [info].into_iter().chain(slots).collect(),
             server_ms: facts.clock.at_least(now),
             sent: now,
@@ -103,10 +112,24 @@ impl Topology {
         let server = self.servers.get_mut(address).ok_or_else(|| no_longer_primary(address))?;
         let facts = server.facts.as_mut().ok_or_else(|| no_longer_primary(address))?;
         let acks = heartbeat.replicas.map_or(0, |_| facts.take_wait(&next()));
+        let evicted = facts.info.evicts_only_volatile();
         facts.take_info(next(), &self.settings)?;
+        self.outputs.extend(
+            (facts.info.evicts_only_volatile() != evicted).then_some(Output::EvictionChanged),
+        );
         let has_fallen_short = heartbeat.replicas.is_some_and(|awaited| acks < awaited);
-        server.answering = if has_fallen_short { acks } else { facts.replication.answering };
+        server.answering = if has_fallen_short || facts.cannot_confirm() {
+            acks
+        } else {
+            facts.replication.answering
+        };
 
+        // Where `INFO` is hidden, only this shows that the server is a node of a Cluster.
+        let is_redirected = |(_, copy): &(u16, Result<_>)| matches!(copy, Err(Error::Unreachable(text)) if text.starts_with("MOVED"));
+        if self.keyspace.deployment == Deployment::Plain && read.iter().any(is_redirected) {
+            self.start_on_cluster();
+            return Ok(());
+        }
         let error = read.iter().find_map(|(_, copy)| copy.as_ref().err()).cloned();
         // A slot that is moving away answers with a redirect, and the other copy stands in.
         let copies = read.into_iter().filter_map(|(slot, copy)| Some((slot, copy.ok()?))).collect();
@@ -169,7 +192,7 @@ impl Topology {
 
         let events = events(address, server.record(), &record, evidence.now_ms);
         self.outputs.extend(events.into_iter().map(Output::Event));
-        let is_acknowledged = acks >= record.links;
+        let is_acknowledged = acks >= record.links || record.is_unconfirmed;
         let could_promote_none = is_acknowledged && self.could_promote_only_links(address, &record);
         let (key, head, word) =
             (self.keyspace.term(home), record.head(), self.word_for(address).half);
@@ -212,12 +235,7 @@ impl Topology {
     /// What the server's record should be, if that is known and the client may write it.
     fn wanted_record(&self, now: Instant, address: &Address, new_id: u64) -> Option<Record> {
         let (evidence, server) = (self.evidence(now, address)?, &self.servers[address]);
-        let is_mistaken = evidence.info.is_cluster && self.deployment() != Deployment::Cluster;
-        if server.copies.is_empty()
-            || evidence.info.is_replica
-            || server.slots.is_empty()
-            || is_mistaken
-        {
+        if server.copies.is_empty() || evidence.info.is_replica || server.slots.is_empty() {
             return None;
         } else if let Some(record) = own_record(server, &evidence) {
             return Some(evidence.revise(record));
@@ -278,6 +296,7 @@ impl Topology {
             lag: self.lag(address),
             epoch: self.word_for(address).epoch,
             slots: &server.slots,
+            cannot_confirm: facts.cannot_confirm(),
             assumes_fsync: self.settings.assume_fsync_always,
             former: self.former_terms.iter().rev().filter(was_here).find(|it| !is_standing(it)),
             oldest_peer_ms: peers
@@ -365,6 +384,7 @@ impl Topology {
     /// Ends every heartbeat, also one that got no reply.
     pub(crate) fn handle_heartbeat_end(
         &mut self,
+        now: Instant,
         address: &Address,
         started: Instant,
         error: Option<Error>,
@@ -373,6 +393,24 @@ impl Topology {
         let is_finished =
             error.is_none() && server.times.contact >= started && !server.schedule.has_work;
         server.schedule.unfinished = if is_finished { 0 } else { server.schedule.unfinished + 1 };
+        // The first failure is usually a connection that has closed, and the second attempt works.
+        match (&error, &server.schedule.error, server.schedule.outage_since) {
+            (Some(error), Some(_), None) => {
+                server.schedule.outage_since = Some(server.schedule.heartbeat_at);
+                self.outputs.push(Output::Event(Event::OutOfReach {
+                    server: address.to_string(),
+                    error: error.clone(),
+                }));
+            }
+            (None, _, Some(since)) => {
+                server.schedule.outage_since = None;
+                self.outputs.push(Output::Event(Event::BackInReach {
+                    server: address.to_string(),
+                    after: now - since,
+                }));
+            }
+            _ => {}
+        }
         (server.schedule.heartbeat_at, server.schedule.error) = (started, error);
     }
 }

@@ -11,6 +11,8 @@ use crate::{Error, Result};
 /// can have been granted there before, so its first term needs no pause.
 const FIRST_RUN_CONFIG: &str = "dlock-first-run.conf";
 
+pub(super) const NOT_REPORTED: &str = "not reported";
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Info {
     /// The product and its version, such as `Valkey 8.1.0`.
@@ -66,7 +68,7 @@ impl Info {
             appends_to_file: number("aof_enabled") == 1,
             // A hosted server may leave `maxmemory` out, and still have a limit.
             eviction: (field("maxmemory") != "0" && policy != "noeviction")
-                .then(|| if policy.is_empty() { "not reported" } else { policy }.into()),
+                .then(|| if policy.is_empty() { NOT_REPORTED } else { policy }.into()),
             run: field("run_id").into(),
             // The server subtracts whole seconds, which can overstate by one.
             least_uptime: Duration::from_secs(number("uptime_in_seconds").saturating_sub(1).into()),
@@ -77,6 +79,11 @@ impl Info {
             is_first_run: field("config_file").ends_with(FIRST_RUN_CONFIG),
             was_never_flushed: text.contains("# Commandstats") && !text.contains("cmdstat_flush"),
         }
+    }
+
+    /// Whether it may evict keys, but only those with a TTL.
+    pub(super) fn evicts_only_volatile(&self) -> bool {
+        self.eviction.as_ref().is_some_and(|policy| policy.starts_with("volatile-"))
     }
 
     /// `Ok(Err(_))` is the server's refusal to say.
@@ -124,7 +131,7 @@ impl Replication {
         })
     }
 
-    /// For a server that hides its replicas, on the user's word that it has this many.
+    /// For a server that hides even its `run_id`, on the user's word that it has this many.
     pub(super) fn vouched(replicas: u32) -> Self {
         let replicas = replicas.into();
         Self { syncs: replicas, links: replicas, answering: replicas, ..Self::default() }

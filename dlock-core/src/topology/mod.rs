@@ -26,12 +26,11 @@ use self::cluster::{Cluster, Shard};
 pub(crate) use self::heartbeat::Heartbeat;
 pub(crate) use self::info::{Info, parse_time};
 use self::sentinel::Sentinels;
-pub(crate) use self::server::handshake;
 use self::server::{Facts, Server};
 pub(crate) use self::status::ServerState;
 use self::timing::{ADDRESS_LAG, IDLE_HEARTBEAT_EVERY, TRUST};
 pub(crate) use self::trust::{Conditions, Durability};
-use crate::backend::Value;
+use crate::backend::{Command, Value};
 use crate::clock::Instant;
 use crate::protocol::keys::{Deployment, Keyspace, SLOTS};
 use crate::protocol::slots::Slots;
@@ -69,6 +68,8 @@ pub(crate) struct Topology {
 pub(crate) enum Output {
     /// The servers, the shards or the Sentinels are not what they were.
     LayoutChanged,
+    /// Every hold has to be written anew, with a TTL or without.
+    EvictionChanged,
     Term(TermUpdate),
     Event(Event),
 }
@@ -127,19 +128,45 @@ impl Topology {
         topology
     }
 
+    pub(crate) fn keyspace(&self) -> &Keyspace {
+        &self.keyspace
+    }
+
     fn deployment(&self) -> Deployment {
         self.keyspace.deployment
     }
 
-    /// A new connection has answered [`handshake`]. Returns the process that it leads to.
+    /// What every new connection to a data server starts with.
+    pub(crate) fn handshake(&self) -> Vec<Command> {
+        let is_first = self.deployment() == Deployment::Plain
+            && self.servers.values().all(|it| it.facts.is_none());
+        let usual =
+            [Command::new("INFO"), Command::new("TIME"), Command::new("WAIT").number(0).number(1)];
+        usual.into_iter().chain(is_first.then(|| self.keyspace.sharding_probe())).collect()
+    }
+
+    /// The server behind a plain URL has turned out to be a node of a Cluster.
+    fn start_on_cluster(&mut self) {
+        self.keyspace = Keyspace::new(&self.keyspace.prefix, Deployment::Cluster);
+        self.set_layout(&[], BTreeSet::new());
+    }
+
+    /// A new connection has answered [`Self::handshake`]. Returns the process that it leads to.
     pub(crate) fn handle_handshake(
         &mut self,
         now: Instant,
         address: &Address,
         asked_at: Instant,
-        replies: [Value; 3],
+        replies: Vec<Value>,
     ) -> Result<String> {
-        let facts = Facts::read(replies, asked_at, now, &self.settings)?;
+        let (usual, probe) =
+            replies.split_first_chunk().ok_or_else(|| Error::unexpected_reply("INFO"))?;
+        let facts = Facts::read(usual.clone(), asked_at, now, &self.settings)?;
+        if self.deployment() == Deployment::Plain && facts.info.is_cluster {
+            self.start_on_cluster();
+        } else if matches!(probe, [Value::Error(refusal)] if refusal.contains("CROSSSLOT")) {
+            self.keyspace.is_sharded = true;
+        }
         if facts.info.is_sentinel {
             return Err(Error::BadInput(format!(
                 "{address} is a Sentinel: use redis-sentinel://HOST:PORT?sentinelServiceName=NAME"
@@ -198,7 +225,9 @@ impl Topology {
 
     /// A Cluster node has sent a request on to `address`.
     pub(crate) fn handle_redirect(&mut self, address: &Address) {
-        if !self.servers.contains_key(address) {
+        if self.deployment() == Deployment::Plain {
+            self.start_on_cluster();
+        } else if self.deployment() == Deployment::Cluster && !self.servers.contains_key(address) {
             self.servers.insert(address.clone(), Server::new(Slots::default()));
             self.outputs.push(Output::LayoutChanged);
         }

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::info::{Info, Replication, parse_time};
+use super::info::{Info, NOT_REPORTED, Replication, parse_time};
 use super::timing::ServerClock;
-use crate::backend::{Command, Value};
+use crate::backend::Value;
 use crate::clock::Instant;
 use crate::protocol::slots::Slots;
 use crate::protocol::term::{Record, StoredRecord, TermId, TermUpdate};
 use crate::target::Address;
 use crate::{Error, Result, Settings};
+
+pub(super) const ACCEPT_EVICTION: &str = "To use it as it is, with two holders whenever a lock is evicted, add .accept_eviction(), or ?accept_eviction in the URL";
 
 pub(super) struct Server {
     /// `None` until it has answered.
@@ -80,6 +82,8 @@ pub(super) struct Schedule {
     /// Heartbeats in a row that failed, or left something to do.
     pub(super) unfinished: u32,
     pub(super) error: Option<Error>,
+    /// Since when no heartbeat has got through, once that has been reported.
+    pub(super) outage_since: Option<Instant>,
     /// The record is to be changed, or another node waits to hear of this one.
     pub(super) has_work: bool,
     /// Something has happened that the next heartbeat may explain.
@@ -123,13 +127,8 @@ impl Server {
     }
 }
 
-/// What every new connection to a data server starts with.
-pub(crate) fn handshake() -> [Command; 3] {
-    [Command::new("INFO"), Command::new("TIME"), Command::new("WAIT").number(0).number(1)]
-}
-
 impl Facts {
-    /// From the replies to [`handshake`], on a connection that was asked for at `asked_at`.
+    /// From the replies to a handshake, on a connection that was asked for at `asked_at`.
     pub(super) fn read(
         replies: [Value; 3],
         asked_at: Instant,
@@ -167,7 +166,11 @@ impl Facts {
         let info = Info::read(reply)?;
         self.info_refusal = info.as_ref().err().cloned();
         self.info = info.unwrap_or_default();
-        let vouched = || Replication::vouched(settings.replicas.unwrap_or(0));
+        let vouched = || {
+            Replication::vouched(
+                settings.replicas.filter(|_| self.info.run.is_empty()).unwrap_or(0),
+            )
+        };
         self.replication = self.info.replication.clone().unwrap_or_else(vouched);
         Ok(())
     }
@@ -181,6 +184,13 @@ impl Facts {
         reply.as_count().unwrap_or(0)
     }
 
+    /// Whether its replicas cannot be seen or cannot be waited for. No successor then counts as in
+    /// step, so that holds need no confirming.
+    pub(super) fn cannot_confirm(&self) -> bool {
+        let hides_replicas = self.info.replication.is_none() && !self.info.run.is_empty();
+        hides_replicas || self.refuses_wait() && self.replication.syncs > 0
+    }
+
     pub(super) fn refuses_wait(&self) -> bool {
         self.wait_refusal.is_some()
     }
@@ -188,28 +198,32 @@ impl Facts {
     /// Why the server may grant nothing, whatever its term.
     pub(super) fn objection(&self, address: &Address, settings: &Settings) -> Option<Error> {
         let unsafe_server = |cause: String| Some(Error::UnsafeServer(format!("{address} {cause}")));
-        let wait_refusal = self.wait_refusal.as_ref().filter(|_| settings.replicas != Some(0));
-        match (&self.info_refusal, &self.info, wait_refusal) {
-            (Some(refusal), ..) if !settings.assume_no_eviction || settings.replicas.is_none() => {
+        let vouches = settings.assume_no_eviction || settings.accept_eviction;
+        let replicas = "Say how many replicas it has with .replicas(n), or ?replicas=N in the URL. Each grant then \
+                        waits for them, and a restart from an old snapshot goes unnoticed";
+        match (&self.info_refusal, &self.info, &self.wait_refusal) {
+            (Some(refusal), ..) if !vouches || settings.replicas.is_none() => unsafe_server(format!(
+                "refuses INFO, so its eviction policy and replicas cannot be checked. Allow INFO, or vouch for \
+                 both with .assume_no_eviction() and .replicas(n), or ?assume_no_eviction&replicas=N in the URL ({refusal})"
+            )),
+            (_, Info { eviction: Some(policy), .. }, _) if policy == NOT_REPORTED && !vouches => unsafe_server(
+                "does not say whether it evicts keys, and an evicted lock has two holders. If it never does, \
+                 vouch for that with .assume_no_eviction(), or ?assume_no_eviction in the URL".into(),
+            ),
+            (_, info @ Info { eviction: Some(policy), .. }, _)
+                if policy != NOT_REPORTED && !info.evicts_only_volatile() && !settings.accept_eviction =>
+            {
                 unsafe_server(format!(
-                    "refuses INFO, so its eviction policy and replicas cannot be checked. Allow \
-                 INFO, or vouch for both with .assume_no_eviction() and .replicas(n) ({refusal})"
-                ))
-            }
-            (_, Info { eviction: Some(policy), .. }, _) if !settings.assume_no_eviction => {
-                unsafe_server(format!(
-                    "may evict a lock that is held: maxmemory is set and maxmemory-policy is \
-                 {policy}. Set maxmemory-policy to noeviction, or keep locks on another server"
+                    "may evict a lock that is held: its maxmemory-policy is {policy}. Set that to volatile-lru or \
+                     noeviction. {ACCEPT_EVICTION}"
                 ))
             }
             (_, Info { is_replica: true, .. }, _) => Some(not_primary(address)),
-            (_, Info { replication: None, .. }, _) if settings.replicas.is_none() => unsafe_server(
-                "leaves its replicas or its run_id out of INFO, so a failover would go unnoticed. \
-                 Say how many replicas it has with .replicas(n); each grant then waits for them"
-                    .into(),
-            ),
-            (.., Some(refusal)) => unsafe_server(format!(
-                "refuses WAIT, so replicas cannot confirm a write. Allow WAIT, or set .replicas(0) ({refusal})"
+            (_, Info { run, .. }, _) if run.is_empty() && settings.replicas.is_none() => {
+                unsafe_server(format!("leaves its run_id out of INFO, so a failover would go unnoticed. {replicas}"))
+            }
+            (.., Some(refusal)) if settings.replicas > Some(0) => unsafe_server(format!(
+                "refuses WAIT, so no replica can confirm a grant. Allow WAIT, or set .replicas(0) ({refusal})"
             )),
             _ => None,
         }

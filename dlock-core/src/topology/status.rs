@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::server::Facts;
 use super::{Info, Topology, majority_of};
 use crate::clock::Instant;
 use crate::protocol::keys::Deployment;
@@ -50,16 +51,8 @@ impl Topology {
         }
         let (mut usable, mut unsettled, mut errors) = (0, 0, Vec::new());
         for (address, server) in &self.servers {
-            let objection = server.facts.as_ref().map(|facts| {
-                self.misfit(address, &facts.info).or(facts.objection(address, &self.settings))
-            });
+            let objection = server.facts.as_ref().map(|facts| self.objection(address, facts));
             match objection {
-                // The client starts again, on the Cluster.
-                _ if self.deployment() == Deployment::Plain
-                    && self.is_cluster_node() == Some(true) =>
-                {
-                    return Some(Ok(()));
-                }
                 Some(Some(error)) if !error.is_transient() => return Some(Err(error)),
                 _ if !is_final && !self.is_settled(now, address) => unsettled += 1,
                 Some(None) => usable += 1,
@@ -79,6 +72,11 @@ impl Topology {
                 .unwrap_or_else(silence)
                 .map_cause(|it| if is_quorum { format!("no majority: {it}") } else { it }))),
         }
+    }
+
+    /// Why a server may grant nothing, whatever its term.
+    pub(super) fn objection(&self, address: &Address, facts: &Facts) -> Option<Error> {
+        self.misfit(address, &facts.info).or_else(|| facts.objection(address, &self.settings))
     }
 
     /// Why a server cannot be a member of this quorum.
@@ -102,10 +100,15 @@ impl Topology {
         }
     }
 
-    /// `None` if the server has answered, and does not say.
-    pub(crate) fn is_cluster_node(&self) -> Option<bool> {
-        let facts = self.servers.values().find_map(|server| server.facts.as_ref());
-        facts.map_or(Some(false), |it| (it.info.major_version > 0).then_some(it.info.is_cluster))
+    pub(crate) fn why_unserved(&self, slot: u16) -> Error {
+        let error = self
+            .seed_errors
+            .values()
+            .min_by_key(|error| error.is_transient())
+            .filter(|_| self.shards.is_empty());
+        error.cloned().unwrap_or_else(|| {
+            Error::Unreachable(format!("no server is known to have slot {slot}"))
+        })
     }
 
     pub(crate) fn server_state(&self, now: Instant, address: &Address) -> ServerState {

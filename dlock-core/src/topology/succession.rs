@@ -27,6 +27,7 @@ pub(super) struct Evidence<'a> {
     pub(super) epoch: u64,
     pub(super) slots: &'a Slots,
     pub(super) assumes_fsync: bool,
+    pub(super) cannot_confirm: bool,
     /// The latest other term that this client has seen in this server's place.
     pub(super) former: Option<&'a Record>,
     /// In a quorum, when the oldest term of another member began, on this server's clock.
@@ -70,7 +71,9 @@ impl Evidence<'_> {
             horizon_ms: ms(self.horizon),
             syncs,
             links,
-            has_strays: syncs != links,
+            has_strays: syncs != links || self.cannot_confirm,
+            is_unconfirmed: self.cannot_confirm,
+            has_expiries: previous.is_some_and(|it| it.has_expiries),
             replicas: addresses,
             missing: Vec::new(),
             missing_until_ms: 0,
@@ -86,7 +89,9 @@ impl Evidence<'_> {
                 opens_ms: it.opens_ms,
             }),
         };
-        let was_promoted = !record.followed.is_empty();
+        // One that hides its replication hides a promotion too.
+        let was_promoted = !record.followed.is_empty()
+            || self.info.replication.is_none() && self.cannot_confirm && previous.is_some();
         let had_copies = was_promoted || previous.is_some_and(|it| !it.is_lone());
         let horizon_ms = previous.map_or(0, |it| it.horizon_ms);
         let was_in_use = found.is_some_and(|it| self.now_ms < it.stamp_ms + horizon_ms + ms(VOUCH));
@@ -136,7 +141,12 @@ impl Evidence<'_> {
             Deployment::Plain => true,
             Deployment::Quorum => false,
         };
-        is_recent && has_lost_nothing && is_same_history && previous.links > 0 && was_waited_for
+        is_recent
+            && has_lost_nothing
+            && is_same_history
+            && previous.links > 0
+            && !previous.is_unconfirmed
+            && was_waited_for
     }
 
     /// Keeps the term shut until every earlier holder has claimed its lock back or stopped trusting it.
@@ -164,6 +174,11 @@ impl Evidence<'_> {
         let mut record = old.clone();
         self.follow_clock(&mut record);
         self.follow_replicas(&mut record);
+        if self.cannot_confirm && !std::mem::replace(&mut record.is_unconfirmed, true) {
+            // Until a copy from before this is stale, its replica would take itself to be in step.
+            self.doubt(&mut record);
+        }
+        record.has_expiries |= self.info.evicts_only_volatile();
         self.review_pause(&mut record);
         record.horizon_ms = record.horizon_ms.max(ms(self.horizon));
         // A node that took over may lack keys that were on their way to its old primary.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::server::{Server, Term, Times};
+use super::server::{ACCEPT_EVICTION, Server, Term, Times};
 use super::timing::{TRUST, VOUCH, valid_until};
 use super::{Topology, no_longer_primary};
 use crate::clock::Instant;
@@ -21,6 +21,10 @@ pub(crate) struct Conditions {
     /// The least that its clock reads.
     pub(crate) server_ms: u64,
     pub(crate) has_sharded_channels: bool,
+    /// Whether it evicts keys with a TTL, so that ours must have none.
+    pub(crate) has_no_ttl: bool,
+    /// Whether the user accepts that, for a lock that has to have one.
+    accepts_eviction: bool,
     /// Its term and the trust in that, or why there is none.
     pub(crate) term: Result<(Arc<Term>, Trust)>,
     /// Why it may not grant, apart from a pause.
@@ -49,14 +53,23 @@ impl Topology {
             server
                 .map_or_else(|| no_longer_primary(address), |it| self.why_not_trusted(address, it))
         };
-        let objection = facts.and_then(|facts| facts.objection(address, &self.settings));
+        let objection = facts.and_then(|facts| self.objection(address, facts));
+        let has_no_ttl = facts.is_some_and(|facts| facts.info.evicts_only_volatile());
+        let is_behind_proxy = self.keyspace.is_sharded && self.deployment() == Deployment::Plain;
+        let answering = server.map_or(0, |server| server.answering);
         Conditions {
             server_ms: facts.map_or(0, |facts| facts.clock.at_least(now)),
             has_sharded_channels: facts
                 .is_some_and(|it| it.info.is_cluster && it.info.major_version >= 7),
+            has_no_ttl,
+            accepts_eviction: self.settings.accept_eviction,
             durability: Durability {
-                required: self.settings.replicas.unwrap_or(0).into(),
-                answering: server.map_or(0, |server| server.answering),
+                // Behind a proxy that shards, the record shows the failover of one shard only.
+                required: self
+                    .settings
+                    .replicas
+                    .map_or(if is_behind_proxy { answering } else { 0 }, u64::from),
+                answering,
                 can_fail_over: term.as_ref().is_some_and(|(_, trust)| trust.can_fail_over),
             },
             objection: objection.or_else(|| (!is_fresh).then(why_not)),
@@ -92,7 +105,7 @@ impl Topology {
             pause: (now < pause.until).then_some(pause),
             is_lone: self.is_lone(server),
             can_fail_over: self.deployment() != Deployment::Quorum
-                && (record.links > 0 || times.confirmed < times.contact),
+                && (record.links > 0 && !record.is_unconfirmed || times.confirmed < times.contact),
         })
     }
 
@@ -152,6 +165,11 @@ impl Topology {
         Some(server.successor.is_none() && server.times.word >= since)
     }
 
+    /// Whether a server may have keys that only a client can expire.
+    pub(crate) fn has_expiries(&self, address: &Address) -> bool {
+        self.servers.get(address).and_then(Server::record).is_some_and(|record| record.has_expiries)
+    }
+
     /// The trust in a grant that the process `run` has pushed, if that counts with no more ado.
     pub(crate) fn trust_in_push(
         &self,
@@ -163,6 +181,13 @@ impl Topology {
         let is_final = self.is_current(address, run) && conditions.durability.required == 0;
         conditions.trust().filter(|_| is_final && conditions.bar_to_grant(None).is_none())
     }
+}
+
+fn evicts_foreign_locks() -> Error {
+    Error::UnsafeServer(format!(
+        "it may evict keys with a TTL, and a lock in another library's format must have one. \
+         Set its maxmemory-policy to noeviction. {ACCEPT_EVICTION}"
+    ))
 }
 
 impl Conditions {
@@ -192,6 +217,9 @@ impl Conditions {
     pub(crate) fn bar_to_sending(&self, op: &Op) -> Option<Outcome> {
         match (&op.action, &self.term) {
             (Action::Leave(_) | Action::Peek(_) | Action::Evict(_), _) => None,
+            (Action::TakeForeign { .. }, _) if self.has_no_ttl && !self.accepts_eviction => {
+                Some(Outcome::Deferred(evicts_foreign_locks()))
+            }
             // A node that has lost the slot has to be asked, to say where it went.
             (action, _) if action.admits() => self.bar_to_grant(None),
             (_, Err(error)) => Some(Outcome::Deferred(error.clone())),
@@ -226,7 +254,7 @@ impl Conditions {
 impl Durability {
     /// Whether a write's reply, or an operation's, has to wait for replicas.
     pub(crate) fn applies_to(self, op: Option<&Op>) -> bool {
-        let Some(op) = op else { return self.required > 0 || self.can_fail_over };
+        let Some(op) = op else { return self.replicas_to_await() > 0 || self.can_fail_over };
         match op.action {
             Action::Peek(_) | Action::Leave(Release::First | Release::Repeat) => false,
             // Tickets and `once` records outlive their writers, and Java knows no terms.

@@ -86,8 +86,9 @@ impl Connection {
     }
 
     /// Leaves most of the timeout to spare, so that a slow replica is not taken for a dead primary.
-    pub(crate) fn wait_for(&self, replicas: u64) -> Command {
-        Command::new("WAIT").number(replicas).number(millis(LONGEST_WAIT.min(self.timeout / 4)))
+    pub(crate) fn wait_for(&self, replicas: u64, is_brief: bool) -> Command {
+        let longest = if is_brief { LONGEST_WAIT / 20 } else { LONGEST_WAIT };
+        Command::new("WAIT").number(replicas).number(millis(longest.min(self.timeout / 4)))
     }
 
     pub(crate) fn shorten_timeout(&mut self, most: Duration) {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::connection::Connection;
-use super::request::{Request, Work};
+use super::request::{Request, Route, Work};
 use crate::Result;
 use crate::backend::{Command, Value};
 use crate::protocol::batch::{self, Envelope, millis};
 use crate::protocol::keys::Keyspace;
 use crate::protocol::script::{self, Script};
-use crate::protocol::{Op, Outcome, reply};
+use crate::protocol::{Kind, Op, Outcome, reply};
 
 /// What every call of one pipeline has in common.
 pub(crate) struct CallContext<'a> {
@@ -21,6 +21,8 @@ pub(crate) struct CallContext<'a> {
     pub(crate) may_grant: bool,
     pub(crate) must_write: bool,
     pub(crate) sharded: bool,
+    /// Whether the server evicts keys with a TTL, so that ours must have none.
+    pub(crate) has_no_ttl: bool,
 }
 
 pub(crate) struct Pipeline {
@@ -55,23 +57,37 @@ impl Pipeline {
         connection: &Connection,
         context: &CallContext<'_>,
     ) -> Self {
-        requests.sort_by(|a, b| order(a).cmp(&order(b)));
+        requests.sort_by(|a, b| order(a, context).cmp(&order(b, context)));
         let CallContext { keyspace, process, server_ms, must_write, sharded, .. } = *context;
         let not_after_ms = server_ms + millis(connection.timeout);
         let share_a_call = |a: &Request, b: &Request| {
             (a.as_op().is_some() && b.as_op().is_some() && !a.route.alone)
-                && (a.slot(), a.route) == (b.slot(), b.route)
+                && group(a, context) == group(b, context)
         };
         let (mut calls, mut commands) = (Vec::new(), Vec::new());
-        for requests in requests.chunk_by(share_a_call).flat_map(|it| it.chunks(batch::MAX_OPS)) {
+        for requests in requests
+            .chunk_by(share_a_call)
+            .flat_map(|it| it.chunks(batch::most_ops(it.iter().filter_map(Request::as_op))))
+        {
             let (route, nonce) = (requests[0].route, connection.fresh_nonce());
             let (command, script) = match &requests[0].work {
                 Work::Call(call, _) if call.script.is_none() => (call.command.clone(), None),
                 Work::Call(call, _) => {
                     let publish = if sharded { "SPUBLISH" } else { "PUBLISH" };
-                    (call.command.clone().arg(publish).number(not_after_ms), call.script.clone())
+                    let ttl = call
+                        .creates
+                        .as_ref()
+                        .map(|_| if context.has_no_ttl { "no ttl" } else { "ttl" });
+                    (
+                        ttl.into_iter()
+                            .fold(call.command.clone(), Command::arg)
+                            .arg(publish)
+                            .number(not_after_ms),
+                        call.script.clone(),
+                    )
                 }
                 Work::Op(..) => {
+                    let has_no_ttl = group(&requests[0], context).2;
                     let may_grant = context.may_grant && !route.alone;
                     let envelope = Envelope {
                         keyspace,
@@ -79,6 +95,7 @@ impl Pipeline {
                         nonce,
                         not_after_ms,
                         may_grant,
+                        has_no_ttl,
                         must_write,
                         sharded,
                     };
@@ -164,12 +181,16 @@ impl Pipeline {
 
 /// Puts together the requests that can share a call, and within those the ones on one key. There the
 /// older entries come first, and so releases before the acquires that they make room for.
-fn order(request: &Request) -> impl Ord {
-    (
-        request.slot(),
-        request.route,
-        request.as_op().map(|op| (op.lock.digest, &op.lock.key, op.entry.number)),
-    )
+fn order<'a>(request: &'a Request, context: &CallContext<'_>) -> impl Ord + use<'a> {
+    let op = request.as_op().map(|op| (op.lock.digest, &op.lock.key, op.entry.number));
+    (op.is_some(), group(request, context), op)
+}
+
+/// What the requests of one call have in common. Java relies on the TTL of Redisson's key.
+fn group(request: &Request, context: &CallContext<'_>) -> (u16, Route, bool) {
+    let has_no_ttl =
+        context.has_no_ttl && request.as_op().is_some_and(|op| op.lock.kind != Kind::Redisson);
+    (context.keyspace.shard_of(request.slot()), request.route, has_no_ttl)
 }
 
 fn ops_of(requests: &[Request]) -> smallvec::SmallVec<[&Op; 4]> {

@@ -19,11 +19,15 @@ pub(crate) struct Call {
     pub(crate) slot: u16,
     /// Whether it writes something that must outlive its writer.
     pub(crate) writes: bool,
+    /// A key that it can make. Its script is then told, before those two, whether that may have a TTL.
+    pub(crate) creates: Option<Box<str>>,
+    /// Whether it is the client's own housekeeping, which does not count as using the client.
+    pub(crate) is_chore: bool,
 }
 
 impl Call {
     pub(crate) fn read(command: Command) -> Self {
-        Self { command, script: None, slot: 0, writes: false }
+        Self { command, script: None, slot: 0, writes: false, creates: None, is_chore: false }
     }
 }
 
@@ -85,7 +89,11 @@ impl Request {
         }
     }
 
-    /// Whether it is a call that only reads.
+    pub(crate) fn is_chore(&self) -> bool {
+        matches!(&self.work, Work::Call(call, _) if call.is_chore)
+    }
+
+    /// Whether it is a call that needs neither a term nor a replica.
     pub(crate) fn is_read(&self) -> bool {
         matches!(&self.work, Work::Call(call, _) if !call.writes)
     }

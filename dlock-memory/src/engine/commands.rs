@@ -8,7 +8,8 @@ use super::reply::{Reply, Result};
 use super::store::{Data, Hash, Item};
 use super::{Engine, Message, glob};
 
-const WRONG_TYPE: &str = "WRONGTYPE Operation against a key holding the wrong kind of value";
+pub(super) const WRONG_TYPE: &str =
+    "WRONGTYPE Operation against a key holding the wrong kind of value";
 const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
 const SYNTAX: &str = "ERR syntax error";
 
@@ -22,11 +23,10 @@ enum Effect {
 
 fn effect_of(name: &[u8]) -> Effect {
     match name {
-        b"DEL" | b"UNLINK" | b"HDEL" | b"EXPIRE" | b"PEXPIRE" | b"PEXPIREAT" | b"PERSIST"
-        | b"FLUSHALL" => Effect::Writes,
-        b"SET" | b"INCR" | b"DECR" | b"INCRBY" | b"DECRBY" | b"HSET" | b"HSETNX" | b"HINCRBY" => {
-            Effect::Grows
-        }
+        b"DEL" | b"UNLINK" | b"ZREM" | b"HDEL" | b"EXPIRE" | b"PEXPIRE" | b"PEXPIREAT"
+        | b"PERSIST" | b"FLUSHALL" => Effect::Writes,
+        b"SET" | b"ZADD" | b"INCR" | b"DECR" | b"INCRBY" | b"DECRBY" | b"HSET" | b"HSETNX"
+        | b"HINCRBY" => Effect::Grows,
         _ => Effect::Reads,
     }
 }
@@ -77,6 +77,9 @@ impl Engine {
             (b"HGETALL", [key]) => {
                 let pairs = self.hash(key)?.iter().flat_map(|(field, value)| [field, value]);
                 Reply::Array(pairs.cloned().map(Reply::Bytes).collect())
+            }
+            (b"ZRANGEBYSCORE", [key, b"-inf", highest, b"LIMIT", b"0", count]) => {
+                self.lowest_members(key, integer(highest)?, integer(count)?)?
             }
             (b"SCAN", [_cursor, options @ ..]) => self.scan(options)?,
             (b"PUBLISH" | b"SPUBLISH", [channel, payload]) => {
@@ -133,6 +136,12 @@ impl Engine {
                 Reply::Int(had_expiry.into())
             }
             (b"SET", [key, value, options @ ..]) => self.set(key, value, options)?,
+            (b"ZADD", [key, pairs @ ..]) if !pairs.is_empty() && pairs.len() % 2 == 0 => {
+                self.add_members(key, pairs)?
+            }
+            (b"ZREM", [key, members @ ..]) if !members.is_empty() => {
+                self.remove_members(key, members)?
+            }
             (b"INCR", [key]) => self.add(key, 1)?,
             (b"DECR", [key]) => self.add(key, -1)?,
             (b"INCRBY", [key, step]) => self.add(key, integer(step)?)?,
@@ -178,7 +187,7 @@ impl Engine {
     fn hash_mut(&mut self, key: &[u8]) -> Result<&mut Hash> {
         match self.store.data_mut(key, Data::Hash(Hash::new())) {
             Data::Hash(hash) => Ok(hash),
-            Data::String(_) => Err(WRONG_TYPE.into()),
+            _ => Err(WRONG_TYPE.into()),
         }
     }
 

@@ -6,6 +6,7 @@ mod glob;
 mod lua;
 mod packing;
 mod reply;
+mod sorted_sets;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -9,6 +9,8 @@ pub(super) type Hash = BTreeMap<Vec<u8>, Vec<u8>>;
 pub(super) enum Data {
     String(Vec<u8>),
     Hash(Hash),
+    /// With whole numbers for scores.
+    SortedSet(BTreeMap<Vec<u8>, i64>),
 }
 
 #[derive(Clone, Debug)]
@@ -148,6 +150,7 @@ impl Item {
     fn size(&self) -> usize {
         match &self.data {
             Data::String(bytes) => bytes.len(),
+            Data::SortedSet(set) => set.keys().map(|member| member.len() + 8).sum(),
             Data::Hash(hash) => hash.iter().map(|(field, value)| field.len() + value.len()).sum(),
         }
     }

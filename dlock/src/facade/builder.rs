@@ -112,6 +112,21 @@ impl Builder {
         self
     }
 
+    /// Adds the label `group` to a lock's metrics. Names make poor labels, since there is no end to
+    /// them, so `group_of` should give one of a few.
+    ///
+    /// ```
+    /// let builder = dlock::builder("redis://127.0.0.1")
+    ///     .metrics_group(|name| name.split(':').next().unwrap_or_default().into());
+    /// ```
+    pub fn metrics_group(
+        mut self,
+        group_of: impl Fn(&str) -> String + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.grouping = Some(dlock_core::Grouping(Arc::new(group_of)));
+        self
+    }
+
     /// The ACL user, in place of the URL's.
     pub fn username(mut self, username: impl Into<String>) -> Self {
         self.credentials.username = Some(username.into());
@@ -153,8 +168,15 @@ impl Builder {
         self
     }
 
-    /// Vouches that the server never evicts keys, where dlock cannot check that. An evicted lock
-    /// has two holders.
+    /// Uses a server that is known to evict locks: one with an `allkeys-*` policy, or any evicting
+    /// one for a lock that is shared with another library. An evicted lock has two holders.
+    pub fn accept_eviction(mut self) -> Self {
+        self.settings.accept_eviction = true;
+        self
+    }
+
+    /// Vouches that the server never evicts keys, where it does not say. An evicted lock has two
+    /// holders.
     pub fn assume_no_eviction(mut self) -> Self {
         self.settings.assume_no_eviction = true;
         self
@@ -206,15 +228,22 @@ impl Builder {
     ///
     /// Dropping it closes whatever it had opened.
     pub async fn connect(self) -> Result<Client> {
-        self.connect_on(Runtime::of_caller(), false).await
+        self.connect_lazy()?.connected().await
+    }
+
+    /// Gives a client at once, which connects in the background, so that a service can start while
+    /// its server is down. Only a mistake in the settings is an error here. Calls on the client fail
+    /// while the server is out of reach or unsafe, and [`Client::health`] says which.
+    pub fn connect_lazy(self) -> Result<Client> {
+        self.start_on(Runtime::of_caller(), false)
     }
 
     /// Connects with no async runtime; see [`blocking`](crate::blocking).
     pub fn connect_blocking(self) -> Result<Client> {
-        self.connect_on(Runtime::ALL[0], true).block()
+        self.start_on(Runtime::ALL[0], true)?.connected().block()
     }
 
-    async fn connect_on(self, usual: Runtime, own_thread: bool) -> Result<Client> {
+    fn start_on(self, usual: Runtime, own_thread: bool) -> Result<Client> {
         let targets = self.sources.iter().map(|source| self.target(source));
         let mut targets = targets.collect::<Result<Vec<_>>>()?;
         let backend = self.build_backend()?;
@@ -224,9 +253,9 @@ impl Builder {
         };
         let connector = Connector { settings: self.settings, backend, runtime };
         if self.is_quorum {
-            connector.connect_quorum(targets).await
+            connector.start_quorum(targets)
         } else {
-            connector.connect(targets.remove(0)).await
+            connector.start(targets.remove(0))
         }
     }
 

@@ -41,7 +41,7 @@ struct Game {
 impl Game {
     fn new(server: &Server, seed: u64) -> Self {
         // Channels of its own, since the server may not yet have noticed the last listener leave.
-        let keyspace = Keyspace { prefix: format!("{seed}:"), deployment: Deployment::Plain };
+        let keyspace = Keyspace::new(&format!("{seed}:"), Deployment::Plain);
         let quorum = Keyspace { deployment: Deployment::Quorum, ..keyspace.clone() };
         let locks = vec![
             keyspace.lock(Keyspace::LOCKS, "mutex", Kind::Mutex),
@@ -234,6 +234,7 @@ impl Game {
             may_grant: true,
             must_write: self.random.bool(),
             sharded: false,
+            has_no_ttl: false,
         };
         let replies = self.twins.eval(&script::LOCK.with_source(&batch::encode(&ops, &envelope)));
         // A reply that quotes no error is compared byte for byte.

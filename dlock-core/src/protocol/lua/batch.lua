@@ -5,9 +5,9 @@
 
 local program, try = ARGV[1], redis.pcall
 -- Nonce, not after, operations, index of the mark, tokens for thin grants, 0 or a flag each:
--- must write, sharded channels.
-local nonce, not_after, total, mark_index, thin_wanted, must_write, sharded, first_op =
-  unpack_at('<ddHHHBB', program)
+-- must write, sharded channels, keys with no TTL.
+local nonce, not_after, total, mark_index, thin_wanted, must_write, sharded, no_ttl, first_op =
+  unpack_at('<ddHHHBBB', program)
 -- Code, shortcut, entry id, index of its arguments, index of the group's last
 -- operation, and two numbers: tokens to reserve or ms of courtesy, and a token or a duration.
 local OP, OP_BYTES = '<BBc24HHHd', 40

@@ -11,7 +11,7 @@ local MUTEX, RWLOCK, SEMAPHORE = '1M', '1R', '1S'
 -- After THIN and the id: token, granted at. Who holds it follows.
 local THIN_STAMP = '<dd'
 -- Form, weight in use, holders, waiters, earliest deadline, key expiry, first and last waiter.
-local HEADER = '<c2dddddc24c24'
+local HEADER, HEADER_BYTES, EARLIEST_AT = '<c2dddddc24c24', 90, 27
 -- Role, weight, limit, lease, deadline, since, token, tokens reserved, previous and next waiter.
 -- Who it is follows.
 local ENTRY, FOLLOWING_AT = '<c1dddddddc24c24', 82
@@ -25,6 +25,8 @@ local NOBODY = '........................'
 local LAST_WRITE = 'wrote'
 -- Form, count, id of the call that set it.
 local LATCH, LATCH_FORM = '<c2dc24', '1C'
+-- The field that says when a latch with no TTL runs out.
+local LATCH_END = 'until'
 
 local function clock()
   local time = call('TIME')

@@ -11,7 +11,7 @@ local function run_key(lock_key, from, last, state)
       unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
     if code <= RECLAIM and now > not_after then
       report(index, LATE)
-    elseif code == INSTALL or code == TAKE_FOREIGN or code == EVICT then
+    elseif code == INSTALL and no_ttl == 0 or code == TAKE_FOREIGN or code == EVICT then
       if is_open then
         save()
       end
@@ -40,6 +40,8 @@ local function run_key(lock_key, from, last, state)
         keep(index, id, arguments)
       elseif code == RECLAIM then
         reclaim(index, id, arguments, amount)
+      elseif code == INSTALL then
+        install_entry(index, id, arguments, reserve, amount)
       elseif code == DETACH then
         detach(index, id, amount)
       elseif code == RESUME then

@@ -112,7 +112,7 @@ local function hand_off(key, from, last, state)
     call('HDEL', key, unpack(gone, 1, gone_length))
   end
   call('HSET', key, unpack(writes, 1, length))
-  return expiry == stored_expiry or call('PEXPIREAT', key, expiry)
+  return expiry == stored_expiry or no_ttl == 1 and call('PERSIST', key) or call('PEXPIREAT', key, expiry)
 end
 
 local is_done = true

@@ -1,7 +1,7 @@
 -- The countdown latch.
 --
 -- KEYS[1]  the latch, and the channel on which its waiters are woken
--- ARGV     'read' | 'confirm' | 'set' id count ttl | 'down' participant;
+-- ARGV     'read' | 'confirm' | 'set' id count lifetime ('ttl' | 'no ttl') | 'down' participant;
 --          then the command that publishes here, and not after
 -- Reply    form ('' if unset), count, the id of the call that set it
 
@@ -20,11 +20,18 @@ local function wake_waiters()
   redis.pcall(ARGV[#ARGV - 1], key, '0')
 end
 
-local state = call('HGET', key, STATE)
+local state, ends_at = unpack(call('HMGET', key, STATE, LATCH_END))
+if ends_at and ends_at + 0 < clock() then
+  state, ends_at = not call('DEL', key), false
+end
 if not state and verb == 'set' then
   state = pack(LATCH, LATCH_FORM, ARGV[3], ARGV[2])
   call('HSET', key, STATE, state)
-  call('PEXPIRE', key, ARGV[4])
+  if ARGV[5] == 'no ttl' then
+    call('HSET', key, LATCH_END, clock() + ARGV[4])
+  else
+    call('PEXPIRE', key, ARGV[4])
+  end
   wake_waiters()
 elseif not state or form_of(state) ~= LATCH_FORM then
   return { state and form_of(state) or '', 0, '' }
@@ -32,13 +39,18 @@ end
 
 local _, count, setter = unpack_at(LATCH, state)
 if verb == 'confirm' then
-  -- A write for a WAIT to be about, and one that a full server takes.
-  call('PEXPIRE', key, math.max(call('PTTL', key), 1))
+  -- A write for a WAIT to be about. A full server takes it once the script has deleted.
+  call('HDEL', key, NOBODY)
+  call('HSET', key, STATE, state)
 elseif verb ~= 'read' then
   if verb == 'down' and count > 0 and call('HSETNX', key, 'by' .. ARGV[2], '') == 1 then
     count = count - 1
     if count == 0 then
-      call('PEXPIRE', key, math.max(call('PTTL', key), LEAST_TTL_AT_ZERO))
+      if ends_at then
+        call('HSET', key, LATCH_END, math.max(ends_at + 0, clock() + LEAST_TTL_AT_ZERO))
+      else
+        call('PEXPIRE', key, math.max(call('PTTL', key), LEAST_TTL_AT_ZERO))
+      end
       wake_waiters()
     end
   end

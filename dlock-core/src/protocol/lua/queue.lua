@@ -105,6 +105,19 @@ local function keep(index, id, arguments)
   report_entry(index, id, entry)
 end
 
+-- For a hold that was granted elsewhere, at `since`.
+local function add_holder(index, id, arguments, token, since)
+  local wanted_form, weight, limit, is_fixed = unpack_at(SHAPE, ARGV[arguments + 2])
+  local lease = tonumber(ARGV[arguments])
+  local entry = {
+    role = HOLDING, weight = weight, limit = limit, lease = lease, since = since, token = token,
+    reserved = 1, previous = NOBODY, following = NOBODY, who = ARGV[arguments + 1],
+  }
+  form, used, holders, newcomer = wanted_form, used + weight, holders + 1, id
+  set_holder_deadline(id, entry, math.max((is_fixed == 1 and since or now) + lease, now + 1))
+  report_entry(index, id, entry)
+end
+
 -- Removes the holders that stale data shows in the way of a claim. Returns false, and removes
 -- nobody, if one of them came after it.
 local function displace(wanted_form, weight, limit, token)
@@ -126,7 +139,7 @@ end
 
 -- Puts a valid hold back, ahead of all waiters. A semaphore may then be over its limit for a while.
 local function reclaim(index, id, arguments, token)
-  local wanted_form, weight, limit, is_fixed = unpack_at(SHAPE, ARGV[arguments + 2])
+  local wanted_form, weight, limit = unpack_at(SHAPE, ARGV[arguments + 2])
   local entry = get_live(id)
   if entry and entry.role ~= WAITING then
     return keep(index, id, arguments)
@@ -138,14 +151,21 @@ local function reclaim(index, id, arguments, token)
   if is_javas or form == LATCH_FORM or existed and not has_room and not displace(wanted_form, weight, limit, token) then
     return report(index, BUSY, NEVER)
   end
-  local lease, since = tonumber(ARGV[arguments]), now - ARGV[arguments + 3]
-  entry = {
-    role = HOLDING, weight = weight, limit = limit, lease = lease, since = since, token = token,
-    reserved = 1, previous = NOBODY, following = NOBODY, who = ARGV[arguments + 1],
-  }
-  form, used, holders, newcomer = wanted_form, used + weight, holders + 1, id
-  set_holder_deadline(id, entry, math.max((is_fixed == 1 and since or now) + lease, now + 1))
-  report_entry(index, id, entry)
+  add_holder(index, id, arguments, token, now - ARGV[arguments + 3])
+end
+
+-- What `install` does, for a key with no TTL.
+local function install_entry(index, id, arguments, reserve, token)
+  local entry = get_live(id)
+  if entry then
+    remove(id, entry)
+  end
+  if form == LATCH_FORM or holders + waiters > 0 then
+    return report(index, BUSY, NEVER)
+  end
+  draw_tokens(1)
+  mark = math.max(mark, token + reserve - 1)
+  add_holder(index, id, arguments, token, now)
 end
 
 local function leave(index, id, arguments)

@@ -27,6 +27,8 @@ if not state then
   for field in pairs(values) do
     reply[#reply + 1] = { field, 'j', 1, 0, left, 0, '' }
   end
+elseif (tonumber(values[LATCH_END]) or NEVER) < now then
+  reply[1] = ''
 elseif reply[1] == LATCH_FORM then
   reply[2] = select(2, unpack_at(LATCH, state))
 elseif sub(state, 1, 2) == THIN then

@@ -62,7 +62,7 @@ local function save()
   end
   expiry = expiry + -expiry % EXPIRY_STEP
   local header = pack(HEADER, form, used, holders, waiters, earliest, expiry, head, tail)
-  local thin = form == MUTEX and waiters == 0 and entries[newcomer]
+  local thin = no_ttl == 0 and form == MUTEX and waiters == 0 and entries[newcomer]
   thin = thin and thin.role == HOLDING and thin
   if thin then
     header, entries[newcomer] = thin_text(newcomer, thin.token, thin.since, thin.who), false
@@ -89,6 +89,8 @@ local function save()
   call_in_chunks('HSET', written, written_length)
   if thin then
     call('PEXPIRE', key, thin.deadline - now)
+  elseif no_ttl == 1 then
+    call('PERSIST', key)
   elseif expiry ~= stored_expiry then
     call('PEXPIREAT', key, expiry)
   end

@@ -2,6 +2,9 @@
 -- The client marks the groups that may take a shortcut. One that meets anything unexpected, an
 -- error included, has changed nothing and is deferred to the next path.
 --
+-- With no TTL it is written as a queue of one, which every release can read. The id that follows its
+-- header marks it as untouched since, and the other paths drop that.
+--
 -- Takes  batch
 -- Gives  `deferred`, the groups that are left to do, and the token that thin grants share
 
@@ -10,6 +13,10 @@ local find, keys, arguments_at = string.find, KEYS, ARGV
 local deferred
 -- Tokens only have to rise per name, so all thin grants of a batch share one.
 local thin_token, thin_reserved, shared_stamp = 0, 0, nil
+
+-- With no TTL, the header and the entry that grants with the same arguments share.
+local bare_arguments, bare_header, bare_entry
+local id_at = no_ttl == 1 and HEADER_BYTES + 1 or 3
 
 local index, key_index = 1, 1
 while index <= total do
@@ -20,12 +27,15 @@ while index <= total do
     state = try('HGET', key, STATE)
     if not state or state.err then
       shortcut, state = NO_SHORTCUT, false
-    elseif find(state, id, 3, true) ~= 3 then
+    elseif find(state, id, id_at, true) ~= id_at then
       shortcut = NO_SHORTCUT
     end
   end
-  if shortcut < FREE and not now then
+  if (shortcut < FREE or no_ttl == 1) and not now then
     now, micros = clock()
+  end
+  if no_ttl == 1 and shortcut > TAKE and unpack_at('<d', state, EARLIEST_AT) <= now then
+    shortcut = NO_SHORTCUT
   end
 
   if shortcut == RENEW then
@@ -47,10 +57,22 @@ while index <= total do
     if shortcut == OVERWRITE then
       stamp, mark = pack(THIN_STAMP, token, now), math.max(mark, token + reserve - 1)
     end
-    local taken = THIN .. id .. stamp .. arguments_at[arguments + 1]
-    if shortcut > TAKE and try('HSET', key, STATE, taken) == 0
-      or shortcut == TAKE and try('HSETNX', key, STATE, taken) == 1 then
-      has_run = call('PEXPIRE', key, arguments_at[arguments])
+    if no_ttl == 0 then
+      local taken = THIN .. id .. stamp .. arguments_at[arguments + 1]
+      if shortcut > TAKE and try('HSET', key, STATE, taken) == 0
+        or shortcut == TAKE and try('HSETNX', key, STATE, taken) == 1 then
+        has_run = call('PEXPIRE', key, arguments_at[arguments])
+      end
+    elseif shortcut > TAKE and call('DEL', key) or try('PTTL', key) == -2 then
+      if bare_arguments ~= arguments then
+        local lease = arguments_at[arguments] + 0
+        local deadline = now + lease
+        bare_header = pack(HEADER, MUTEX, 1, 1, 0, deadline, deadline + -deadline % EXPIRY_STEP, NOBODY, NOBODY)
+        bare_entry = pack(ENTRY, HOLDING, 1, 1, lease, deadline, now, thin_token, thin_reserved, NOBODY, NOBODY)
+          .. arguments_at[arguments + 1]
+        bare_arguments = arguments
+      end
+      has_run = try('HSET', key, STATE, bare_header .. id, id, bare_entry) == 2
     end
   end
 
