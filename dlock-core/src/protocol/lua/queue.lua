@@ -134,8 +134,8 @@ local function reclaim(index, id, arguments, token)
     remove(id, entry)
   end
   local is_javas = not existed and call('PTTL', key) ~= -2
-  local has_room = form == wanted_form and (form == SEMAPHORE or used + weight <= limit)
-  if is_javas or form == LATCH_FORM or existed and not has_room and not displace(wanted_form, weight, limit, token) then
+  local has_room = holders + waiters == 0 or form == wanted_form and (form == SEMAPHORE or used + weight <= limit)
+  if is_javas or form == LATCH_FORM or not has_room and not displace(wanted_form, weight, limit, token) then
     return report(index, BUSY, NEVER)
   end
   local lease, since = tonumber(ARGV[arguments]), now - ARGV[arguments + 3]
