@@ -104,6 +104,10 @@ impl Keyspace {
 
     /// The record of a server's term. A Cluster node keeps it in one of its own slots.
     pub(crate) fn term(&self, slot: u16) -> String {
+        // Every key under a prefix with a hash tag is on one node, and each node needs a record.
+        if self.deployment == Deployment::Cluster && hash_tag(&self.prefix).is_some() {
+            return format!("dlock:term:{{{}}}:{}", SLOT_TAGS[usize::from(slot)], self.prefix);
+        }
         let mut name = Vec::new();
         self.write_in_slot("term", slot, &mut name);
         String::from_utf8(name).unwrap_or_default()
@@ -129,6 +133,14 @@ mod tests {
         assert_eq!(slot_of("123456789"), 0x31C3);
         assert_eq!(slot_of("a{123456789}b{c}"), 0x31C3);
         assert_ne!(slot_of("{}{123456789}"), 0x31C3);
+    }
+
+    #[test]
+    fn a_record_can_be_in_any_slot_whatever_the_prefix() {
+        for prefix in ["dlock:", "", "{shop}:", "}"] {
+            let keyspace = Keyspace { prefix: prefix.into(), deployment: Deployment::Cluster };
+            assert_eq!([0, 16383].map(|slot| slot_of(&keyspace.term(slot))), [0, 16383]);
+        }
     }
 
     #[test]

@@ -50,7 +50,7 @@ fn run_the_sale(Arguments { backend, runtime }: Arguments) -> anyhow::Result<()>
     let prefix = format!("{{dlock-demo-{:016x}}}:", fastrand::u64(..));
     let setup = Setup { url, prefix, backend, runtime };
     setup.block_on(async {
-        let (_locks, shop) = setup.connect().await?;
+        let (locks, shop) = setup.connect().await?;
         // So that Ctrl-C leaves no keys on the user's server either.
         let is_interrupted = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {
@@ -59,6 +59,6 @@ fn run_the_sale(Arguments { backend, runtime }: Arguments) -> anyhow::Result<()>
         println!("A flash sale, with dlock on {} and {}.", setup.backend, setup.runtime);
         let outcome =
             Sale { setup: &setup, shop: &shop, is_interrupted: &is_interrupted }.run().await;
-        outcome.and(shop.clear().await)
+        outcome.and(shop::clear(&setup.url, &setup.prefix, &locks).await)
     })
 }

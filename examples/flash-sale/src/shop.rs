@@ -12,7 +12,6 @@ pub struct Shop {
     pub stock_key: String,
     /// Runs after each read of the stock, where a buyer is at its most vulnerable.
     pub after_read: fn(),
-    prefix: String,
     connection: MultiplexedConnection,
 }
 
@@ -24,7 +23,7 @@ impl Shop {
         for server in locks.servers().await {
             let connection = connect(&endpoint, &server.address).await?;
             let stock_key = format!("{prefix}stock");
-            let mut shop = Self { stock_key, after_read: || (), prefix: prefix.into(), connection };
+            let mut shop = Self { stock_key, after_read: || (), connection };
             match shop.connection.exists::<_, bool>(&shop.stock_key).await {
                 Err(error) if error.code() == Some("MOVED") => {}
                 outcome => return Ok(outcome.map(|_| shop)?),
@@ -42,11 +41,17 @@ impl Shop {
     pub async fn set_stock(&self, stock: u32) -> anyhow::Result<()> {
         Ok(self.connection.clone().set(&self.stock_key, stock).await?)
     }
+}
 
-    /// Removes every key under the prefix, dlock's too.
-    pub async fn clear(&self) -> anyhow::Result<()> {
-        let (mut connection, pattern) = (self.connection.clone(), format!("{}*", self.prefix));
-        let mut cursor = 0;
+/// Shuts the client down, and removes every key of the demo's, dlock's too.
+pub async fn clear(url: &str, prefix: &str, locks: &Client) -> anyhow::Result<()> {
+    let (endpoint, servers) = (Target::parse(url)?.endpoint, locks.servers().await);
+    // Or its next heartbeat would write again.
+    locks.shutdown().await;
+    // Each node of a Cluster has a record of its term, whose name ends with the prefix.
+    let pattern = format!("*{prefix}*");
+    for server in servers {
+        let (mut connection, mut cursor) = (connect(&endpoint, &server.address).await?, 0);
         loop {
             let mut scan = redis::cmd("SCAN");
             scan.arg((cursor, "MATCH", &pattern, "COUNT", 1000));
@@ -55,11 +60,12 @@ impl Shop {
                 connection.del::<_, ()>(key).await?;
             }
             if next == 0 {
-                return Ok(());
+                break;
             }
             cursor = next;
         }
     }
+    Ok(())
 }
 
 /// Logs in as `endpoint` says, at `address`.
