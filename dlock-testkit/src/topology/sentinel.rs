@@ -6,7 +6,7 @@ use super::{
     replication::{are_confirming, follow, is_primary},
 };
 use crate::{
-    Error, Result, Server,
+    Error, Result, Server, ServerBuilder,
     server::quoted,
     wait::{PATIENCE, wait_for},
     wait_until,
@@ -23,6 +23,7 @@ type Report = HashMap<String, String>;
 #[derive(Debug)]
 pub struct Sentinel {
     sentinels: Vec<Server>,
+    settings: ServerBuilder,
     pub(super) nodes: Nodes,
 }
 
@@ -62,7 +63,7 @@ impl Sentinel {
         let sentinels = (0..SENTINELS).map(|_| settings.start()).collect::<Result<Vec<_>>>()?;
         introduce(&sentinels, port)?;
 
-        let deployment = Self { sentinels, nodes };
+        let deployment = Self { sentinels, settings, nodes };
         deployment.wait_until_settled()?;
         Ok(deployment)
     }
@@ -82,6 +83,12 @@ impl Sentinel {
     /// The Sentinels.
     pub fn sentinels(&self) -> &[Server] {
         &self.sentinels
+    }
+
+    /// Starts one more Sentinel, which is the caller's and not among [`sentinels`](Self::sentinels).
+    /// It is told of the first primary, and meets the others there within seconds.
+    pub fn start_sentinel(&self) -> Result<Server> {
+        self.settings.start()
     }
 
     /// The server that most running Sentinels name as the primary.
