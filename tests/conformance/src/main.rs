@@ -29,10 +29,13 @@ mod scale;
 mod semaphore;
 mod server_state;
 mod telemetry;
+mod terms;
 mod tickets;
 
 fn main() -> std::process::ExitCode {
     harness::main([
+        // First, since they mostly wait, and the others can run meanwhile.
+        terms::tests(),
         connecting::tests(),
         deployments::tests(),
         election::tests(),

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use dlock::{Access, Kind};
 
 use crate::harness::prelude::*;
+use crate::terms::wait_until_confirmed;
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -98,7 +99,8 @@ async fn a_fixed_lease_that_was_waited_for_starts_at_its_grant(cx: Context) -> R
     let holder = ours.status("a").await?.holders.remove(0);
     assert_eq!(holder.age + holder.lease_left, lease);
     assert!(holder.age <= released.elapsed() + Duration::from_millis(2));
-    assert!(guard.valid_for() > lease / 2 && guard.valid_for() < lease);
+    wait_until_confirmed(&cx, &guard).await?;
+    assert!(guard.valid_for() < cx.horizon);
     Ok(())
 }
 

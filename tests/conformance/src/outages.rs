@@ -2,6 +2,7 @@
 
 use futures::{FutureExt, TryFutureExt};
 
+use crate::deployments::renews;
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
@@ -9,7 +10,7 @@ pub fn tests() -> Vec<Test> {
         a_dead_server_is_an_error_and_never_busy,
         a_frozen_server_is_an_error_and_never_a_hang,
         a_wait_that_ends_in_an_outage_is_not_a_timeout,
-        the_first_call_after_a_restart_works,
+        the_first_call_after_a_restart_is_answered,
         a_waiter_rides_out_a_restart,
         a_waiter_gives_up_after_its_outage_tolerance,
         a_holder_rides_out_a_restart_that_keeps_the_data,
@@ -78,20 +79,19 @@ async fn a_wait_that_ends_in_an_outage_is_not_a_timeout(cx: Context) -> Result<(
     cx.wait_until_no_keys().await
 }
 
-async fn the_first_call_after_a_restart_works(cx: Context) -> Result<()> {
+async fn the_first_call_after_a_restart_is_answered(cx: Context) -> Result<()> {
     let cx = cx.with_own_servers(&Options::default())?;
     let locks = cx.connect().await?;
-    let forgotten = locks.mutex("a").lock().await?;
+    locks.mutex("a").lock().await?.release().await?;
     cx.server().restart()?;
-    assert_matches!(locks.mutex("b").try_lock().await, Ok(Some(_)));
-    soon("the holder learns of its loss", forgotten.lost()).await?;
+    assert_matches!(locks.mutex("b").try_lock().await, Err(Error::Paused { .. }));
     cx.server().restart()?;
     assert!(!locks.status("a").await?.is_locked());
     Ok(())
 }
 
 async fn a_waiter_rides_out_a_restart(cx: Context) -> Result<()> {
-    let cx = cx.with_own_servers(&Options::default())?;
+    let cx = cx.with_horizon(SHORT_HORIZON).with_own_servers(&Options::default())?;
     let (ours, theirs) = (impatient(&cx).connect().await?, cx.connect().await?);
     let blocker = theirs.mutex("a").lock().await?;
     let mut waiter = cx.spawn(ours.mutex("a").lock());
@@ -99,7 +99,10 @@ async fn a_waiter_rides_out_a_restart(cx: Context) -> Result<()> {
     cx.server().kill()?;
     assert_matches!(within(2 * BRIEF, &mut waiter).await, None);
     cx.server().restart()?;
-    assert!(soon("the waiter is served", waiter).await??.token() > blocker.token());
+    renews(&blocker).await?;
+    let token = blocker.token();
+    blocker.release().await?;
+    assert!(soon("the waiter is served", waiter).await??.token() > token);
     Ok(())
 }
 
@@ -121,7 +124,10 @@ async fn a_holder_rides_out_a_restart_that_keeps_the_data(cx: Context) -> Result
     let guard = cx.connect().await?.mutex("a").lock().await?;
     cx.server().restart()?;
     guard.renew().await?;
-    assert_matches!(cx.connect().await?.mutex("a").try_lock().await, Ok(None));
+    let other = cx.connect().await?;
+    // Nothing shows that it has kept its last writes too.
+    assert_matches!(other.mutex("a").try_lock().await, Err(Error::Paused { .. }));
+    assert_eq!(other.status("a").await?.holders[0].token, Some(guard.token()));
     Ok(guard.release().await?)
 }
 

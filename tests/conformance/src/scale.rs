@@ -5,7 +5,7 @@ use crate::harness::prelude::*;
 pub fn tests() -> Vec<Test> {
     tests![SINGLE, own_process => [
         one_failing_key_leaves_ten_thousand_others_held,
-        a_hundred_thousand_names_leave_one_key,
+        a_hundred_thousand_names_leave_two_keys,
     ]]
 }
 
@@ -26,7 +26,7 @@ async fn one_failing_key_leaves_ten_thousand_others_held(cx: Context) -> Result<
     Ok(())
 }
 
-async fn a_hundred_thousand_names_leave_one_key(cx: Context) -> Result<()> {
+async fn a_hundred_thousand_names_leave_two_keys(cx: Context) -> Result<()> {
     let cx = cx.with_own_servers(&Options::default())?;
     let locks = cx.connect().await?;
     let first = Primitive::Mutex.on(&locks, "0").warm_up().await?;
@@ -35,7 +35,7 @@ async fn a_hundred_thousand_names_leave_one_key(cx: Context) -> Result<()> {
         drop(locks.multi(names).lock().await?);
     }
     cx.wait_until_no_keys().await?;
-    assert_eq!(cx.server().keys("*")?, [cx.unique("token")]);
+    assert_eq!(cx.server().keys("*")?, [cx.unique("term"), cx.unique("token")]);
     assert!(locks.mutex("0").lock().await?.token() > first);
     Ok(())
 }

@@ -10,6 +10,7 @@ use crate::harness::prelude::*;
 pub fn tests() -> Vec<Test> {
     tests![SINGLE, own_process => [
         events_tell_the_story_of_a_hold,
+        events_tell_the_story_of_a_term,
         metrics_have_no_names_as_labels,
         no_password_reaches_a_log_an_error_or_debug,
     ]]
@@ -94,6 +95,29 @@ async fn events_tell_the_story_of_a_hold(cx: Context) -> Result<()> {
         eventually(&format!("{event:?} is logged"), is_logged).await?;
     }
     Ok(())
+}
+
+async fn events_tell_the_story_of_a_term(cx: Context) -> Result<()> {
+    let (logs, cx) = (Transcript::of_logs(), cx.with_own_servers(&Options::default())?);
+    let count = |event: &str| logs.lines_with(&format!("dlock: {event}")).len();
+    let events = ["term ", "new locks are paused", "claimed back", "in doubt"];
+    let reach = async |counts: [usize; 4]| {
+        let what = format!("{events:?} are logged {counts:?} times");
+        eventually(&what, async || Ok(events.map(count) == counts)).await
+    };
+    let _guard = cx.connect().await?.mutex(NAME).lock().await?;
+    reach([1, 0, 0, 0]).await?;
+
+    cx.server().query::<()>(&["FLUSHALL"])?;
+    reach([2, 1, 1, 0]).await?;
+    assert!(logs.lines_with("new locks are paused")[0].contains("may have lost data"));
+    assert!(logs.lines_with("claimed back")[0].contains(NAME));
+
+    let primary = format!("127.0.0.1 {}", cx.server().port());
+    let replica = Server::builder().config("replicaof", primary).start()?;
+    eventually("it is in sync", async || Ok(replica.info("master_link_status")? == "up")).await?;
+    replica.kill()?;
+    reach([2, 1, 1, 1]).await
 }
 
 async fn metrics_have_no_names_as_labels(cx: Context) -> Result<()> {

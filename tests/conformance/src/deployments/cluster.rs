@@ -4,18 +4,20 @@ use dlock::Write;
 use dlock_testkit::Cluster;
 use futures::future::try_join_all;
 
-use super::{FAILURE_TIMEOUT, is_taken, renews};
+use super::{FAILURE_TIMEOUT, SERVED_AFTER_PROMOTION, is_taken, renews};
 use crate::harness::prelude::*;
+use crate::terms::{wait_until_confirmed, wait_until_in_step};
 
 pub fn tests() -> Vec<Test> {
     tests![&[Topology::Cluster] => [
         holders_renew_and_release_at_every_step_of_a_migration,
-        holders_and_waiters_outlive_a_graceful_failover_and_a_crash,
+        holders_and_waiters_outlive_a_graceful_failover,
         a_plain_url_to_any_node_works,
         a_multi_lock_spans_all_nodes,
+        a_prefix_may_have_a_hash_tag,
         wake_ups_are_sharded_where_the_server_can,
         a_fenced_write_outside_the_slot_says_how_to_fix_it,
-    ]]
+    ], &[Topology::Cluster], slow => [holders_and_waiters_outlive_a_crash]]
 }
 
 fn cluster(cx: &Context) -> &Cluster {
@@ -50,25 +52,36 @@ async fn holders_renew_and_release_at_every_step_of_a_migration(cx: Context) -> 
     Ok(())
 }
 
-async fn holders_and_waiters_outlive_a_graceful_failover_and_a_crash(cx: Context) -> Result<()> {
+async fn rides_out(
+    cx: Context,
+    fail_over: fn(&Cluster, u16) -> dlock_testkit::Result<&Server>,
+) -> Result<()> {
     let cx =
         cx.with_own_servers(&Options::default().replicas(1).failure_timeout(FAILURE_TIMEOUT))?;
     let (cluster, (holder, waiter)) = (cluster(&cx), cx.pair().await?);
     let kept = holder.mutex("{slot}kept").lock().await?;
-    for fail_over in [Cluster::failover, Cluster::crash_failover] {
-        cluster.wait_until_settled()?;
-        renews(&kept).await?;
-        let passed = holder.mutex("{slot}passed").lock().await?;
-        let (waiting, token) = (cx.spawn(waiter.mutex("{slot}passed").lock()), passed.token());
-        wait_for_waiters(&holder, "{slot}passed", 1).await?;
+    let passed = holder.mutex("{slot}passed").lock().await?;
+    let (waiting, token) = (cx.spawn(waiter.mutex("{slot}passed").lock()), passed.token());
+    wait_for_waiters(&holder, "{slot}passed", 1).await?;
+    wait_until_in_step(&cx).await?;
+    wait_until_confirmed(&cx, &kept).await?;
 
-        fail_over(cluster, cluster.slot_of("slot"))?;
-        drop(passed);
-        assert!(soon("the waiter is served", waiting).await??.token() > token);
-        renews(&kept).await?;
-        assert!(is_taken(&waiter, "{slot}kept").await?);
-    }
+    fail_over(cluster, cluster.slot_of("slot"))?;
+    let promoted_at = Instant::now();
+    drop(passed);
+    assert!(soon("the waiter is served", waiting).await??.token() > token);
+    assert_within(SERVED_AFTER_PROMOTION, promoted_at);
+    renews(&kept).await?;
+    assert!(is_taken(&waiter, "{slot}kept").await?);
     Ok(())
+}
+
+async fn holders_and_waiters_outlive_a_graceful_failover(cx: Context) -> Result<()> {
+    rides_out(cx, Cluster::failover).await
+}
+
+async fn holders_and_waiters_outlive_a_crash(cx: Context) -> Result<()> {
+    rides_out(cx, Cluster::crash_failover).await
 }
 
 async fn a_plain_url_to_any_node_works(cx: Context) -> Result<()> {
@@ -89,6 +102,15 @@ async fn a_multi_lock_spans_all_nodes(cx: Context) -> Result<()> {
     }
     guard.release().await?;
     assert_eq!(cx.keys()?, [""; 0]);
+    Ok(())
+}
+
+async fn a_prefix_may_have_a_hash_tag(cx: Context) -> Result<()> {
+    let connect = || cx.builder().prefix(format!("{{{}}}", cx.prefix)).connect();
+    let (holder, other) = (connect().await?, connect().await?);
+    let _guard = holder.mutex("stock").lock().await?;
+    assert!(other.mutex("stock").try_lock().await?.is_none());
+    assert!(other.servers().await.iter().all(|node| node.grants.is_ok()));
     Ok(())
 }
 

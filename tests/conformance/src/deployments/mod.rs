@@ -28,6 +28,8 @@ pub fn tests() -> Vec<Test> {
 
 /// Long enough that a busy machine does not pass for a dead server.
 const FAILURE_TIMEOUT: Duration = Duration::from_secs(4);
+/// The pause that dlock adds to a failover by Sentinel or Cluster.
+const SERVED_AFTER_PROMOTION: Duration = Duration::from_secs(5);
 
 /// Makes one attempt that gets an answer, since a deployment may be between primaries.
 async fn is_taken(locks: &Client, name: &str) -> Result<bool> {
@@ -43,7 +45,7 @@ async fn is_taken(locks: &Client, name: &str) -> Result<bool> {
 }
 
 /// Waits for a confirmed renewal, and fails if the hold is lost first.
-async fn renews(guard: &Guard) -> Result<()> {
+pub async fn renews(guard: &Guard) -> Result<()> {
     let renewed = eventually("a renewal is confirmed", async || Ok(guard.renew().await.is_ok()));
     match select(pin!(guard.lost()), pin!(renewed)).await {
         Either::Left(_) => anyhow::bail!("the hold was lost"),

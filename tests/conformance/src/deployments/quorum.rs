@@ -1,5 +1,8 @@
 //! RedLock: majorities, frozen servers and restarts.
 
+use dlock::PauseCause;
+use dlock_testkit::Proxy;
+
 use super::{is_taken, renews};
 use crate::harness::prelude::*;
 
@@ -10,10 +13,13 @@ pub fn tests() -> Vec<Test> {
         a_distant_server_decides_while_a_near_one_has_just_restarted,
         a_restarted_server_does_not_vote_for_a_second_holder,
         a_restart_from_an_old_snapshot_counts_as_a_restart,
-        a_restarted_server_votes_again_after_a_lease,
+        a_flushed_server_does_not_vote_for_a_second_holder,
         tokens_rise_across_different_majorities,
         no_majority_is_an_error_and_leaves_nothing,
         the_same_server_twice_is_an_error,
+    ], QUORUM, slow => [
+        a_spare_that_has_long_been_up_does_not_vote_for_a_second_holder,
+        restarted_servers_vote_again_after_the_horizon_whatever_the_lease,
     ]]
 }
 
@@ -83,53 +89,83 @@ async fn a_distant_server_decides_while_a_near_one_has_just_restarted(cx: Contex
     Ok(())
 }
 
-/// A holder's majority was servers 0 and 1. Then 0 is out of reach, and 1 restarts.
-async fn loses_its_majority_to_a_restart(cx: &Context) -> Result<()> {
+/// A holder's majority was servers 0 and 1. Then 0 is out of reach, and 1 loses its data.
+async fn loses_its_majority(
+    cx: &Context,
+    lose_data: impl FnOnce(&Server) -> dlock_testkit::Result<()>,
+) -> Result<()> {
     let [gone, forgetful, outside] = cx.deployment().servers() else { anyhow::bail!("not three") };
-    let connect = || cx.builder().connect_timeout(Duration::from_secs(3)).connect();
-    let early = connect().await?;
-    let (cut_off, mut urls) = (dlock_testkit::Proxy::start(outside.port())?, cx.urls());
+    let early = cx.connect().await?;
+    // The holder never reaches server 2, and cannot claim back on server 1.
+    let (cut_later, cut_off) = (Proxy::start(forgetful.port())?, Proxy::start(outside.port())?);
     cut_off.refuse();
-    urls[2] = cut_off.url();
-    let holder = cx.with_urls(urls).connect().await?;
+    let holder = cx.with_urls(vec![gone.url(), cut_later.url(), cut_off.url()]).connect().await?;
     // A name for each contender, or the second could meet what the first has yet to undo.
     let names = ["stock", "orders"];
     let guard = holder.multi(names).lock().await?;
     gone.kill()?;
-    forgetful.restart()?;
-    assert!(!has_lock(cx, forgetful)? && !has_lock(cx, outside)?);
+    cut_later.refuse();
+    lose_data(forgetful)?;
+    assert!(!has_lock(cx, outside)?);
 
-    for (locks, name) in [early, connect().await?].into_iter().zip(names) {
+    for (locks, name) in [early, cx.connect().await?].into_iter().zip(names) {
         let refused = locks.mutex(name).try_lock().await;
         assert!(guard.is_held(), "the first holder is gone");
         assert!(!matches!(refused, Ok(Some(_))), "{name} has two holders");
-        assert_matches!(refused, Err(Error::Unreachable(cause)) if cause.contains("restarted"));
+        assert_matches!(refused, Err(Error::Paused { cause: PauseCause::DataLoss, .. }));
     }
     Ok(())
 }
 
 async fn a_restarted_server_does_not_vote_for_a_second_holder(cx: Context) -> Result<()> {
-    loses_its_majority_to_a_restart(&own(&cx)?).await
+    loses_its_majority(&own(&cx)?, Server::restart).await
+}
+
+async fn a_flushed_server_does_not_vote_for_a_second_holder(cx: Context) -> Result<()> {
+    loses_its_majority(&own(&cx)?, |server| server.query(&["FLUSHALL"])).await
+}
+
+async fn a_spare_that_has_long_been_up_does_not_vote_for_a_second_holder(
+    cx: Context,
+) -> Result<()> {
+    let (cx, spare) = (cx.with_proxy()?, Server::start()?);
+    // Only its first run is known to have had no locks.
+    spare.restart()?;
+    let _founder = cx.connect().await?;
+    // Longer than members may take to start together.
+    sleep(Duration::from_secs(3) + SLACK).await;
+    loses_its_majority(&cx, |_| {
+        cx.deployment().proxies()[1].redirect(spare.port());
+        Ok(())
+    })
+    .await
 }
 
 async fn a_restart_from_an_old_snapshot_counts_as_a_restart(cx: Context) -> Result<()> {
     let cx = own(&cx)?;
     let snapshot = &cx.deployment().servers()[1];
     cx.connect().await?;
-    eventually("it has the roster", async || Ok(!snapshot.keys(&cx.unique("quorum"))?.is_empty()))
+    eventually("it has a term", async || Ok(!snapshot.keys(&cx.unique("term"))?.is_empty()))
         .await?;
     snapshot.query::<()>(&["SAVE"])?;
-    loses_its_majority_to_a_restart(&cx).await
+    loses_its_majority(&cx, Server::restart).await
 }
 
-async fn a_restarted_server_votes_again_after_a_lease(cx: Context) -> Result<()> {
-    let cx = own(&cx.with_lease(SHORT_LEASE))?;
+async fn restarted_servers_vote_again_after_the_horizon_whatever_the_lease(
+    cx: Context,
+) -> Result<()> {
+    let cx = own(&cx.with_horizon(SHORT_HORIZON).with_lease(Duration::from_secs(86_400)))?;
     let (locks, servers) = (cx.connect().await?, cx.deployment().servers());
-    servers[0].kill()?;
+    locks.mutex("stock").lock().await?.release().await?;
     let restarted_at = Instant::now();
-    servers[1].restart()?;
-    assert!(!is_taken(&locks, "stock").await?);
-    assert!(restarted_at.elapsed() >= SHORT_LEASE);
+    servers[..2].iter().try_for_each(Server::restart)?;
+    let is_reported = async || {
+        let is_paused = |it: &dlock::ServerReport| matches!(it.grants, Err(Error::Paused { .. }));
+        Ok(locks.servers().await.into_iter().filter(is_paused).count() == 2)
+    };
+    eventually("both are reported as paused", is_reported).await?;
+    drop(soon("the pause ends", locks.mutex("stock").lock()).await??);
+    assert!(restarted_at.elapsed() >= SHORT_HORIZON);
     Ok(())
 }
 

@@ -2,24 +2,27 @@
 
 use dlock_testkit::Replicated;
 
-use super::{is_taken, renews};
+use super::renews;
 use crate::harness::prelude::*;
+use crate::terms::{TRUST, wait_until_confirmed, wait_until_in_step};
 
 pub fn tests() -> Vec<Test> {
     tests![
-            &[Topology::Replicated] => [
-                a_lock_taken_while_replication_is_cut_is_not_granted,
-                with_no_confirmation_the_same_failover_gives_two_holders,
-                a_confirmed_hold_survives_a_promotion,
-                a_connection_to_a_primary_whose_address_has_moved_is_given_up,
-    a_holder_follows_the_address_away_from_a_primary_that_lives_on,
-    a_push_from_a_deposed_primary_grants_nothing,
-                a_slow_replica_stops_grants_and_not_releases,
-                a_pushed_grant_is_confirmed_before_it_counts,
-                a_holder_whose_renewals_are_unconfirmed_loses_the_lock,
-            ],
-            SINGLE => [a_server_with_no_replica_never_waits, a_replica_that_joins_later_is_noticed],
-        ]
+        &[Topology::Replicated] => [
+            a_lock_is_not_granted_with_fewer_replicas_than_asked_for,
+            a_confirmed_hold_survives_a_promotion,
+            a_push_from_a_deposed_primary_grants_nothing,
+            a_slow_replica_that_is_asked_for_stops_grants_and_not_releases,
+            a_pushed_grant_waits_for_the_replicas_that_are_asked_for,
+            a_holder_whose_renewals_lack_the_replicas_asked_for_loses_the_lock,
+        ],
+        &[Topology::Replicated], slow => [
+            a_hold_that_a_promoted_replica_lacks_ends_before_that_one_grants,
+            a_connection_to_a_primary_whose_address_has_moved_is_given_up,
+            a_holder_follows_the_address_away_from_a_primary_that_lives_on,
+        ],
+        SINGLE => [a_server_with_no_replica_never_waits, a_replica_that_joins_later_is_noticed],
+    ]
 }
 
 fn own(cx: &Context) -> Result<Context> {
@@ -31,9 +34,9 @@ fn servers(cx: &Context) -> (&Replicated, &Server) {
     (replicated, replicated.replicas()[0])
 }
 
-/// Gives up after one failure, and waits a second for replicas.
+/// Gives up after one failure, and waits a second for its replica.
 async fn impatient(cx: &Context) -> Result<Client> {
-    let builder = cx.builder().response_timeout(Duration::from_secs(4));
+    let builder = cx.builder().replicas(1).response_timeout(Duration::from_secs(4));
     Ok(builder
         .connect_timeout(Duration::from_secs(3))
         .outage_tolerance(Duration::ZERO)
@@ -48,7 +51,7 @@ async fn cut_replication(cx: &Context) -> Result<()> {
     eventually("the primary has lost its replica", is_alone).await
 }
 
-async fn a_lock_taken_while_replication_is_cut_is_not_granted(cx: Context) -> Result<()> {
+async fn a_lock_is_not_granted_with_fewer_replicas_than_asked_for(cx: Context) -> Result<()> {
     let cx = own(&cx)?;
     let early = impatient(&cx).await?;
     cut_replication(&cx).await?;
@@ -59,24 +62,36 @@ async fn a_lock_taken_while_replication_is_cut_is_not_granted(cx: Context) -> Re
     cx.wait_until_no_keys().await
 }
 
-async fn with_no_confirmation_the_same_failover_gives_two_holders(cx: Context) -> Result<()> {
+async fn a_hold_that_a_promoted_replica_lacks_ends_before_that_one_grants(
+    cx: Context,
+) -> Result<()> {
     let cx = own(&cx)?;
     let (replicated, replica) = servers(&cx);
+    let address = dlock_testkit::Proxy::start(replicated.primary().port())?;
+    // Asking for no replica does not turn terms off.
+    let connect = || cx.builder_for(address.url()).replicas(0).connect();
+    let locks = connect().await?;
+    let _in_use = locks.mutex("other").lock().await?;
+    wait_until_in_step(&cx).await?;
     cut_replication(&cx).await?;
-    let first = cx.builder().replicas(0).connect().await?.mutex("stock").lock().await?;
+    let first = locks.mutex("stock").lock().await?;
+
     replicated.promote(replica)?;
-    let second = cx.builder_for(replica.url()).connect().await?.mutex("stock").try_lock().await?;
-    assert!(first.is_held() && second.is_some());
+    address.redirect_new(replica.port());
+    let second = soon("the pause ends", connect().await?.mutex("stock").lock()).await??;
+    assert!(!first.is_held() && second.token() > first.token());
     Ok(())
 }
 
 async fn a_confirmed_hold_survives_a_promotion(cx: Context) -> Result<()> {
     let cx = own(&cx)?;
     let (replicated, replica) = servers(&cx);
-    let _guard = cx.connect().await?.mutex("stock").lock().await?;
+    let guard = cx.connect().await?.mutex("stock").lock().await?;
+    wait_until_confirmed(&cx, &guard).await?;
     replicated.primary().kill()?;
     replicated.promote(replica)?;
-    assert!(is_taken(&cx.builder_for(replica.url()).connect().await?, "stock").await?);
+    let there = cx.builder_for(replica.url()).connect().await?;
+    assert_eq!(there.status("stock").await?.holders[0].token, Some(guard.token()));
     Ok(())
 }
 
@@ -86,12 +101,12 @@ async fn a_connection_to_a_primary_whose_address_has_moved_is_given_up(cx: Conte
     let address = dlock_testkit::Proxy::start(replicated.primary().port())?;
     let locks = cx.builder_for(address.url()).connect().await?;
     let kept = locks.mutex("kept").lock().await?;
-    // Before the first renewal, whose new connection then leads to the new primary.
+    wait_until_in_step(&cx).await?;
     address.redirect_new(replica.port());
     replicated.promote(replica)?;
 
     let has_moved = async || {
-        let guard = locks.mutex("stock").try_lock().await;
+        let guard = locks.mutex("stock").lock().await;
         Ok(guard.is_ok() && !replica.keys(&cx.lock_key("stock"))?.is_empty())
     };
     eventually("locks are taken on the new primary", has_moved).await?;
@@ -99,10 +114,10 @@ async fn a_connection_to_a_primary_whose_address_has_moved_is_given_up(cx: Conte
     Ok(())
 }
 
-async fn a_slow_replica_stops_grants_and_not_releases(cx: Context) -> Result<()> {
+async fn a_slow_replica_that_is_asked_for_stops_grants_and_not_releases(cx: Context) -> Result<()> {
     let cx = own(&cx)?;
     // Replicas get a quarter of this, so a release that waited for them would fail the test.
-    let patient = cx.builder().response_timeout(PATIENCE * 8).connect().await?;
+    let patient = cx.builder().replicas(1).response_timeout(PATIENCE * 8).connect().await?;
     let (awaited, dropped) = (patient.mutex("a").lock().await?, patient.mutex("b").lock().await?);
     let other = impatient(&cx).await?;
     servers(&cx).1.pause()?;
@@ -120,9 +135,9 @@ async fn a_slow_replica_stops_grants_and_not_releases(cx: Context) -> Result<()>
     Ok(())
 }
 
-async fn a_pushed_grant_is_confirmed_before_it_counts(cx: Context) -> Result<()> {
+async fn a_pushed_grant_waits_for_the_replicas_that_are_asked_for(cx: Context) -> Result<()> {
     let cx = own(&cx)?;
-    let (holder, waiter) = cx.pair().await?;
+    let (holder, waiter) = (cx.connect().await?, cx.builder().replicas(1).connect().await?);
     let guard = holder.mutex("stock").lock().await?;
     let mut waiting = cx.spawn(waiter.mutex("stock").lock());
     wait_for_waiters(&holder, "stock", 1).await?;
@@ -136,9 +151,11 @@ async fn a_pushed_grant_is_confirmed_before_it_counts(cx: Context) -> Result<()>
     Ok(())
 }
 
-async fn a_holder_whose_renewals_are_unconfirmed_loses_the_lock(cx: Context) -> Result<()> {
+async fn a_holder_whose_renewals_lack_the_replicas_asked_for_loses_the_lock(
+    cx: Context,
+) -> Result<()> {
     let cx = own(&cx.with_lease(SHORT_LEASE))?;
-    let guard = cx.connect().await?.mutex("stock").lock().await?;
+    let guard = cx.builder().replicas(1).connect().await?.mutex("stock").lock().await?;
     renews(&guard).await?;
     cut_replication(&cx).await?;
     let cut_at = Instant::now();
@@ -163,8 +180,10 @@ async fn a_server_with_no_replica_never_waits(cx: Context) -> Result<()> {
 
 async fn a_replica_that_joins_later_is_noticed(cx: Context) -> Result<()> {
     let cx = cx.with_own_servers(&Options::default())?;
-    let stock = impatient(&cx).await?.mutex("stock");
-    stock.lock().await?.release().await?;
+    let stock = cx.connect().await?.mutex("stock");
+    let guard = stock.lock().await?;
+    assert!(guard.valid_for() > TRUST);
+    guard.release().await?;
 
     cx.server().set_config("repl-diskless-sync-delay", 0)?;
     let replica = Server::start()?;
@@ -172,9 +191,8 @@ async fn a_replica_that_joins_later_is_noticed(cx: Context) -> Result<()> {
     eventually("the replica is in sync", async || Ok(replica.info("master_link_status")? == "up"))
         .await?;
     replica.pause()?;
-    sleep(Duration::from_millis(1100)).await;
-    assert_matches!(stock.lock().await, Err(Error::Unconfirmed(_)));
-    Ok(())
+    let is_noticed = async || Ok(stock.lock().await?.valid_for() <= TRUST);
+    eventually("a grant is trusted only briefly", is_noticed).await
 }
 
 async fn a_holder_follows_the_address_away_from_a_primary_that_lives_on(cx: Context) -> Result<()> {
@@ -184,12 +202,21 @@ async fn a_holder_follows_the_address_away_from_a_primary_that_lives_on(cx: Cont
         let old = replicated.primary();
         let address = dlock_testkit::Proxy::start(old.port())?;
         let guard = cx.builder_for(address.url()).connect().await?.mutex("stock").lock().await?;
+        wait_until_in_step(&cx).await?;
+        wait_until_confirmed(&cx, &guard).await?;
         address.redirect_new(replica.port());
         replicated.promote(replica)?;
         if is_demoted {
             old.query::<()>(&["REPLICAOF", "127.0.0.1", &replica.port().to_string()])?;
         }
+        let has_begun = async || {
+            let state: String = replica.query(&["HGET", &cx.unique("term"), "state"])?;
+            Ok(state.contains(&replica.info("run_id")?))
+        };
+        eventually("the holder has begun a term on the new primary", has_begun).await?;
         renews(&guard).await?;
+        guard.release().await?;
+        assert_eq!(replica.keys(&cx.lock_key("stock"))?, [""; 0]);
     }
     Ok(())
 }
@@ -206,9 +233,11 @@ async fn a_push_from_a_deposed_primary_grants_nothing(cx: Context) -> Result<()>
 
     address.redirect_new(replica.port());
     replicated.promote(replica)?;
-    // This opens a connection, to a server that has no replica and still has the hold.
-    assert!(waiter.status("stock").await?.is_locked());
-    guard.release().await?;
+    let has_moved =
+        async || Ok(matches!(waiter.servers().await[0].grants, Err(Error::Paused { .. })));
+    eventually("the waiter has found the new primary", has_moved).await?;
+    // The old one still has the waiter in its queue, and hands the lock to it.
+    drop(guard);
     assert!(stays_pending(&mut waiting).await);
     Ok(())
 }

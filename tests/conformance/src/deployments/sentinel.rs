@@ -2,17 +2,16 @@
 
 use dlock_testkit::Sentinel;
 
-use super::{FAILURE_TIMEOUT, is_taken, renews};
+use super::{FAILURE_TIMEOUT, SERVED_AFTER_PROMOTION, is_taken, renews};
 use crate::harness::prelude::*;
-
-const SERVED_AFTER_PROMOTION: Duration = Duration::from_secs(2);
+use crate::terms::{wait_until_confirmed, wait_until_in_step};
 
 pub fn tests() -> Vec<Test> {
     tests![&[Topology::Sentinel] => [
         a_forced_failover_keeps_holders_and_serves_waiters,
         a_crash_keeps_holders_and_serves_waiters,
         a_frozen_primary_keeps_holders_and_serves_waiters,
-        the_deposed_primary_grants_nothing,
+        a_client_whose_sentinel_falls_silent_leaves_the_deposed_primary,
         locks_go_on_once_a_dead_replica_is_marked_down,
         a_wrong_service_or_scheme_is_named,
     ]]
@@ -35,6 +34,8 @@ async fn rides_out(
     let (kept, passed) = (holder.mutex("kept").lock().await?, holder.mutex("passed").lock().await?);
     let (waiting, token) = (cx.spawn(waiter.mutex("passed").lock()), passed.token());
     wait_for_waiters(&holder, "passed", 1).await?;
+    wait_until_in_step(&cx).await?;
+    wait_until_confirmed(&cx, &kept).await?;
 
     fail_over(sentinel(&cx))?;
     let promoted_at = Instant::now();
@@ -64,9 +65,11 @@ async fn a_frozen_primary_keeps_holders_and_serves_waiters(cx: Context) -> Resul
     .await
 }
 
-async fn the_deposed_primary_grants_nothing(cx: Context) -> Result<()> {
+async fn a_client_whose_sentinel_falls_silent_leaves_the_deposed_primary(
+    cx: Context,
+) -> Result<()> {
     let cx = own(&cx)?;
-    // This client's one Sentinel never learns of the failover.
+    // The one Sentinel in this client's URL never tells it of the failover.
     let behind = &sentinel(&cx).sentinels()[2];
     let proxy = dlock_testkit::Proxy::start(behind.port())?;
     let url = format!(
@@ -75,12 +78,13 @@ async fn the_deposed_primary_grants_nothing(cx: Context) -> Result<()> {
         Sentinel::SERVICE
     );
     let stale = cx.builder_for(url).response_timeout(Duration::from_secs(3)).connect().await?;
-    stale.mutex("stock").lock().await?.release().await?;
+    let _in_use = stale.mutex("other").lock().await?;
+    wait_until_in_step(&cx).await?;
     proxy.blackhole();
 
     sentinel(&cx).failover()?;
-    assert_matches!(stale.mutex("stock").try_lock().await, Err(error) if error.is_transient());
-    assert!(!is_taken(&cx.connect().await?, "stock").await?);
+    let _guard = soon("the pause ends", cx.connect().await?.mutex("stock").lock()).await??;
+    assert!(is_taken(&stale, "stock").await?);
     Ok(())
 }
 

@@ -108,7 +108,6 @@ async fn a_quorum_refuses_what_it_cannot_make_safe(cx: Context) -> Result<()> {
         locks.latch("b").wait().await.err(),
         locks.semaphore("b", 2).available().await.err(),
         locks.once("b", LONG_LEASE).start().await.err(),
-        locks.mutex("b").lock().fixed_lease(2 * LONG_LEASE).await.err(),
         guard.fenced(dlock::Write::command("PING")).await.err(),
         guard.detach().await.err(),
     ]);

@@ -16,6 +16,9 @@ use super::waiting::eventually;
 pub const LONG_LEASE: Duration = Duration::from_secs(600);
 /// Can be waited out, and still leaves a busy machine time to renew.
 pub const SHORT_LEASE: Duration = Duration::from_secs(3);
+/// The least that dlock allows, and so the shortest pause after a loss of data.
+pub const SHORT_HORIZON: Duration = Duration::from_secs(10);
+const DEFAULT_HORIZON: Duration = Duration::from_secs(30);
 /// A busy machine must not pass for a server that is down.
 const TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -25,6 +28,7 @@ pub struct Context {
     pub topology: Topology,
     pub prefix: String,
     pub lease: Duration,
+    pub horizon: Duration,
     own: Option<Arc<Deployment>>,
     /// In place of the deployment's.
     urls: Option<Vec<String>>,
@@ -34,7 +38,15 @@ impl Context {
     pub(super) fn new(cell: Cell, topology: Topology) -> Self {
         static TESTS: AtomicU32 = AtomicU32::new(0);
         let prefix = format!("test{}:", TESTS.fetch_add(1, Relaxed));
-        Self { cell, topology, prefix, lease: LONG_LEASE, own: None, urls: None }
+        Self {
+            cell,
+            topology,
+            prefix,
+            lease: LONG_LEASE,
+            horizon: DEFAULT_HORIZON,
+            own: None,
+            urls: None,
+        }
     }
 
     /// The same context on new servers of its topology, which are this test's alone to break.
@@ -61,6 +73,10 @@ impl Context {
 
     pub fn with_lease(&self, lease: Duration) -> Self {
         Self { lease, ..self.clone() }
+    }
+
+    pub fn with_horizon(&self, horizon: Duration) -> Self {
+        Self { horizon, ..self.clone() }
     }
 
     /// The test's own servers, or else those that all tests of its topology share.
@@ -100,11 +116,11 @@ impl Context {
         self.configure(dlock::builder(source))
     }
 
-    /// Gives `builder` this test's cell, prefix and lease, and generous timeouts.
+    /// Gives `builder` this test's cell, prefix, lease and horizon, and generous timeouts.
     pub fn configure(&self, builder: Builder) -> Builder {
         let builder = builder.backend(self.cell.backend).runtime(self.cell.runtime);
         let builder = builder.connect_timeout(TIMEOUT).response_timeout(TIMEOUT);
-        builder.prefix(&self.prefix).lease(self.lease)
+        builder.prefix(&self.prefix).lease(self.lease).horizon(self.horizon)
     }
 
     pub async fn connect(&self) -> Result<Client> {

@@ -24,7 +24,7 @@ pub mod prelude {
     pub use dlock_testkit::{Fault, Options, Server, Then, Topology};
 
     pub use super::cell::ASYNC_STD_THREADS;
-    pub use super::context::{Context, LONG_LEASE, SHORT_LEASE};
+    pub use super::context::{Context, LONG_LEASE, SHORT_HORIZON, SHORT_LEASE};
     pub use super::primitive::{Hold, Primitive, Subject};
     pub use super::registry::{ALL, QUEUED, QUORUM, SINGLE, Test};
     pub use super::runner::stray_panics;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use dlock::{Backend, Runtime};
 use dlock_testkit::Topology::{self, Cluster, Quorum, Replicated, Sentinel, Single};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -66,6 +67,18 @@ impl Test {
     ) -> Vec<Self> {
         let tests = Self::plain(path, topologies, body).into_iter();
         tests.map(|test| Self { needs_own_process: true, ..test }).collect()
+    }
+
+    /// For a test that waits out pauses, which are the same in every cell. It runs in one.
+    pub fn slow<F: Future<Output = Result<()>> + 'static>(
+        path: &str,
+        topologies: &[Topology],
+        body: fn(Context) -> F,
+    ) -> Vec<Self> {
+        let runs_in = |cell: Cell| {
+            (cell.backend, cell.runtime) == (Backend::RedisRs, Runtime::Tokio) && !cell.is_in_memory
+        };
+        Self::plain(path, topologies, body).into_iter().map(|it| Self { runs_in, ..it }).collect()
     }
 
     /// One test per primitive, on those of the topologies that offer it.
