@@ -67,8 +67,9 @@ async fn hand_off(
     settle: Duration,
 ) -> Result<Duration, (&'static str, Error)> {
     let during = |step| move |error| (step, error);
-    let take = |client: &Client| client.mutex(name).lock().label("dlock doctor").timeout(PATIENCE);
-    let first = take(holder).await.map_err(during("take"))?;
+    let take = |client: &Client| client.mutex(name).lock().label("dlock doctor");
+    // Nobody has this name, so one attempt is enough, and that does not sit through a long pause.
+    let first = take(holder).timeout(Duration::ZERO).await.map_err(during("take"))?;
     let hold = async {
         sleep(settle).await;
         first.renew().await.map_err(during("renew"))?;
@@ -76,7 +77,9 @@ async fn hand_off(
         first.release().await.map_err(during("release"))?;
         Ok(Instant::now())
     };
-    let wait = async { Ok((take(waiter).await.map_err(during("await"))?, Instant::now())) };
+    let wait = async {
+        Ok((take(waiter).timeout(PATIENCE).await.map_err(during("await"))?, Instant::now()))
+    };
     let (released_at, (second, granted_at)) = tokio::try_join!(hold, wait)?;
     second.release().await.map_err(during("release"))?;
     Ok(granted_at.saturating_duration_since(released_at))
