@@ -8,3 +8,4 @@ mod kinds;
 mod lifetime;
 mod site;
 mod terminal;
+mod terms;

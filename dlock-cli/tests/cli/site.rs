@@ -83,6 +83,17 @@ impl Site {
         running
     }
 
+    /// Restarts the first server from a snapshot that shows recent use, so that it grants nothing
+    /// for `horizon`.
+    #[track_caller]
+    pub fn pause_grants(&self, horizon: &str) {
+        let holder = self.hold(&format!("--horizon {horizon} earlier"));
+        eventually("a term", || !self.server().keys("dlock:term").unwrap().is_empty());
+        holder.stop();
+        self.server().query::<()>(&["SAVE"]).unwrap();
+        self.server().restart().unwrap();
+    }
+
     pub fn queue(&self, arguments: &str) -> Running {
         self.start(&format!("exec dlock run {arguments} -c 'echo started; exec sleep 600'"))
     }

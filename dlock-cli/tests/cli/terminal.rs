@@ -148,6 +148,17 @@ fn a_wait_shows_the_holder_and_the_place_in_line() {
 }
 
 #[test]
+fn a_wait_in_a_pause_says_why() {
+    let site = Site::single();
+    site.pause_grants("1h");
+    let shell = Shell::start(&site);
+    for options in ["", "--once-per 1h"] {
+        shell.enter(&format!("dlock run {options} x true")).expect("new locks are paused for");
+        shell.expect("may have lost data").press(CTRL_C).expect_exit(130);
+    }
+}
+
+#[test]
 fn top_follows_the_locks_and_restores_the_terminal() {
     let site = Site::single();
     site.sh("dlock top").exits(64).mentions("terminal");
