@@ -1,7 +1,8 @@
-//! `cargo xtask interop`: dlock and the real Redisson on one lock. The workers are those of the
-//! benchmarks.
+//! `cargo xtask interop`: dlock on one lock with its previous release, and with the real Redisson.
+//! For Redisson, the workers are those of the benchmarks.
 
 mod checks;
+mod previous;
 
 use anyhow::{Result, bail, ensure};
 use clap::Parser;
@@ -21,15 +22,30 @@ enum Command {
     Interop(Options),
     #[command(hide = true)]
     Worker(worker::Options),
+    #[command(hide = true)]
+    Client {
+        arguments: Vec<String>,
+    },
 }
 
-/// Check that dlock and Redisson can share a lock (needs Java and Maven)
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Peer {
+    /// dlock 0.1.0, built from this repository's history
+    Previous,
+    /// Needs Java and Maven
+    Redisson,
+}
+
+/// Check that dlock can share a lock with its previous release and with Redisson
 #[derive(clap::Args)]
 struct Options {
+    /// Whom to share locks with
+    #[arg(long, value_delimiter = ',', default_values = ["previous", "redisson"])]
+    with: Vec<Peer>,
     /// The Redisson releases to fetch from Maven
     #[arg(long, value_name = "VERSION", value_delimiter = ',', default_values = [REDISSON_VERSION, OLD_REDISSON_VERSION])]
     redisson: Vec<String>,
-    /// The servers
+    /// The servers for Redisson
     #[arg(long, value_delimiter = ',', default_values = ["single", "cluster"])]
     topology: Vec<Topology>,
     /// Run only the checks whose title has this text
@@ -41,21 +57,49 @@ fn main() -> Result<()> {
     match Command::parse() {
         Command::Interop(options) => run(&options),
         Command::Worker(options) => worker::run(options),
+        Command::Client { arguments } => Ok(previous::client::serve(&arguments)?),
     }
 }
 
 /// Runs every check, and fails if any did.
 fn run(options: &Options) -> Result<()> {
+    let (mut passed, mut failed) = (0, 0);
+    let mut report = |title: &str, outcome: Result<String>| match outcome {
+        Ok(finding) => {
+            println!("  ok      {title}: {finding}");
+            passed += 1;
+        }
+        Err(error) => {
+            println!("  FAILED  {title}: {error:#}");
+            failed += 1;
+        }
+    };
+    for peer in &options.with {
+        match peer {
+            Peer::Previous => previous::run(&options.filter, &mut report)?,
+            Peer::Redisson => run_with_redisson(options, &mut report)?,
+        }
+    }
+    ensure!(passed + failed > 0, "no check has {:?} in its title", options.filter);
+    println!("{passed} passed, {failed} failed");
+    ensure!(failed == 0, "dlock does not share locks as it should");
+    Ok(())
+}
+
+fn run_with_redisson(
+    options: &Options,
+    report: &mut impl FnMut(&str, Result<String>),
+) -> Result<()> {
+    let checks: Vec<_> =
+        CHECKS.iter().filter(|(title, _)| title.contains(&options.filter)).collect();
+    if checks.is_empty() {
+        return Ok(());
+    }
     if let Some(tool) = program::missing(JavaWorker::TOOLS) {
         bail!("`{tool}` is not on PATH: interop needs Maven and a JDK of version 17 or later");
     }
     let usable = |topology| !matches!(topology, &Topology::Sentinel | &Topology::Quorum);
     ensure!(options.topology.iter().all(usable), "interop runs on single, replica and cluster");
-    let checks: Vec<_> =
-        CHECKS.iter().filter(|(title, _)| title.contains(&options.filter)).collect();
-    ensure!(!checks.is_empty(), "no check has {:?} in its title", options.filter);
-
-    let (mut passed, mut failed) = (0, 0);
     for version in &options.redisson {
         let java = JavaWorker::build(version)?;
         for &topology in &options.topology {
@@ -63,23 +107,16 @@ fn run(options: &Options) -> Result<()> {
             let servers = Servers::start(topology, Default::default())?;
             let mut pair = Pair::start(&servers, &java)?;
             for (title, check) in &checks {
-                match check(&pair, title) {
-                    Ok(finding) => {
-                        println!("  ok      {title}: {finding}");
-                        passed += 1;
-                    }
-                    Err(error) => {
-                        println!("  FAILED  {title}: {error:#}");
-                        failed += 1;
-                        // A worker may be stuck in a wait.
-                        pair.kill()?;
-                        pair = Pair::start(&servers, &java)?;
-                    }
+                let outcome = check(&pair, title);
+                let has_failed = outcome.is_err();
+                report(title, outcome);
+                if has_failed {
+                    // A worker may be stuck in a wait.
+                    pair.kill()?;
+                    pair = Pair::start(&servers, &java)?;
                 }
             }
         }
     }
-    println!("{passed} passed, {failed} failed");
-    ensure!(failed == 0, "dlock and Redisson do not share a lock as they should");
     Ok(())
 }
