@@ -23,7 +23,7 @@ type Report = HashMap<String, String>;
 #[derive(Debug)]
 pub struct Sentinel {
     sentinels: Vec<Server>,
-    settings: ServerBuilder,
+    settings: Box<ServerBuilder>,
     pub(super) nodes: Nodes,
 }
 
@@ -63,7 +63,7 @@ impl Sentinel {
         let sentinels = (0..SENTINELS).map(|_| settings.start()).collect::<Result<Vec<_>>>()?;
         introduce(&sentinels, port)?;
 
-        let deployment = Self { sentinels, settings, nodes };
+        let deployment = Self { sentinels, settings: settings.into(), nodes };
         deployment.wait_until_settled()?;
         Ok(deployment)
     }
