@@ -11,10 +11,10 @@ macro_rules! codes {
         impl $set {
             pub(super) const ALL: &[Self] = &[$(Self::$name,)*];
 
-            /// A Lua statement that gives each its name and its number.
+            /// Lua that gives each its name and its number, one to a line.
             pub(super) fn lua() -> String {
-                let numbers: Vec<_> = Self::ALL.iter().map(|code| (*code as u8).to_string()).collect();
-                format!("local {} = {}", [$($lua,)*].join(", "), numbers.join(", "))
+                let codes = [$($lua,)*].into_iter().zip(Self::ALL.iter().map(|code| *code as u8));
+                codes.map(|(name, code)| format!("local {name} = {code}")).collect::<Vec<_>>().join("\n")
             }
         }
     };

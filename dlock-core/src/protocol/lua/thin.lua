@@ -11,10 +11,10 @@ local deferred
 -- Tokens only have to rise per name, so all thin grants of a batch share one.
 local thin_token, thin_reserved, shared_stamp = 0, 0, nil
 
-local index, key_index = 1, 1
-while index <= total do
+local op_index, key_index = 1, 1
+while op_index <= total do
   local _, shortcut, id, arguments, last, reserve, token =
-    unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
+    unpack_at(OP, program, first_op + (op_index - 1) * OP_BYTES)
   local key, state, has_run = keys[key_index], false, false
   if shortcut > TAKE then
     state = try('HGET', key, STATE)
@@ -56,9 +56,9 @@ while index <= total do
 
   if not has_run and deferred then
     local at = #deferred
-    deferred[at + 1], deferred[at + 2], deferred[at + 3], deferred[at + 4] = key, index, last, state
+    deferred[at + 1], deferred[at + 2], deferred[at + 3], deferred[at + 4] = key, op_index, last, state
   elseif not has_run then
-    deferred = { key, index, last, state }
+    deferred = { key, op_index, last, state }
   end
-  index, key_index = last + 1, key_index + 1
+  op_index, key_index = last + 1, key_index + 1
 end
