@@ -124,11 +124,14 @@ impl Keyspace {
 
     /// The record of a server's term. A Cluster node keeps it in one of its own slots.
     pub(crate) fn term(&self, slot: u16) -> String {
+        let (prefix, tag) = (&self.prefix, || &SLOT_TAGS[usize::from(slot)]);
         match self.deployment {
-            Deployment::Cluster => {
-                format!("{}term:{{{}}}", self.prefix, SLOT_TAGS[usize::from(slot)])
+            // Every key under a prefix with a hash tag is on one node, and each node needs a record.
+            Deployment::Cluster if hash_tag(prefix).is_some() => {
+                format!("dlock:term:{{{}}}:{prefix}", tag())
             }
-            _ => format!("{}term", self.prefix),
+            Deployment::Cluster => format!("{prefix}term:{{{}}}", tag()),
+            _ => format!("{prefix}term"),
         }
     }
 
@@ -152,6 +155,14 @@ mod tests {
         assert_eq!(slot_of("123456789"), 0x31C3);
         assert_eq!(slot_of("a{123456789}b{c}"), 0x31C3);
         assert_ne!(slot_of("{}{123456789}"), 0x31C3);
+    }
+
+    #[test]
+    fn a_record_can_be_in_any_slot_whatever_the_prefix() {
+        for prefix in ["dlock:", "", "{shop}:", "}"] {
+            let keyspace = Keyspace { prefix: prefix.into(), deployment: Deployment::Cluster };
+            assert_eq!([0, 16383].map(|slot| slot_of(&keyspace.term(slot))), [0, 16383]);
+        }
     }
 
     #[test]
