@@ -18,7 +18,7 @@ pub struct Deployment(Shape);
 enum Shape {
     Single(Nodes),
     Replicated(Replicated),
-    Sentinel(Sentinel),
+    Sentinel(Box<Sentinel>),
     Cluster(Cluster),
     Quorum(Quorum),
 }
@@ -39,7 +39,7 @@ impl Deployment {
         Ok(Self(match topology {
             Topology::Single => Shape::Single(Nodes::start(1, options)?),
             Topology::Replicated => Shape::Replicated(Replicated::start_with(options)?),
-            Topology::Sentinel => Shape::Sentinel(Sentinel::start_with(options)?),
+            Topology::Sentinel => Shape::Sentinel(Sentinel::start_with(options)?.into()),
             Topology::Cluster => Shape::Cluster(Cluster::start_with(options)?),
             Topology::Quorum => Shape::Quorum(Quorum::start_with(options)?),
         }))
