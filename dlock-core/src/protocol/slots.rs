@@ -31,6 +31,13 @@ impl Slots {
         self.0.iter().flat_map(overlaps).collect()
     }
 
+    pub(crate) fn without(&self, other: &Self) -> Self {
+        let starts = [0].into_iter().chain(other.0.iter().map(|(_, last)| last.saturating_add(1)));
+        let ends = other.0.iter().map(|(first, _)| *first).chain([SLOTS as u16]);
+        let gaps = starts.zip(ends).filter(|(start, end)| start < end);
+        self.intersection(&gaps.map(|(start, end)| (start, end - 1)).collect())
+    }
+
     /// The first and the last slot of each range, in order.
     pub(crate) fn ends(&self) -> impl DoubleEndedIterator<Item = u16> {
         self.0.iter().flat_map(|&(first, last)| [first, last])

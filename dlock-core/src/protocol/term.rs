@@ -11,6 +11,8 @@ use crate::Error;
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
 
+const MOST_MS: u64 = 1 << 48;
+
 /// Drawn at random by the client that begins the term.
 pub(crate) type TermId = u64;
 
@@ -72,13 +74,14 @@ pub(crate) struct Record {
     pub(crate) missing_until_ms: u64,
     /// The slots in which it may grant.
     pub(crate) slots: Slots,
+    /// Until then it takes on no others, since another node has a pause.
+    pub(crate) adopts_after_ms: u64,
     pub(crate) previous: Option<Predecessor>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Predecessor {
     pub(crate) id: TermId,
-    pub(crate) run: String,
     pub(crate) links: u64,
     pub(crate) opens_ms: u64,
 }
@@ -87,6 +90,16 @@ impl Record {
     /// No other server has ever had a copy.
     pub(crate) fn is_lone(&self) -> bool {
         self.links == 0 && !self.has_strays
+    }
+
+    /// Whether its numbers are small enough to add up.
+    fn is_in_range(&self) -> bool {
+        let Self { began_ms, opens_ms, old_grants_until_ms, doubt_until_ms, .. } = *self;
+        let inherited = self.previous.as_ref().map_or(0, |it| it.opens_ms);
+        [began_ms, opens_ms, old_grants_until_ms, doubt_until_ms, self.adopts_after_ms, inherited]
+            .into_iter()
+            .chain([self.revision, self.horizon_ms])
+            .all(|number| number < MOST_MS)
     }
 
     /// The part that a grant depends on. Every pipeline reads it after its last operation.
@@ -129,10 +142,10 @@ impl StoredRecord {
         let reply = reply.into_result()?;
         let read = || {
             let [now, state, stamp, wrote] = reply.as_array()? else { return None };
-            let millis = |value: &Value| value.as_count().filter(|ms| *ms < 1 << 53);
+            let millis = |value: &Value| value.as_count().filter(|ms| *ms < MOST_MS);
             Some(Self {
                 state: state.as_bytes()?.into(),
-                record: serde_json::from_slice(state.as_bytes()?).ok(),
+                record: serde_json::from_slice(state.as_bytes()?).ok().filter(Record::is_in_range),
                 stamp_ms: millis(stamp)?,
                 read_at_ms: millis(now)?,
                 was_written: wrote.as_int()? == 1,

@@ -148,9 +148,11 @@ impl Topology {
         }
         let is_replica = facts.info.is_replica;
         if is_replica {
-            self.stepped_down = Some(facts.info.run.clone());
+            let run = facts.info.run.clone();
             server.copies.clear();
             self.end_term(address);
+            // By its term, since the same process may be the primary again in a later one.
+            self.stepped_down = self.former_terms.iter().rfind(|it| it.run == run).map(|it| it.id);
         }
         if self.deployment() == Deployment::Cluster {
             let view = cluster::View::read(next(), address, sent)?;
@@ -191,7 +193,14 @@ impl Topology {
         };
 
         let events = events(address, server.record(), &record, evidence.now_ms);
+        let is_open = record.opens_ms < evidence.now_ms;
         self.outputs.extend(events.into_iter().map(Output::Event));
+        if is_open && self.deployment() == Deployment::Cluster {
+            // This term answers for its slots now, also to a node that they move to later.
+            for former in &mut self.former_terms {
+                former.slots = former.slots.without(&record.slots);
+            }
+        }
         let is_acknowledged = acks >= record.links || record.is_unconfirmed;
         let could_promote_none = is_acknowledged && self.could_promote_only_links(address, &record);
         let (key, head, word) =
@@ -235,7 +244,14 @@ impl Topology {
     /// What the server's record should be, if that is known and the client may write it.
     fn wanted_record(&self, now: Instant, address: &Address, new_id: u64) -> Option<Record> {
         let (evidence, server) = (self.evidence(now, address)?, &self.servers[address]);
-        if server.copies.is_empty() || evidence.info.is_replica || server.slots.is_empty() {
+        // With no `run_id` it would take a live record for another spell's, and pause everybody.
+        let is_blind = evidence.info.run.is_empty()
+            && server.facts.as_ref().is_some_and(|it| self.objection(address, it).is_some());
+        if server.copies.is_empty()
+            || evidence.info.is_replica
+            || server.slots.is_empty()
+            || is_blind
+        {
             return None;
         } else if let Some(record) = own_record(server, &evidence) {
             return Some(evidence.revise(record));
@@ -286,6 +302,11 @@ impl Topology {
                 it.cause == PauseCause::FirstUse || it.opens_ms < facts.clock.at_least(now)
             })
         };
+        let pause_left = |peer: &Address| {
+            let peer = self.servers.get(peer)?;
+            let record = peer.record().filter(|it| it.cause != PauseCause::FirstUse)?;
+            record.opens_ms.checked_sub(peer.facts.as_ref()?.clock.at_least(now))
+        };
         Some(Evidence {
             deployment: self.deployment(),
             address,
@@ -304,7 +325,9 @@ impl Topology {
                 .max()
                 .map(|age| facts.clock.at_most(now).saturating_sub(age)),
             may_adopt_slots: self.cluster.peers_of(address).all(has_its_data),
-            stepped_down: self.stepped_down.as_deref(),
+            peers_open_ms: (self.cluster.peers_of(address).filter_map(pause_left).max())
+                .map_or(0, |left| facts.clock.at_least(now) + left),
+            stepped_down: self.stepped_down,
             is_superseded: server.successor.is_some(),
         })
     }

@@ -34,7 +34,7 @@ use crate::backend::{Command, Value};
 use crate::clock::Instant;
 use crate::protocol::keys::{Deployment, Keyspace, SLOTS};
 use crate::protocol::slots::Slots;
-use crate::protocol::term::{Record, TermUpdate};
+use crate::protocol::term::{Record, TermId, TermUpdate};
 use crate::target::Address;
 use crate::telemetry::Event;
 use crate::{Error, Result, Settings};
@@ -55,8 +55,8 @@ pub(crate) struct Topology {
     cluster: Cluster,
     /// Terms that this client has seen end, the latest last.
     former_terms: Vec<Record>,
-    /// The latest process that this client has seen to be a replica.
-    stepped_down: Option<String>,
+    /// The latest of those whose server this client has seen to be a replica.
+    stepped_down: Option<TermId>,
     /// From when to when the client counts as in use.
     busy_since: Instant,
     busy_until: Instant,

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use super::server::Facts;
+use super::succession::is_in_use;
 use super::{Info, Topology, majority_of};
 use crate::clock::Instant;
 use crate::protocol::keys::Deployment;
+use crate::protocol::term::StoredRecord;
 use crate::protocol::term::TermId;
 use crate::target::Address;
 use crate::{Error, Result};
@@ -76,7 +78,24 @@ impl Topology {
 
     /// Why a server may grant nothing, whatever its term.
     pub(super) fn objection(&self, address: &Address, facts: &Facts) -> Option<Error> {
-        self.misfit(address, &facts.info).or_else(|| facts.objection(address, &self.settings))
+        (self.misfit(address, &facts.info))
+            .or_else(|| facts.objection(address, &self.settings))
+            .or_else(|| self.sees_less_than_others(address, facts))
+    }
+
+    /// A client that is not shown the `run_id` cannot share a term with clients that are.
+    fn sees_less_than_others(&self, address: &Address, facts: &Facts) -> Option<Error> {
+        let is_theirs = |copy: &StoredRecord| {
+            (copy.record.as_ref())
+                .is_some_and(|it| !it.run.is_empty() && is_in_use(copy, copy.read_at_ms))
+        };
+        let server = self.servers.get(address).filter(|_| facts.info.run.is_empty())?;
+        server.copies.values().any(is_theirs).then(|| {
+            Error::UnsafeServer(format!(
+                "{address} shows INFO to other dlock clients but not to this one, so they could not \
+                 agree on a failover. Allow INFO for this user"
+            ))
+        })
     }
 
     /// Why a server cannot be a member of this quorum.

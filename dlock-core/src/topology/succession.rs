@@ -35,8 +35,10 @@ pub(super) struct Evidence<'a> {
     /// In a Cluster, whether every other primary has been seen with its data since this one gained
     /// its latest slots.
     pub(super) may_adopt_slots: bool,
-    /// A process that was a primary, and has been seen to be a replica since.
-    pub(super) stepped_down: Option<&'a str>,
+    /// In a Cluster, when the last pause of any other primary ends, on this server's clock.
+    pub(super) peers_open_ms: u64,
+    /// A term whose server has been seen to be a replica since.
+    pub(super) stepped_down: Option<TermId>,
     /// Whether a missing replica has begun a term of its own.
     pub(super) is_superseded: bool,
 }
@@ -82,9 +84,9 @@ impl Evidence<'_> {
             } else {
                 Slots::all()
             },
+            adopts_after_ms: previous.map_or(0, |it| it.adopts_after_ms),
             previous: previous.map(|it| Predecessor {
                 id: it.id,
-                run: it.run.clone(),
                 links: it.links,
                 opens_ms: it.opens_ms,
             }),
@@ -94,7 +96,7 @@ impl Evidence<'_> {
             || self.info.replication.is_none() && self.cannot_confirm && previous.is_some();
         let had_copies = was_promoted || previous.is_some_and(|it| !it.is_lone());
         let horizon_ms = previous.map_or(0, |it| it.horizon_ms);
-        let was_in_use = found.is_some_and(|it| self.now_ms < it.stamp_ms + horizon_ms + ms(VOUCH));
+        let was_in_use = found.is_some_and(|it| is_in_use(it, self.now_ms));
         if found.is_some_and(|copy| self.was_in_step(copy)) {
             record.cause = PauseCause::Failover;
             record.opens_ms = self.now_ms + ms(TRUST + self.lag);
@@ -153,12 +155,18 @@ impl Evidence<'_> {
     fn assume_data_loss(&self, record: &mut Record, horizon_ms: u64, had_copies: bool) {
         // With no copies there is no other server, so the old primary was this one and is gone.
         let (old_grants, lag) = if had_copies { (VOUCH, self.lag) } else { Default::default() };
-        record.cause = PauseCause::DataLoss;
-        record.opens_ms =
-            record.opens_ms.max(record.began_ms + horizon_ms.max(ms(self.horizon)) + ms(lag));
+        let pause_ms = horizon_ms.max(ms(self.horizon)) + ms(lag);
+        record.opens_ms = record.opens_ms.max(record.began_ms + pause_ms);
+        // A pause covers only the slots that the node had when it started. N2 is flushed at 0 and N1
+        // at 22, and N1's slot moves at 24: its holders are valid until 52, and N2 opens at 30.
+        if std::mem::replace(&mut record.cause, PauseCause::DataLoss) != PauseCause::DataLoss
+            && record.slots != *self.slots
+        {
+            record.slots = self.slots.clone();
+            record.opens_ms = record.opens_ms.max(self.now_ms + pause_ms);
+        }
         record.old_grants_until_ms =
             record.old_grants_until_ms.max(record.began_ms + ms(old_grants + lag));
-        record.slots = self.slots.clone();
         if had_copies && record.doubt_until_ms == 0 {
             self.doubt(record);
         }
@@ -184,7 +192,14 @@ impl Evidence<'_> {
         // A node that took over may lack keys that were on their way to its old primary.
         let has_all_keys = record.cause == PauseCause::FirstUse
             || self.now_ms > record.began_ms + record.horizon_ms;
-        record.slots = match self.may_adopt_slots && has_all_keys {
+        // A node that is drained during its pause stops being a peer, so its pause is kept here.
+        if self.peers_open_ms > record.adopts_after_ms.max(self.now_ms) {
+            record.adopts_after_ms = self.peers_open_ms + ms(CLOCK_SLACK);
+        } else if record.adopts_after_ms < self.now_ms {
+            record.adopts_after_ms = 0;
+        }
+        let may_adopt = self.may_adopt_slots && record.adopts_after_ms == 0;
+        record.slots = match may_adopt && has_all_keys {
             true => self.slots.clone(),
             false => self.slots.intersection(&record.slots),
         };
@@ -194,14 +209,17 @@ impl Evidence<'_> {
 
     /// A server's clock that is set back must not make a pause or a doubt last that much longer.
     fn follow_clock(&self, record: &mut Record) {
-        let doubt_began_ms =
-            record.doubt_until_ms.saturating_sub(ms(DOUBT + self.lag + CLOCK_SLACK));
-        let ahead = record.began_ms.max(doubt_began_ms).saturating_sub(self.now_ms);
+        let ahead = record.began_ms.saturating_sub(self.now_ms);
         if ahead > ms(VOUCH) {
-            let Record { began_ms, opens_ms, old_grants_until_ms, doubt_until_ms, .. } = record;
-            for time in [began_ms, opens_ms, old_grants_until_ms, doubt_until_ms] {
+            let Record { began_ms, opens_ms, old_grants_until_ms, .. } = record;
+            for time in [began_ms, opens_ms, old_grants_until_ms] {
                 *time = time.saturating_sub(ahead);
             }
+        }
+        // By itself, since a client that stalls as it reads the clock writes a doubt too far ahead.
+        let longest_ms = self.now_ms + ms(DOUBT + self.lag + CLOCK_SLACK);
+        if record.doubt_until_ms > longest_ms + ms(VOUCH) {
+            record.doubt_until_ms = longest_ms;
         }
     }
 
@@ -249,8 +267,7 @@ impl Evidence<'_> {
     /// Once the old primary and all its replicas follow this one, it does not matter where the
     /// address still leads.
     fn end_address_lag(&self, record: &mut Record) {
-        let Some(previous) =
-            record.previous.as_ref().filter(|it| Some(&*it.run) == self.stepped_down)
+        let Some(previous) = record.previous.as_ref().filter(|it| Some(it.id) == self.stepped_down)
         else {
             return;
         };
@@ -261,6 +278,11 @@ impl Evidence<'_> {
             (record.opens_ms, record.old_grants_until_ms) = (opens_ms, opens_ms);
         }
     }
+}
+
+/// Whether a client of this copy's term may still trust a hold.
+pub(super) fn is_in_use(copy: &StoredRecord, now_ms: u64) -> bool {
+    now_ms < copy.stamp_ms + copy.record.as_ref().map_or(0, |it| it.horizon_ms) + ms(VOUCH)
 }
 
 /// A name and an IP address cannot be compared, and Sentinel may give one where `INFO` has the other.

@@ -6,6 +6,7 @@ mod failover;
 mod hidden_replicas;
 mod maintenance;
 mod pauses;
+mod resharding;
 mod sentinels;
 
 use dlock::{Guard, Held};
@@ -24,6 +25,7 @@ pub fn tests() -> Vec<Test> {
         maintenance::tests(),
         hidden_replicas::tests(),
         pauses::tests(),
+        resharding::tests(),
     ]
     .concat()
 }

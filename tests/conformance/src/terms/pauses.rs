@@ -6,6 +6,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests![
+        SINGLE => [a_client_that_is_denied_info_pauses_nobody_else],
         &[Topology::Single, Topology::Quorum] => [
             a_long_pause_is_an_error_of_its_own_and_never_busy,
             one_attempt_waits_out_the_pause_of_a_new_server,
@@ -53,4 +54,16 @@ async fn one_attempt_waits_out_the_pause_of_a_new_server(cx: Context) -> Result<
     assert!(locks.mutex("stock").try_lock().await?.is_some());
     assert!(started.elapsed() >= Duration::from_secs(3));
     Ok(())
+}
+
+async fn a_client_that_is_denied_info_pauses_nobody_else(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    let bystander = super::Bystander::start(&cx).await?;
+    cx.server()
+        .query::<()>(&["ACL", "SETUSER", "app", "on", ">pw", "~*", "&*", "+@all", "-info"])?;
+    let blind = cx.builder().username("app").password("pw");
+    assert_matches!(blind.clone().connect().await, Err(Error::UnsafeServer(_)));
+    let vouching = blind.assume_no_eviction().replicas(0).connect().await;
+    assert_matches!(vouching, Err(Error::UnsafeServer(cause)) if cause.contains("other dlock clients"));
+    bystander.is_undisturbed(&cx).await
 }

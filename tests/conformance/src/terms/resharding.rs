@@ -1,0 +1,87 @@
+//! Slots that move while a Cluster node has a pause.
+
+use dlock_testkit::{Cluster, redis};
+
+use crate::harness::prelude::*;
+
+pub fn tests() -> Vec<Test> {
+    tests![&[Topology::Cluster], slow => [
+        a_pause_outlasts_the_draining_of_its_node,
+        a_node_in_a_pause_does_not_cut_short_that_of_a_slot_it_gains,
+    ]]
+}
+
+fn cluster(cx: &Context) -> &Cluster {
+    cx.deployment().as_cluster().expect("the topology is a Cluster")
+}
+
+/// The slot of `stock`, its node, and another node.
+fn source_and_target(cx: &Context) -> Result<(u16, &Server, &Server)> {
+    let slot = cluster(cx).slot_of(cx.lock_key("stock"));
+    let source = cluster(cx).primary_of(slot)?;
+    let target = cluster(cx).primaries()?.into_iter().find(|it| *it != source);
+    Ok((slot, source, target.context("there is one node")?))
+}
+
+/// Flushes the node, as if the holder of `stock` were stalled, and waits until its pause is seen.
+async fn flush(locks: &Client, node: &Server) -> Result<Instant> {
+    let flushed_at = Instant::now();
+    node.query::<()>(&["FLUSHALL"])?;
+    let has_term = async || {
+        locks.mutex("in use").try_lock().await.ok();
+        Ok(!node.keys("*term*")?.is_empty())
+    };
+    eventually("the node has a new term", has_term).await?;
+    Ok(flushed_at)
+}
+
+async fn is_granted_after_the_horizon(
+    cx: &Context,
+    locks: &Client,
+    lost_at: Instant,
+) -> Result<()> {
+    drop(locks.mutex("stock").lock().timeout(cx.horizon + PATIENCE).await?);
+    assert!(lost_at.elapsed() >= cx.horizon, "a grant came before earlier holds had run out");
+    Ok(())
+}
+
+fn short_lived(cx: Context) -> Result<Context> {
+    cx.with_horizon(SHORT_HORIZON).with_own_servers(&Options::default().replicas(0))
+}
+
+async fn a_pause_outlasts_the_draining_of_its_node(cx: Context) -> Result<()> {
+    let cx = short_lived(cx)?;
+    let locks = cx.connect().await?;
+    let (_, source, target) = source_and_target(&cx)?;
+    // Long enough for the client's memory of the flushed term to be no news to the target.
+    let in_use = locks.mutex("other").lock().await?;
+    sleep(cx.horizon).await;
+    drop(in_use);
+    let lost_at = flush(&locks, source).await?;
+    sleep(SLACK).await;
+
+    let nodes: String = source.query(&["CLUSTER", "NODES"])?;
+    let own = nodes.lines().find(|it| it.contains("myself")).and_then(|it| it.rsplit(' ').next());
+    let (first, last) = own.and_then(|it| it.split_once('-')).context("it has no slots")?;
+    let heir: String = target.query(&["CLUSTER", "MYID"])?;
+    let mut drain = redis::pipe();
+    for slot in first.parse::<u16>()?..=last.parse()? {
+        drain.cmd("CLUSTER").arg("SETSLOT").arg(slot).arg("NODE").arg(&heir);
+    }
+    let others = cluster(&cx).primaries()?.into_iter().filter(|it| *it != source);
+    others.into_iter().try_for_each(|node| anyhow::Ok(drain.exec(&mut node.connection()?)?))?;
+    source.kill()?;
+
+    is_granted_after_the_horizon(&cx, &cx.connect().await?, lost_at).await
+}
+
+async fn a_node_in_a_pause_does_not_cut_short_that_of_a_slot_it_gains(cx: Context) -> Result<()> {
+    let cx = short_lived(cx)?;
+    let locks = cx.connect().await?;
+    let (slot, source, target) = source_and_target(&cx)?;
+    flush(&locks, target).await?;
+    sleep(cx.horizon / 2).await;
+    let lost_at = flush(&locks, source).await?;
+    cluster(&cx).migrate(slot, target)?;
+    is_granted_after_the_horizon(&cx, &locks, lost_at).await
+}
