@@ -22,6 +22,7 @@ pub struct ServerBuilder {
     pub(crate) password: Option<String>,
     pub(super) is_sentinel: bool,
     pub(super) unix_socket: bool,
+    pub(super) own_group: bool,
     lines: Vec<String>,
     #[cfg(feature = "tls")]
     certificates: Option<crate::Certificates>,
@@ -51,6 +52,13 @@ impl ServerBuilder {
     /// Makes [`Server::url`] a `redis+unix://` URL. The TCP port stays open.
     pub fn unix_socket(mut self) -> Self {
         self.unix_socket = true;
+        self
+    }
+
+    /// Runs the server with its port number as its group id, by which a packet filter can tell
+    /// the connections that it opens. Only root may do that.
+    pub fn own_group(mut self) -> Self {
+        self.own_group = true;
         self
     }
 

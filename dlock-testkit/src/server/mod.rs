@@ -8,6 +8,7 @@ use std::{
     env,
     fmt::Display,
     fs::{self, File},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     time::Duration,
@@ -33,6 +34,7 @@ const FIRST_CONFIG_FILE: &str = "dlock-first-run.conf";
 const CONFIG_FILE: &str = "server.conf";
 const LOG_FILE: &str = "server.log";
 const SOCKET_FILE: &str = "server.sock";
+const DATA_FILES: [&str; 3] = ["dump.rdb", "appendonly.aof", "appendonlydir"];
 const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 /// The path of a unix socket must fit in about 100 bytes.
 const LONGEST_TEMP_DIR: usize = 70;
@@ -69,7 +71,7 @@ impl Server {
         let home = directory.path();
         let config = settings.config_file(binary, port.number, home, &home.join(SOCKET_FILE));
         fs::write(home.join(FIRST_CONFIG_FILE), config)?;
-        let process = spawn(binary, settings, home, FIRST_CONFIG_FILE)?.into();
+        let process = spawn(binary, settings, port.number, home, FIRST_CONFIG_FILE)?.into();
         let server =
             Self { process, port, directory, binary: binary.clone(), settings: settings.clone() };
         server.wait_until_answering()?;
@@ -104,7 +106,8 @@ impl Server {
         self.port.number
     }
 
-    pub(crate) fn bus_port(&self) -> u16 {
+    /// The port of the Cluster bus, if the server is a Cluster node.
+    pub fn bus_port(&self) -> u16 {
         self.port.bus()
     }
 
@@ -204,9 +207,22 @@ impl Server {
         if home.join(FIRST_CONFIG_FILE).exists() {
             fs::rename(home.join(FIRST_CONFIG_FILE), home.join(CONFIG_FILE))?;
         }
-        *process = spawn(&self.binary, &self.settings, home, CONFIG_FILE)?;
+        *process = spawn(&self.binary, &self.settings, self.port(), home, CONFIG_FILE)?;
         drop(process);
         self.wait_until_answering()
+    }
+
+    /// Like [`restart`](Self::restart), but deletes any snapshot and append-only file first.
+    pub fn restart_empty(&self) -> Result<()> {
+        self.kill()?;
+        for name in DATA_FILES {
+            let path = self.directory.path().join(name);
+            match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+                outcome => outcome?,
+            }
+        }
+        self.restart()
     }
 
     /// Freezes the server with SIGSTOP, and returns once it has stopped. Connections stay open.
@@ -231,6 +247,7 @@ impl Eq for Server {}
 fn spawn(
     binary: &Binary,
     settings: &ServerBuilder,
+    port: u16,
     directory: &Path,
     config: &str,
 ) -> Result<Process> {
@@ -238,5 +255,8 @@ fn spawn(
     let mut command = Command::new(binary.path());
     command.arg(directory.join(config)).args(settings.is_sentinel.then_some("--sentinel"));
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    if settings.own_group {
+        command.gid(port.into());
+    }
     Ok(Process::spawn(&mut command, Some(directory))?)
 }

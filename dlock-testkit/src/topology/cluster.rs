@@ -33,14 +33,16 @@ impl Cluster {
 
     /// Starts a Cluster of another shape.
     pub fn start_with(options: &Options) -> Result<Self> {
-        let settings = (options.server.clone())
+        let stock = (options.server.clone())
             .config("cluster-enabled", "yes")
+            .config("cluster-allow-replica-migration", "no");
+        let hurried = (stock.clone())
             .config("cluster-node-timeout", options.failure_timeout.as_millis())
             // With a short timeout, replicas would soon count as too stale to take over.
             .config("cluster-replica-validity-factor", 0)
-            .config("cluster-allow-replica-migration", "no")
             // CLUSTER SLOTS hides a replica until something has been replicated to it.
             .config("repl-ping-replica-period", 1);
+        let settings = if options.stock_timeouts { stock } else { hurried };
         let count = PRIMARIES * (1 + options.replicas);
         let nodes = Nodes::start(count, &options.clone().server(settings))?;
         let ids = nodes.servers.iter().map(|server| server.query(&["CLUSTER", "MYID"]));

@@ -11,6 +11,7 @@ pub struct Options {
     pub(super) quorum_size: usize,
     pub(super) failure_timeout: Duration,
     pub(super) proxied: bool,
+    pub(super) stock_timeouts: bool,
 }
 
 impl Default for Options {
@@ -21,6 +22,7 @@ impl Default for Options {
             quorum_size: 3,
             failure_timeout: Duration::from_secs(2),
             proxied: false,
+            stock_timeouts: false,
         }
     }
 }
@@ -46,6 +48,12 @@ impl Options {
     /// is 2 s. Sentinels ping once a second, so with 1 s or less a mere reconnect can look like death.
     pub fn failure_timeout(self, failure_timeout: Duration) -> Self {
         Self { failure_timeout, ..self }
+    }
+
+    /// Leaves the timing of Sentinel and Cluster as Redis ships it, whatever the
+    /// [failure timeout](Self::failure_timeout). A failover after a crash then takes 15 s or more.
+    pub fn stock_timeouts(self) -> Self {
+        Self { stock_timeouts: true, ..self }
     }
 
     /// Puts a [`Proxy`](crate::Proxy) in front of each data server, and has the server announce it

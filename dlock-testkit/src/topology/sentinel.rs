@@ -50,12 +50,13 @@ impl Sentinel {
             are_confirming(primary, &replicas)
         })?;
 
-        let mut directives = vec![
-            ("monitor", format!("127.0.0.1 {port} 2")),
+        let mut directives = vec![("monitor", format!("127.0.0.1 {port} 2"))];
+        let hurried = [
             ("down-after-milliseconds", options.failure_timeout.as_millis().to_string()),
             ("failover-timeout", FAILOVER_TIMEOUT.as_millis().to_string()),
             ("parallel-syncs", nodes.servers.len().to_string()),
         ];
+        directives.extend(hurried.into_iter().filter(|_| !options.stock_timeouts));
         directives.extend(options.server.password.iter().map(|it| ("auth-pass", quoted(it))));
         let settings = directives.iter().fold(options.server.for_sentinel(), |it, (key, value)| {
             it.config("sentinel", format!("{key} {} {value}", Self::SERVICE))
