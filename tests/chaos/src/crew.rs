@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -12,12 +11,13 @@ use tempfile::TempDir;
 
 use crate::recorder::read_log;
 use crate::stage::Stage;
+use crate::trial::Plan;
 use crate::worker::{ORDERS_VARIABLE, Orders};
 use dlock_workload::history::Log;
 use dlock_workload::locks::WORKERS;
 
-/// How long workers get to connect, or to be served, with no fault on. They need a few seconds.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long workers get to connect, or to be served, with no fault on. A pause may take 20 s of it.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Crew<'a> {
     // First, so that they stop before their directory goes.
@@ -25,7 +25,7 @@ pub struct Crew<'a> {
     /// The seats whose worker has not been heard from yet.
     connecting: BTreeSet<usize>,
     stage: &'a Stage,
-    replicas: Option<u32>,
+    plan: &'a Plan,
     random: fastrand::Rng,
     /// The seat and the history of every process so far.
     histories: Vec<(usize, PathBuf)>,
@@ -33,14 +33,10 @@ pub struct Crew<'a> {
 }
 
 impl<'a> Crew<'a> {
-    pub fn start(
-        stage: &'a Stage,
-        replicas: Option<u32>,
-        random: fastrand::Rng,
-    ) -> anyhow::Result<Self> {
+    pub fn start(stage: &'a Stage, plan: &'a Plan, random: fastrand::Rng) -> anyhow::Result<Self> {
         let (workers, connecting, histories) = Default::default();
         let directory = TempDir::with_prefix("dlock-chaos-")?;
-        let mut crew = Self { workers, connecting, stage, replicas, random, histories, directory };
+        let mut crew = Self { workers, connecting, stage, plan, random, histories, directory };
         crew.workers = (0..WORKERS).map(|seat| crew.spawn(seat)).collect::<Result<_, _>>()?;
         Ok(crew)
     }
@@ -98,11 +94,12 @@ impl<'a> Crew<'a> {
             seed: self.random.u64(..),
             urls: self.stage.urls_for(seat),
             store_url: self.stage.store_url(),
-            replicas: self.replicas,
+            lease: self.plan.lease,
+            replicas: self.plan.replicas,
             history,
             ticket: self.directory.path().join("ticket"),
         };
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = self.stage.command_for(seat)?;
         command.env(ORDERS_VARIABLE, serde_json::to_string(&orders)?);
         Ok(Worker::spawn(command.env("ASYNC_STD_THREAD_COUNT", "1"))?)
     }

@@ -2,15 +2,21 @@
 //!
 //! For each topology, [`worker`] processes use every primitive and write a history, while
 //! [`faults`] strike them, the servers and the links. Afterwards the history is judged.
+//! Another mode measures the [`table`] of what single events cost.
 
+mod backup;
 mod clock;
 mod crew;
 mod faults;
+mod network;
+mod probe;
 mod recorder;
 mod stage;
 mod summary;
+mod table;
 mod timeline;
 mod trial;
+mod verdict;
 mod worker;
 
 use std::path::{Path, PathBuf};
@@ -24,14 +30,16 @@ use dlock_testkit::{Binary, Server, Topology};
 use strum::VariantArray;
 
 use crate::faults::Fault;
+use crate::network::Network;
+use crate::table::Event;
 use crate::trial::{Plan, Trial};
 use dlock_workload::check::Violation;
 
 const XTASK_OPTIONS: &str = "\
 Options of cargo xtask:
       --release  Build with optimizations, as a long run should
-      --ci       The self-check and a short round, on the build that the tests use";
-const SELF_CHECK_LENGTH: Duration = Duration::from_secs(4);
+      --ci       The self-check and a short round";
+const SELF_CHECK_LENGTH: Duration = Duration::from_secs(2);
 /// On a machine that is badly overloaded, the workers may hold too little for one to do.
 const SELF_CHECK_TRIES: usize = 3;
 
@@ -51,15 +59,25 @@ struct Arguments {
     /// Strike with only these faults, separated by commas [default: all]
     #[arg(long, value_name = "F", value_delimiter = ',')]
     faults: Vec<Fault>,
-    /// How many replicas must confirm; 0 gives up safety across a failover [default: dlock's own]
+    /// The workers' lease. With a short one, more holds run out; with a long one, more are claimed back
+    #[arg(long, value_name = "SECONDS", default_value = "1")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=10))]
+    lease: u64,
+    /// How many replicas must confirm each grant [default: none]
     #[arg(long, value_name = "N")]
     replicas: Option<u32>,
     /// The Redis or Valkey program to run
     #[arg(long, value_name = "PATH")]
     server: Option<PathBuf>,
-    /// Test the checker: fail over with --replicas 0, and pass only if it finds two holders
-    #[arg(long, conflicts_with_all = ["minutes", "topology", "faults", "replicas"])]
+    /// Test the checker: send half the workers to another server, and pass only if it finds two holders
+    #[arg(long, conflicts_with_all = ["minutes", "topology", "faults", "replicas", "table"])]
     self_check: bool,
+    /// Measure what each single event costs, with the default timeouts of dlock and Redis
+    #[arg(long, conflicts_with_all = ["seed", "minutes", "faults", "lease", "replicas"])]
+    table: bool,
+    /// Measure only these events, separated by commas [default: all]
+    #[arg(long, value_name = "E", value_delimiter = ',', requires = "table")]
+    events: Vec<Event>,
 }
 
 fn minutes(text: &str) -> anyhow::Result<Duration> {
@@ -83,23 +101,40 @@ fn obey() -> anyhow::Result<()> {
     if let Ok(orders) = env::var(worker::ORDERS_VARIABLE) {
         return worker::run(serde_json::from_str(&orders)?);
     }
-    let Arguments { seed, minutes, mut topology, faults, replicas, server, self_check } =
-        Arguments::parse();
-    let binary = server.map_or_else(Binary::find, Binary::at)?;
-    let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
+    if let Ok(orders) = env::var(probe::ORDERS_VARIABLE) {
+        return probe::run(serde_json::from_str(&orders)?);
+    }
+    let arguments = Arguments::parse();
+    let binary = arguments.server.map_or_else(Binary::find, Binary::at)?;
+    let topologies = chosen(&arguments.topology, &Topology::ALL);
+    let mut faults = chosen(&arguments.faults, Fault::VARIANTS);
+    faults.retain(|fault| !arguments.self_check && topologies.iter().any(|&it| fault.suits(it)));
+    let server = Server::builder().binary(binary.clone());
+    if arguments.table {
+        let network = Network::enter()?;
+        println!("On {binary}\n");
+        let events = chosen(&arguments.events, Event::VARIANTS);
+        return table::run(&events, &topologies, &server, network);
+    }
+    let network = faults.contains(&Fault::Partition).then(Network::enter).transpose()?;
+    let seed = arguments.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     println!("Seed {seed}, on {binary}");
-    let server = Server::builder().binary(binary);
-    let faults = if faults.is_empty() { Fault::VARIANTS.into() } else { faults };
-    let plan = Plan { seed, length: minutes, replicas, server, faults };
-    if self_check {
-        return check_the_checker(plan);
-    }
-    if topology.is_empty() {
-        topology = Topology::ALL.into();
-    }
-    topology.sort();
-    topology.dedup();
-    run(&plan, &topology)
+    let plan = Plan {
+        seed,
+        length: arguments.minutes,
+        lease: Duration::from_secs(arguments.lease),
+        replicas: arguments.replicas,
+        server,
+        network,
+        faults,
+        misdirects_workers: false,
+    };
+    if arguments.self_check { check_the_checker(plan) } else { run(&plan, &topologies) }
+}
+
+/// Those of `all` that the user has named, or all of them if none.
+fn chosen<T: Copy + PartialEq>(named: &[T], all: &[T]) -> Vec<T> {
+    all.iter().copied().filter(|it| named.is_empty() || named.contains(it)).collect()
 }
 
 fn run(plan: &Plan, topologies: &[Topology]) -> anyhow::Result<()> {
@@ -129,19 +164,20 @@ fn run(plan: &Plan, topologies: &[Topology]) -> anyhow::Result<()> {
 }
 
 fn check_the_checker(plan: Plan) -> anyhow::Result<()> {
-    let faults = vec![Fault::ForcedFailover];
-    let plan = Plan { length: SELF_CHECK_LENGTH, replicas: Some(0), faults, ..plan };
+    let plan = Plan { length: SELF_CHECK_LENGTH, misdirects_workers: true, ..plan };
     for _ in 0..SELF_CHECK_TRIES {
-        let trial = Trial::run(&plan, Topology::Replicated)?;
+        let trial = Trial::run(&plan, Topology::Single)?;
         let is_overlap = |it: &&Violation| matches!(it, Violation::Overlap { .. });
         let overlaps: Vec<_> = trial.violations.iter().filter(is_overlap).collect();
         if let Some(first) = overlaps.first() {
             let count = overlaps.len();
-            println!("With .replicas(0) the checker finds {count} overlaps, such as\n{first}");
+            println!(
+                "With workers on two servers the checker finds {count} overlaps, such as\n{first}"
+            );
             return save_timeline(&[trial], "self-check.svg");
         }
     }
-    bail!("the checker did not find two holders with .replicas(0)")
+    bail!("the checker did not find two holders with workers on two servers")
 }
 
 /// Saves it in `chaos` under the target directory, which this program is two levels below.

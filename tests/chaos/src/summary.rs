@@ -2,13 +2,13 @@
 
 use strum::{IntoEnumIterator, VariantArray};
 
-use crate::faults::Fault;
+use crate::faults::{self, Fault, Schedule};
 use crate::trial::Trial;
 use dlock_workload::check;
 use dlock_workload::locks::Lock;
 
 const VIOLATIONS_SHOWN: usize = 8;
-const LABEL_WIDTH: usize = 22;
+const LABEL_WIDTH: usize = 24;
 const COLUMN_WIDTH: usize = 11;
 
 /// Prints a column for each topology.
@@ -25,6 +25,10 @@ pub fn print_table(trials: &[Trial]) {
         let count = |trial: &Trial| trial.strikes.iter().filter(|it| it.fault == fault).count();
         row(&format!("  {fault}"), &count);
     }
+    row("changes of primary", &|trial| trial.strikes.iter().filter(|it| it.has_deposed).count());
+    row("overlapping faults", &|trial| faults::overlapping(&trial.strikes));
+    row("seconds of faults", &|trial| trial.seconds);
+    row("  with a grant", &|trial| trial.seconds_with_a_grant);
     row("acquisitions", &|trial| trial.acquisitions);
     row("holds", &|trial| trial.holds.len());
     for lock in Lock::iter().filter(|lock| *lock != Lock::Latch) {
@@ -54,13 +58,13 @@ pub fn print_violations(trial: &Trial) {
             println!("{topology}: {violation}");
             continue;
         };
-        let latest = |on_workers: bool| {
+        let latest = |&schedule: &Schedule| {
             let mut strikes = trial.strikes.iter();
-            let strike = strikes
-                .rfind(|it| it.fault.strikes_workers() == on_workers && it.during.0 <= time)?;
+            let strike =
+                strikes.rfind(|it| it.fault.schedule() == schedule && it.during.0 <= time)?;
             Some(format!("{:.2?} after {}", time - strike.during.0, strike.fault))
         };
-        let causes: Vec<_> = [false, true].into_iter().filter_map(latest).collect();
+        let causes: Vec<_> = Schedule::VARIANTS.iter().filter_map(latest).collect();
         println!("{topology} at {:.3?} ({}): {violation}", time - start, causes.join(", "));
     }
     if violations.len() > VIOLATIONS_SHOWN {

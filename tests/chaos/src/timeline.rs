@@ -2,6 +2,9 @@
 
 use std::fmt::{self, Write};
 
+use strum::VariantArray;
+
+use crate::faults::Schedule;
 use crate::trial::Trial;
 use crate::worker::cell;
 use dlock_testkit::Topology;
@@ -68,8 +71,8 @@ impl Canvas {
         self.width = self.width.max(self.x(end) + RIGHT);
         let locks =
             || Lock::all(trial.topology == Topology::Quorum).filter(|lock| *lock != Lock::Latch);
-        // Each of the two schedules has two rows.
-        let (top, height) = (self.top + ROW, ROW * (locks().count() + 4) as f64);
+        let (top, height) =
+            (self.top + ROW, ROW * (locks().count() + Schedule::VARIANTS.len() * 2) as f64);
 
         self.text(
             8.0,
@@ -81,8 +84,7 @@ impl Canvas {
             self.text(x, &format!("{second} s"))?;
         }
         self.top = top;
-        self.faults(trial, false)?;
-        self.faults(trial, true)?;
+        Schedule::VARIANTS.iter().try_for_each(|&schedule| self.faults(trial, schedule))?;
         locks().try_for_each(|lock| self.holds(trial, lock))?;
 
         let mut marks: Vec<_> = trial.violations.iter().filter_map(Violation::time).collect();
@@ -96,9 +98,9 @@ impl Canvas {
     }
 
     /// Faults alternate between two rows, which leaves room for their names.
-    fn faults(&mut self, trial: &Trial, on_workers: bool) -> fmt::Result {
-        self.text(8.0, if on_workers { "worker faults" } else { "other faults" })?;
-        let strikes = trial.strikes.iter().filter(|it| it.fault.strikes_workers() == on_workers);
+    fn faults(&mut self, trial: &Trial, schedule: Schedule) -> fmt::Result {
+        self.text(8.0, &format!("faults on {schedule}"))?;
+        let strikes = trial.strikes.iter().filter(|it| it.fault.schedule() == schedule);
         for row in 0..2 {
             for strike in strikes.clone().skip(row).step_by(2) {
                 let (left, right) = (self.x(strike.during.0), self.x(strike.during.1));

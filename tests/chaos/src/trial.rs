@@ -1,30 +1,41 @@
 //! One topology, from the start of its servers to the verdict.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use dlock_testkit::{ServerBuilder, Topology, wait_until};
+use dlock_testkit::{Options, ServerBuilder, Topology, wait_until};
+use dlock_workload::check::{self, Data, Hold, Violation};
+use dlock_workload::clock::Time;
+use dlock_workload::history::Record;
+use dlock_workload::locks::{Lock, WORKERS, must_go};
 
 use crate::clock::now;
 use crate::crew::Crew;
 use crate::faults::{self, Fault, Strike};
-use crate::stage::Stage;
-use dlock_workload::check::{self, Data, Hold, Violation};
-use dlock_workload::clock::Time;
-use dlock_workload::history::Record;
-use dlock_workload::locks::must_go;
+use crate::network::Network;
+use crate::probe::{Orders, Probe};
+use crate::stage::{BYSTANDER, Stage};
+use crate::verdict;
+use crate::worker::HORIZON;
 
-/// A latch stays at zero for 5 s. The workers are still connected, so a hold that one of them has
-/// leaked is renewed past this.
-const KEYS_GONE_WITHIN: Duration = Duration::from_secs(8);
+/// A latch stays at zero for 5 s, and a hold that was claimed back may last the horizon. The
+/// workers are still connected, so a hold that one of them has leaked is renewed past this.
+const KEYS_GONE_WITHIN: Duration = Duration::from_secs(25);
+const BYSTANDER_STARTS_WITHIN: Duration = Duration::from_secs(30);
+const REPLICAS: usize = 2;
 
 /// What all the topologies of a run share.
 #[derive(Clone)]
 pub struct Plan {
     pub seed: u64,
     pub length: Duration,
+    pub lease: Duration,
     pub replicas: Option<u32>,
     pub server: ServerBuilder,
+    pub network: Option<Network>,
     pub faults: Vec<Fault>,
+    /// Sends half the workers to a server of their own, which no lock withstands.
+    pub misdirects_workers: bool,
 }
 
 pub struct Trial {
@@ -32,6 +43,9 @@ pub struct Trial {
     pub during: (Time, Time),
     pub strikes: Vec<Strike>,
     pub holds: Vec<Hold>,
+    /// For how long faults struck.
+    pub seconds: usize,
+    pub seconds_with_a_grant: usize,
     pub acquisitions: usize,
     pub counter_updates: usize,
     pub latches_opened: usize,
@@ -42,14 +56,19 @@ impl Trial {
     pub fn run(plan: &Plan, topology: Topology) -> anyhow::Result<Self> {
         // A topology gets the same schedule whether it runs alone or with the others.
         let mut random = fastrand::Rng::with_seed(plan.seed.rotate_left(8) ^ topology as u64);
-        let stage = Stage::start(topology, &plan.server)?;
+        let stage = set_stage(plan, topology)?;
+        let wrong_server = plan.misdirects_workers.then(|| plan.server.start()).transpose()?;
+        if let Some(server) = &wrong_server {
+            stage.doors[..WORKERS / 2].iter().flatten().for_each(|it| it.redirect(server.port()));
+        }
         let start = now();
-        let mut crew = Crew::start(&stage, plan.replicas, random.fork())?;
-        // A quorum is only taken for a new one if all its servers answer.
+        let bystander = start_bystander(plan, &stage)?;
+        let mut crew = Crew::start(&stage, plan, random.fork())?;
         crew.wait_until_connected()?;
-        let calm = now() + plan.length;
-        let strikes = faults::inject(&plan.faults, &stage, &mut crew, calm, &mut random)?;
+        let storm = now()..now() + plan.length;
+        let strikes = faults::inject(&plan.faults, &stage, &mut crew, storm.end, &mut random)?;
         crew.finish()?;
+        drop(bystander);
         let during = (start, now());
 
         let keys = || stage.deployment.keys("*");
@@ -58,25 +77,48 @@ impl Trial {
         let (keys, logs) = (keys()?, crew.into_logs()?);
 
         let holds = check::holds_in(&logs, Data::Kept);
-        let mut violations = check::violations(&logs, &holds, &keys, Data::Kept);
-        // A restart may leave a quorum's holder short of a majority, and it is then told early.
-        if topology == Topology::Quorum {
-            violations.retain(|it| {
-                !matches!(it, Violation::CutShort(_) | Violation::WrongRelease { .. })
-            });
-        }
+        let starts = holds.iter().map(|hold| hold.start).filter(|start| storm.contains(start));
+        let seconds: BTreeSet<_> = starts.map(|start| (start - storm.start).as_secs()).collect();
         let count = |test: fn(&Record) -> bool| {
             logs.iter().flat_map(|log| &log.records).filter(|record| test(record)).count()
         };
         Ok(Self {
             topology,
             during,
-            strikes,
+            seconds: plan.length.as_secs_f64().ceil() as usize,
+            seconds_with_a_grant: seconds.len(),
             acquisitions: count(Record::is_acquisition),
             counter_updates: count(|record| matches!(record, Record::Counted { .. })),
             latches_opened: count(|record| matches!(record, Record::LatchOpened { .. })),
-            violations,
+            violations: verdict::violations(topology, &strikes, &logs, &keys),
+            strikes,
             holds,
         })
     }
+}
+
+fn set_stage(plan: &Plan, topology: Topology) -> anyhow::Result<Stage> {
+    let (options, server) = (Options::default().replicas(REPLICAS), plan.server.clone());
+    let (options, server) = match topology {
+        // A short log keeps restarts quick.
+        Topology::Single => {
+            (options, server.persistent().config("auto-aof-rewrite-min-size", "4mb"))
+        }
+        Topology::Sentinel | Topology::Cluster => (options.proxied(), server),
+        Topology::Replicated | Topology::Quorum => (options, server),
+    };
+    Stage::start(topology, options, server, plan.network)
+}
+
+/// A loss of data is only safe if a client that was using the server reaches it within 3 s.
+fn start_bystander(plan: &Plan, stage: &Stage) -> anyhow::Result<Probe> {
+    let orders = Orders {
+        tags: Lock::all(false).map(|lock| lock.to_string()).collect(),
+        lease_and_horizon: Some((plan.lease, HORIZON)),
+        ..Orders::default()
+    };
+    let mut probe = Probe::start(stage, BYSTANDER, orders)?;
+    let has_started = || Ok(probe.was_granted_since(Time(0)));
+    wait_until("the bystander's first lock", BYSTANDER_STARTS_WITHIN, has_started)?;
+    Ok(probe)
 }

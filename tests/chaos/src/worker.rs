@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use crate::clock::now;
 use crate::recorder::Recorder;
 
-/// Short, so that a pause of a second or two outlasts it.
-pub const LEASE: Duration = Duration::from_secs(1);
+/// The least that dlock allows, which keeps the pause after a loss of data short.
+pub const HORIZON: Duration = Duration::from_secs(10);
 /// Tells a process of this program to be a worker, and holds its [`Orders`] as JSON.
 pub const ORDERS_VARIABLE: &str = "DLOCK_CHAOS_WORKER";
 const TIMEOUT: Duration = Duration::from_millis(600);
@@ -31,6 +31,7 @@ pub struct Orders {
     pub urls: Vec<String>,
     /// Where the counter is kept, which only a quorum needs.
     pub store_url: Option<String>,
+    pub lease: Duration,
     pub replicas: Option<u32>,
     pub history: PathBuf,
     /// The latest ticket, for any worker to resume.
@@ -136,14 +137,19 @@ pub fn run(orders: Orders) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Keeps trying, since a worker may start in the middle of a fault.
-async fn connect(orders: &Orders) -> dlock::Result<Client> {
-    let (backend, runtime) = cell(orders.seat);
-    let builder = match &orders.urls[..] {
+pub fn builder_for(urls: &[String]) -> dlock::Builder {
+    let builder = match urls {
         [url] => dlock::builder(url.as_str()),
         urls => dlock::quorum(urls.iter().map(String::as_str)),
     };
-    let builder = builder.backend(backend).runtime(runtime).prefix(PREFIX).lease(LEASE);
+    builder.prefix(PREFIX)
+}
+
+/// Keeps trying, since a worker may start in the middle of a fault.
+async fn connect(orders: &Orders) -> dlock::Result<Client> {
+    let (backend, runtime) = cell(orders.seat);
+    let builder = builder_for(&orders.urls).backend(backend).runtime(runtime);
+    let builder = builder.lease(orders.lease).horizon(HORIZON);
     let mut builder = builder.connect_timeout(TIMEOUT).response_timeout(TIMEOUT);
     if let Some(replicas) = orders.replicas {
         builder = builder.replicas(replicas);

@@ -1,4 +1,4 @@
-//! Faults on the network.
+//! Faults on the proxies between clients and servers, and between a primary and its replicas.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use dlock_workload::clock::some_millis;
 const OUTAGE_MILLIS: Range<u64> = 100..2500;
 const MANGLED_REQUESTS: usize = 8;
 
-impl Injector<'_> {
+impl Injector<'_, '_> {
     pub(super) fn cut_links(&mut self) {
         self.stage.some_links(&mut self.random).into_iter().for_each(Proxy::cut);
     }

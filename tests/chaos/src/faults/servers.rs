@@ -1,75 +1,70 @@
-//! Faults on servers that do not set out to change a primary.
+//! Faults on servers that do not set out to change a primary or to lose data.
+
+use std::time::Duration;
 
 use anyhow::Context;
-use dlock_testkit::{Cluster, Server, Topology};
 
-use super::Injector;
-use dlock_workload::locks::Lock;
+use super::{Injector, persist};
+use crate::backup::back_up;
+use crate::stage::Shard;
 
-impl<'a> Injector<'a> {
-    pub(super) fn flush_scripts(&mut self) -> anyhow::Result<()> {
-        let mut servers = self.stage.deployment.servers().iter();
-        Ok(servers.try_for_each(|server| server.query(&["SCRIPT", "FLUSH"]))?)
+const BACKUP_PATIENCE: Duration = Duration::from_secs(1);
+
+impl Injector<'_, '_> {
+    pub(super) fn flush_scripts(&mut self) {
+        for server in self.stage.deployment.servers() {
+            // One that is down has no scripts.
+            let _ = server.query::<()>(&["SCRIPT", "FLUSH"]);
+        }
     }
 
-    pub(super) fn pause_server(&mut self) -> anyhow::Result<()> {
-        let server = self.one_of(self.stage.deployment.servers())?;
-        server.pause()?;
+    pub(super) fn back_up(&mut self, shard: &Shard) -> bool {
+        back_up(shard.primary, BACKUP_PATIENCE).unwrap_or(false)
+    }
+
+    pub(super) fn pause_server(&mut self, shard: &Shard) -> bool {
+        let pick = self.random.usize(..=shard.replicas.len());
+        let server = shard.replicas.get(pick).unwrap_or(&shard.primary);
+        if server.pause().is_err() {
+            return false;
+        }
         self.linger(100..4000);
-        Ok(server.resume()?)
+        // Another fault may have killed it.
+        let _ = server.resume();
+        true
     }
 
-    pub(super) fn restart_server(&mut self) -> anyhow::Result<()> {
-        let deployment = &self.stage.deployment;
-        let mut candidates: Vec<_> = deployment.servers().iter().collect();
-        if !matches!(deployment.topology(), Topology::Single | Topology::Quorum) {
-            let primaries = deployment.primaries()?;
-            candidates.retain(|server| !primaries.contains(server));
-            candidates.extend(deployment.as_sentinel().map(|it| &it.sentinels()[0]));
-        }
-        let server = self.one_of(candidates)?;
-        if deployment.topology() == Topology::Quorum {
-            self.wear_down_to_a_bare_majority();
-        }
+    pub(super) fn restart_server(&mut self, shard: &Shard) -> dlock_testkit::Result<bool> {
+        let mut candidates = shard.replicas.clone();
+        candidates.extend(self.random.choice(self.stage.sentinels()));
+        let Some(server) = self.random.choice(candidates) else { return Ok(false) };
         server.kill()?;
         if self.random.bool() {
             self.linger(0..2000);
         }
-        Ok(server.restart()?)
+        persist(|| server.restart_empty())?;
+        Ok(true)
     }
 
-    /// Holds that one server has missed are those that a restart of another puts at risk.
-    fn wear_down_to_a_bare_majority(&mut self) {
-        let member = self.random.usize(..self.stage.deployment.servers().len());
-        let doors = || self.stage.doors.iter().map(|doors| &doors[member]);
-        doors().for_each(|door| door.refuse());
-        self.linger(100..400);
-        doors().for_each(|door| door.heal());
+    pub(super) fn restart_primary(&mut self, shard: &Shard) -> anyhow::Result<()> {
+        shard.primary.kill()?;
+        self.linger(0..2000);
+        shard.primary.restart()?;
+        self.start_late_client()
     }
 
     /// Moves the slot of a lock, one key at a time.
-    pub(super) fn reshard(&mut self) -> anyhow::Result<()> {
+    pub(super) fn reshard(&mut self, key: &str) -> anyhow::Result<()> {
         let cluster = self.stage.deployment.as_cluster().context("this is no Cluster")?;
-        let slot = self.busy_slot(cluster)?;
+        let slot = cluster.slot_of(key);
         let (source, mut targets) = (cluster.primary_of(slot)?, cluster.primaries()?);
         targets.retain(|target| *target != source);
-        let migration = cluster.begin_migration(slot, self.one_of(targets)?)?;
+        let target = self.random.choice(targets).context("there is no other primary")?;
+        let migration = cluster.begin_migration(slot, target)?;
         for _ in 0..3 {
             self.linger(0..500);
             migration.move_keys(1)?;
         }
         Ok(migration.finish()?)
-    }
-
-    pub(super) fn busy_slot(&mut self, cluster: &Cluster) -> anyhow::Result<u16> {
-        let locks: Vec<_> = Lock::all(false).collect();
-        Ok(cluster.slot_of(self.random.choice(locks).context("there is no lock")?.name()))
-    }
-
-    pub(super) fn one_of(
-        &mut self,
-        servers: impl IntoIterator<Item = &'a Server, IntoIter: ExactSizeIterator>,
-    ) -> anyhow::Result<&'a Server> {
-        self.random.choice(servers).context("there is no server to strike")
     }
 }
