@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use dlock_testkit::Topology;
 use dlock_workload::check::{self, Data, Hold, Violation};
-use dlock_workload::history::Log;
+use dlock_workload::clock::Time;
+use dlock_workload::history::{Log, Record};
 use dlock_workload::locks::Lock;
 
 use crate::faults::Strike;
@@ -23,11 +24,9 @@ pub fn violations(
     let holds = check::holds_in(logs, Data::PartlyLost);
     let mut found = check::violations(logs, &holds, keys, Data::PartlyLost);
     let is_excused = |violation: &Violation| {
-        let time = violation.time().or_else(|| Some(writer_of(violation, &holds)?.start));
+        let (from, to) = span_of(violation, logs, &holds);
         let mut losses = strikes.iter().filter(|strike| strike.fault.may_lose_data(topology));
-        losses.any(|Strike { during: (start, end), .. }| {
-            time.is_none_or(|time| (*start..*end + LOSS_SHOWS_WITHIN).contains(&time))
-        })
+        losses.any(|Strike { during, .. }| during.0 <= to && from < during.1 + LOSS_SHOWS_WITHIN)
     };
     let mut strict = check::violations(logs, &check::holds_in(logs, Data::Kept), keys, Data::Kept);
     strict.retain(|violation| !found.contains(violation) && !is_excused(violation));
@@ -35,7 +34,17 @@ pub fn violations(
     found
 }
 
-fn writer_of<'a>(violation: &Violation, holds: &'a [Hold]) -> Option<&'a Hold> {
-    let Violation::LostUpdate { token, .. } = violation else { return None };
-    holds.iter().find(|hold| hold.lock == Lock::Counter && hold.token == *token)
+/// When it went wrong. An update was lost at some time between its own hold and the next writer's.
+fn span_of(violation: &Violation, logs: &[Log], holds: &[Hold]) -> (Time, Time) {
+    let (first, last) = (Time(0), Time(u64::MAX));
+    let Violation::LostUpdate { token: later, .. } = *violation else {
+        return violation.time().map_or((first, last), |time| (time, time));
+    };
+    let earlier_token = |record: &Record| match *record {
+        Record::Counted { token, .. } if token < later => Some(token),
+        _ => None,
+    };
+    let earlier = logs.iter().flat_map(|log| &log.records).filter_map(earlier_token).max();
+    let hold = |token| holds.iter().find(|it| it.lock == Lock::Counter && it.token == token);
+    (earlier.and_then(hold).map_or(first, |it| it.start), hold(later).map_or(last, |it| it.end))
 }
