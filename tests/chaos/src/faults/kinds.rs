@@ -105,8 +105,9 @@ impl Fault {
     /// About how long new locks pause after it.
     pub(super) fn pause(self, topology: Topology) -> Duration {
         use Fault::*;
-        let address_lag =
-            Duration::from_secs(if topology == Topology::Replicated { 10 } else { 0 });
+        // To a lone server, a backup looks like a replica.
+        let is_plain = matches!(topology, Topology::Single | Topology::Replicated);
+        let address_lag = Duration::from_secs(if is_plain { 10 } else { 0 });
         match self {
             RestartPrimary | WipePrimary | FlushAll | StaleFailover => HORIZON + address_lag,
             CrashFailover => Duration::from_secs(4) + address_lag,
