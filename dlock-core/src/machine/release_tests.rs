@@ -140,3 +140,15 @@ fn two_copies_of_a_release_that_share_a_bare_majority_find_no_loss() {
     }
     assert!(machine.poll_outputs().any(|output| matches!(output, Output::Receipt(_, Ok(())))));
 }
+
+#[test]
+fn two_copies_of_a_release_that_are_each_outvoted_early_find_no_loss() {
+    let mut machine = Machine::new([0; 16], Settings::default());
+    let (claim, now) = (held(&mut machine, Deployment::Quorum), START + Duration::from_secs(1));
+    machine.handle_release(START, &claim, Some(oneshot::channel().0));
+    machine.handle_timeout(now);
+    for copy in sent(&mut machine) {
+        machine.handle_answer(now, &copy, answer(Outcome::Gone, now));
+    }
+    assert!(machine.poll_outputs().any(|output| matches!(output, Output::Receipt(_, Ok(())))));
+}

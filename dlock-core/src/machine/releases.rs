@@ -291,8 +291,9 @@ impl Machine {
             return;
         }
         // On a quorum, two copies of a release can each take the hold off one member of its majority.
-        // Each then finds it on a minority, which without this would be reported as a loss.
-        release.may_have_run |= answer.is_partial && release.unanswered > 0;
+        // Each then finds it on a minority, which without this would be reported as a loss. A copy's
+        // answer need not show its own part, since it is given before the last member's.
+        release.may_have_run |= is_release && op.lock.is_on_quorum() && release.unanswered > 0;
         let failure = match answer.outcome.clone() {
             Outcome::Failed(failure) => Some(failure),
             other => other.into_error(now).map(Failure::not_run),
