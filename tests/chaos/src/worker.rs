@@ -22,6 +22,8 @@ use crate::recorder::Recorder;
 pub const HORIZON: Duration = Duration::from_secs(10);
 /// Tells a process of this program to be a worker, and holds its [`Orders`] as JSON.
 pub const ORDERS_VARIABLE: &str = "DLOCK_CHAOS_WORKER";
+/// At full speed, twenty workers starve two processors, and timeouts drown the faults.
+const SLOWNESS: u32 = 2;
 const TIMEOUT: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -110,7 +112,7 @@ pub fn run(orders: Orders) -> anyhow::Result<()> {
         orders.store_url.map(|url| redis::Client::open(url)?.get_connection()).transpose()?;
     let machine =
         Machine { runtime, recorder, ticket: orders.ticket, store: store.map(Mutex::new) };
-    let worker = Worker::new(client, machine, 1);
+    let worker = Worker::new(client, machine, SLOWNESS);
 
     let mut random = fastrand::Rng::with_seed(orders.seed);
     let (running, all_ended) = std::sync::mpsc::channel::<()>();

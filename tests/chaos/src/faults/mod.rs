@@ -116,14 +116,15 @@ impl<'a, 'c> Storm<'a, 'c> {
                 let rest =
                     if random.u8(..4) == 0 { Duration::ZERO } else { std::mem::take(&mut owed) };
                 let due = now() + rest + some_millis(&mut random, gap_millis.clone());
-                if due >= self.end {
+                let pause = fault.pause(self.stage.deployment.topology());
+                if due + pause >= self.end {
                     return Ok(());
                 }
                 thread::sleep(due - now());
                 let mut injector =
                     Injector { storm: self, stage: self.stage, random: random.fork() };
                 injector.take_turn(fault).with_context(|| format!("during {fault}"))?;
-                owed += fault.pause(self.stage.deployment.topology()) * 5 / 2;
+                owed += pause * 5 / 2;
             }
         }
         Ok(())
