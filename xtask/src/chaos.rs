@@ -5,7 +5,7 @@ use xshell::Shell;
 use crate::bench::{HarnessOptions, run_with_server};
 use crate::build::{Build, program};
 
-const SHORT_ROUND_MINUTES: &str = "0.6";
+const SHORT_ROUND_MINUTES: &str = "0.8";
 
 pub fn run(shell: &Shell, options: &HarnessOptions) -> anyhow::Result<()> {
     let has = |option: &str| options.words.iter().any(|it| it.split('=').next() == Some(option));

@@ -111,12 +111,12 @@ impl<'a, 'c> Storm<'a, 'c> {
         while !deck.is_empty() {
             random.shuffle(&mut deck);
             for &fault in &deck {
-                // Each pause is followed by as long again of locking, and half as much more. Now and
-                // then that is put off, so that a fault strikes within the pause of the one before.
-                let rest =
-                    if random.u8(..4) == 0 { Duration::ZERO } else { std::mem::take(&mut owed) };
-                let due = now() + rest + some_millis(&mut random, gap_millis.clone());
+                // Each pause is followed by half as long again of locking. If there is time for that
+                // later, a fault may strike within the pause of the one before.
                 let pause = fault.pause(self.stage.deployment.topology());
+                let is_hasty = random.u8(..4) == 0 && now() + owed + pause * 5 / 2 < self.end;
+                let rest = if is_hasty { Duration::ZERO } else { std::mem::take(&mut owed) };
+                let due = now() + rest + some_millis(&mut random, gap_millis.clone());
                 if due + pause >= self.end {
                     return Ok(());
                 }
