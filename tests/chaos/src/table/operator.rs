@@ -217,14 +217,15 @@ impl<'a> Operator<'a> {
     }
 
     fn ask_for_failover(&self, in_cluster: &[&str]) -> anyhow::Result<()> {
-        Ok(match self.topology() {
+        match self.topology() {
             Topology::Cluster => self.replica().query(in_cluster)?,
             Topology::Sentinel => {
                 let leader = self.stage.sentinels().first().context("there is no Sentinel")?;
                 leader.query(&["SENTINEL", "FAILOVER", Sentinel::SERVICE])?
             }
             _ => {}
-        })
+        }
+        Ok(())
     }
 
     /// On a plain URL nobody else will, so this promotes the replica after `delay`.
