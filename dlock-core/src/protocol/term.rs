@@ -92,6 +92,13 @@ impl Record {
         self.links == 0 && !self.has_strays
     }
 
+    /// The earliest that it may take on more slots. A node that took over may lack keys that were
+    /// on their way to its old primary.
+    pub(crate) fn new_slots_open_ms(&self) -> u64 {
+        let has_taken_over = self.cause != PauseCause::FirstUse;
+        self.adopts_after_ms.max(if has_taken_over { self.began_ms + self.horizon_ms } else { 0 })
+    }
+
     /// Whether its numbers are small enough to add up.
     fn is_in_range(&self) -> bool {
         let Self { began_ms, opens_ms, old_grants_until_ms, doubt_until_ms, .. } = *self;

@@ -189,17 +189,13 @@ impl Evidence<'_> {
         record.has_expiries |= self.info.evicts_only_volatile();
         self.review_pause(&mut record);
         record.horizon_ms = record.horizon_ms.max(ms(self.horizon));
-        // A node that took over may lack keys that were on their way to its old primary.
-        let has_all_keys = record.cause == PauseCause::FirstUse
-            || self.now_ms > record.began_ms + record.horizon_ms;
         // A node that is drained during its pause stops being a peer, so its pause is kept here.
         if self.peers_open_ms > record.adopts_after_ms.max(self.now_ms) {
             record.adopts_after_ms = self.peers_open_ms + ms(CLOCK_SLACK);
         } else if record.adopts_after_ms < self.now_ms {
             record.adopts_after_ms = 0;
         }
-        let may_adopt = self.may_adopt_slots && record.adopts_after_ms == 0;
-        record.slots = match may_adopt && has_all_keys {
+        record.slots = match self.may_adopt_slots && record.new_slots_open_ms() < self.now_ms {
             true => self.slots.clone(),
             false => self.slots.intersection(&record.slots),
         };

@@ -8,7 +8,8 @@ use super::timing::{TRUST, VOUCH, valid_until};
 use super::{Topology, no_longer_primary};
 use crate::clock::Instant;
 use crate::protocol::keys::Deployment;
-use crate::protocol::term::{Pause, TermId, TermUpdate, Trust};
+use crate::protocol::slots::Slots;
+use crate::protocol::term::{Pause, PauseCause, TermId, TermUpdate, Trust};
 use crate::protocol::{Action, Failure, Kind, Op, Outcome, Release};
 use crate::target::Address;
 use crate::{Error, Result};
@@ -27,6 +28,8 @@ pub(crate) struct Conditions {
     accepts_eviction: bool,
     /// Its term and the trust in that, or why there is none.
     pub(crate) term: Result<(Arc<Term>, Trust)>,
+    /// The slots that it has gained and may not grant in yet, and until when.
+    paused_slots: Option<(Slots, Pause)>,
     /// Why it may not grant, apart from a pause.
     objection: Option<Error>,
     pub(super) is_fresh: bool,
@@ -72,6 +75,7 @@ impl Topology {
                 answering,
                 can_fail_over: term.as_ref().is_some_and(|(_, trust)| trust.can_fail_over),
             },
+            paused_slots: standing.and_then(|server| paused_slots(now, server)),
             objection: objection.or_else(|| (!is_fresh).then(why_not)),
             term: term.ok_or_else(why_not),
             is_fresh,
@@ -183,6 +187,14 @@ impl Topology {
     }
 }
 
+fn paused_slots(now: Instant, server: &Server) -> Option<(Slots, Pause)> {
+    let record = server.record().filter(|record| record.slots != server.slots)?;
+    let until = server.facts.as_ref()?.clock.reaches(record.new_slots_open_ms());
+    (now < until).then(|| {
+        (server.slots.without(&record.slots), Pause { cause: PauseCause::DataLoss, until })
+    })
+}
+
 fn evicts_foreign_locks() -> Error {
     Error::UnsafeServer(format!(
         "it may evict keys with a TTL, and a lock in another library's format must have one. \
@@ -221,7 +233,10 @@ impl Conditions {
                 Some(Outcome::Deferred(evicts_foreign_locks()))
             }
             // A node that has lost the slot has to be asked, to say where it went.
-            (action, _) if action.admits() => self.bar_to_grant(None),
+            (action, _) if action.admits() => self.bar_to_grant(None).or_else(|| {
+                let (slots, pause) = self.paused_slots.as_ref()?;
+                slots.contains(op.lock.slot).then_some(Outcome::Paused(*pause))
+            }),
             (_, Err(error)) => Some(Outcome::Deferred(error.clone())),
             (_, Ok(_)) => None,
         }

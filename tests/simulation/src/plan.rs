@@ -51,6 +51,8 @@ pub struct Deployment {
     pub data_size: u32,
     /// As in Redis 8, where a `WAIT` after no write counts every replica at once.
     pub waits_only_for_own_writes: bool,
+    /// Its policy is `volatile-lru`, and it is always full.
+    pub evicts: bool,
 }
 
 /// `None` leaves dlock's default.
@@ -104,7 +106,7 @@ impl Plan {
             random,
             &[Kind::Storm, Kind::Storm, Kind::Storm, Kind::Storm, Kind::Mild, Kind::Maintenance],
         );
-        let deployment = Deployment::draw(kind, random);
+        let mut deployment = Deployment::draw(kind, random);
         let settings = match kind {
             Kind::Storm if random.bool() => Settings {
                 lease: Some(pick(random, &[1, 3, 10, 120]) * SECOND),
@@ -128,6 +130,8 @@ impl Plan {
                 lock => tasks.extend(vec![lock; random.usize(1..=2)]),
             }
         }
+        // A lock in Redisson's format must have a TTL, so it is refused there.
+        deployment.evicts = seed % 4 == 3 && !tasks.contains(&Lock::Redisson);
         let (strikes, calm) = match kind {
             Kind::Maintenance => draw_maintenance(&deployment, random),
             _ => draw_faults(kind, &deployment, random),
@@ -180,6 +184,7 @@ impl Deployment {
             latency: Duration::from_micros(pick(random, &[50, 500, 5000])),
             data_size: if kind == Kind::Storm { pick(random, &[1, 1, 30]) } else { 1 },
             waits_only_for_own_writes: random.bool(),
+            evicts: false,
         }
     }
 }
@@ -242,6 +247,9 @@ impl fmt::Display for Plan {
             f,
             "  {primaries} primaries with {replicas} replicas each, failure timeout {failure_timeout:.1?}"
         )?;
+        if self.deployment.evicts {
+            writeln!(f, "  every key with a TTL is evicted")?;
+        }
         let Self { settings, tasks, short_lived, .. } = self;
         write!(f, "  {settings:.1?}, tasks {tasks:?}, {short_lived} short-lived workers")
     }

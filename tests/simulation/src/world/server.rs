@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use dlock::Value;
 use dlock_memory::engine::{Engine, Snapshot};
 use dlock_workload::check::Data;
 use dlock_workload::clock::Time;
@@ -88,6 +89,9 @@ impl World {
             if world.random.u8(..30) == 0 && !world.servers[&host].is_loading {
                 world.server(host).save();
             }
+            if world.deployment.evicts && world.servers[&host].upstream.is_none() {
+                world.evict(host);
+            }
             world.tend_replication(host);
             world.gossip(host);
         });
@@ -145,6 +149,16 @@ impl World {
         self.data = Data::PartlyLost;
     }
 
+    /// Removes every key that has a TTL.
+    fn evict(&mut self, host: Host) {
+        let keys: Vec<Vec<u8>> = self.servers[&host].engine.keys().map(Into::into).collect();
+        for key in keys {
+            if matches!(self.run_in_engine(host, &[b"PTTL", &key]), Value::Int(0..)) {
+                self.run_in_engine(host, &[b"DEL", &key]);
+            }
+        }
+    }
+
     pub fn retire(&mut self, host: Host) {
         self.stop(host, State::Crashed);
         self.server(host).is_retired = true;
@@ -174,10 +188,11 @@ impl World {
         let uptime = server.clock(self.now).as_secs()
             - (server.clock(process.started) - head_start).as_secs();
         let mut info = format!(
-            "redis_version:7.0.15\r\nrun_id:{:040x}\r\nuptime_in_seconds:{uptime}\r\nmaxmemory:0\r\n\
-             maxmemory_policy:noeviction\r\nloading:{}\r\nsync_full:{}\r\nsync_partial_ok:{}\r\n\
+            "redis_version:7.0.15\r\nrun_id:{:040x}\r\nuptime_in_seconds:{uptime}\r\nmaxmemory:1024\r\n\
+             maxmemory_policy:{}\r\nloading:{}\r\nsync_full:{}\r\nsync_partial_ok:{}\r\n\
              cluster_enabled:{}\r\nrole:{}\r\nconnected_slaves:{}\r\n",
             process.run,
+            if self.deployment.evicts { "volatile-lru" } else { "noeviction" },
             u8::from(server.is_loading),
             server.full_syncs,
             server.partial_syncs,
