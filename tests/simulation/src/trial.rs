@@ -85,6 +85,9 @@ impl Trial {
         if notebook.has_finished.contains(&false) {
             // Workers that are still trying have keys that they have not left behind.
             keys.clear();
+        } else if plan.kind == Kind::Mild {
+            // It names keys until their leases would have ended, and those are long here.
+            keys.retain(|key| !key.ends_with("expiries"));
         }
         let violations =
             check::violations(&notebook.logs, &check::holds_in(&notebook.logs, data), &keys, data);
