@@ -8,7 +8,8 @@
 //! ```
 //!
 //! - [`Server`] is one real server on a free loopback port, to kill, restart or pause.
-//! - [`Proxy`] stands in front of one, and loses, delays or repeats what passes.
+//! - [`Proxy`] stands in front of one, and loses, delays or repeats what passes. It can also
+//!   hide, refuse and limit what hosted services do.
 //! - [`Deployment`] is any [`Topology`]: one server, [`Replicated`], [`Sentinel`], [`Cluster`] or
 //!   [`Quorum`], each with its own ways to fail over.
 //! - [`Worker`] is a process of your own to talk to, pause and kill.

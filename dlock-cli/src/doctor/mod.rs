@@ -6,7 +6,7 @@ mod servers;
 
 use std::time::{Duration, SystemTime};
 
-use dlock::{Client, Error};
+use dlock::{Builder, Client, Error};
 
 use self::finding::{Finding, Level};
 use crate::connection::Connection;
@@ -58,22 +58,22 @@ pub async fn execute(Doctor { lease }: Doctor, connection: &Connection) -> anyho
     Ok(code)
 }
 
-/// Vouches for as much as it takes to get a client. Also gives the options that did it, and the
+/// Vouches for as much as it takes to get a client. Also gives the builder that did it, and the
 /// reason for which the user's own were refused.
 async fn connect_anyhow(
     connection: &Connection,
-) -> anyhow::Result<(Client, Connection, Option<String>)> {
-    let (mut options, mut refusal) = (connection.clone(), None);
+) -> anyhow::Result<(Client, Builder, Option<String>)> {
+    let mut concessions = [Builder::accept_eviction, |it: Builder| it.replicas(0)].into_iter();
+    let (mut builder, mut refusal) = (connection.builder()?, None);
     loop {
-        let cause = match options.builder()?.connect().await {
+        let cause = match builder.clone().connect().await {
             Err(Error::UnsafeServer(cause)) => cause,
-            connected => return Ok((connected?, options, refusal)),
+            connected => return Ok((connected?, builder, refusal)),
         };
-        if !options.assume_no_eviction {
-            options.assume_no_eviction = true;
-        } else if options.replicas.replace(0) == Some(0) {
+        let Some(concede) = concessions.next() else {
             return Err(Error::UnsafeServer(cause).into());
-        }
+        };
+        builder = concede(builder);
         refusal.get_or_insert(cause);
     }
 }

@@ -60,9 +60,23 @@ fn version(product: &str) -> Finding {
 }
 
 fn eviction(facts: &ServerFacts) -> Finding {
-    let Some(policy) = &facts.eviction else { return Finding::ok("eviction", "never evicts keys") };
-    Finding::fail("eviction", format!("{policy} can evict a held lock, which gives two holders"))
-        .fix("set maxmemory-policy to noeviction, or keep locks on another server")
+    match facts.eviction.as_deref() {
+        None => Finding::ok("eviction", "never evicts keys"),
+        Some(policy) if policy.starts_with("volatile-") => Finding::ok(
+            "eviction",
+            format!("{policy} evicts only keys with a TTL, and locks have none"),
+        ),
+        // Unless the user vouches for it, the refusal to connect is the failure.
+        Some("not reported") => {
+            Finding::warn("eviction", "the server does not say whether it evicts keys")
+                .fix("make sure that it never does, since an evicted lock has two holders")
+        }
+        Some(policy) => Finding::fail(
+            "eviction",
+            format!("{policy} can evict a held lock, which gives two holders"),
+        )
+        .fix("set maxmemory-policy to volatile-lru or noeviction, or keep locks on another server"),
+    }
 }
 
 fn persistence(facts: &ServerFacts, context: &Context) -> Finding {
@@ -86,6 +100,11 @@ fn replicas(facts: &ServerFacts, required: u32, context: &Context) -> Finding {
         )
         .fix("bring the others back, or leave out --replicas"),
         0 if context.is_quorum => Finding::ok("replicas", "none needed in a quorum"),
+        _ if facts.hides_replicas => Finding::warn(
+            "replicas",
+            "hidden from INFO or WAIT, so any failover pauses new locks as a loss of data does",
+        )
+        .fix("nothing, as locks are safe; a lower horizon shortens the pause"),
         0 => Finding::warn("replicas", "none, so no lock can be had while this server is down")
             .fix("add a replica under Sentinel or Cluster, or use a quorum"),
         confirming => Finding::ok("replicas", format!("{confirming} confirm its heartbeats")),

@@ -27,7 +27,7 @@ pub struct List {
 
 impl List {
     pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
-        let statuses = connection.connect().await?.list(&self.pattern).await?;
+        let statuses = super::connect_to_look(connection).await?.list(&self.pattern).await?;
         text::print(|output| {
             if self.json {
                 let locks: Vec<_> = statuses.iter().map(json::Lock::from).collect();

@@ -6,11 +6,21 @@ mod list;
 mod show;
 mod top;
 
-use dlock::{Client, Mutex};
+use dlock::{Client, Error, Mutex};
 
 pub use self::list::List;
 pub use self::show::Show;
 pub use self::top::Top;
+use crate::connection::Connection;
+
+/// Looking grants nothing, so a server that is unsafe for locks will do.
+async fn connect_to_look(connection: &Connection) -> anyhow::Result<Client> {
+    let locks = connection.builder()?.connect_lazy()?;
+    match locks.clone().connected().await {
+        Ok(_) | Err(Error::UnsafeServer(_)) => Ok(locks),
+        Err(error) => Err(error.into()),
+    }
+}
 
 /// The arguments that name one lock.
 #[derive(clap::Args)]

@@ -23,7 +23,7 @@ pub struct Show {
 
 impl Show {
     pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
-        let status = self.lock.on(&connection.connect().await?).status().await?;
+        let status = self.lock.on(&super::connect_to_look(connection).await?).status().await?;
         text::print(|output| {
             if self.json {
                 return writeln!(output, "{}", text::json(&json::Lock::from(&status))?);

@@ -38,7 +38,7 @@ fn a_server_that_evicts_is_examined_in_full_and_fails() {
 fn an_acl_that_forbids_locking_fails() {
     examine_with_acl(&["resetkeys", "~other:*"]).exits(78).mentions("FAIL  ACL");
     examine_with_acl(&["-info"]).exits(78).mentions("--assume-no-eviction");
-    examine_with_acl(&["-wait"]).exits(78).mentions("--replicas 0");
+    examine_with_acl(&["-wait"]).exits(0).omits("FAIL");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod connecting;
 mod doctor;
 mod flock;
+mod hosted;
 mod inspect;
 mod kinds;
 mod lifetime;

@@ -43,6 +43,9 @@ pub struct ServerFacts {
     pub appends_to_file: bool,
     /// How many replicas confirm its writes.
     pub replicas: u32,
+    /// Whether it hides its replicas or refuses to wait for them. Any failover then pauses new locks
+    /// as a loss of data does.
+    pub hides_replicas: bool,
 }
 
 /// A server's present spell as the primary.
@@ -66,8 +69,14 @@ impl Client {
     async fn report(&self, address: &Address) -> ServerReport {
         let driver = self.driver();
         let shows_info = driver.call_server(address, Call::read(Command::new("INFO"))).await;
-        let ServerState { info, term, confirming_replicas, grants, failure_timeout } =
-            driver.server_state(address).await;
+        let ServerState {
+            info,
+            term,
+            confirming_replicas,
+            cannot_confirm,
+            grants,
+            failure_timeout,
+        } = driver.server_state(address).await;
         let is_cluster = info.as_ref().is_some_and(|info| info.is_cluster);
         let node_timeout = if is_cluster { self.node_timeout(address).await } else { None };
         let facts =
@@ -78,6 +87,7 @@ impl Client {
                     eviction: info.eviction,
                     appends_to_file: info.appends_to_file,
                     replicas: confirming_replicas as u32,
+                    hides_replicas: cannot_confirm,
                 }
             });
         ServerReport {

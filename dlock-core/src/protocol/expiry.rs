@@ -27,9 +27,11 @@ pub(crate) fn key_of(member: &[u8]) -> Option<&str> {
     str::from_utf8(member.get(ID_BYTES..)?).ok()
 }
 
-/// The member for an operation that can make a key, and in how many ms to look at that.
+/// The member for an operation that can make a key, and in how many ms to look at that. A renewal
+/// counts, since it takes the TTL off a key from before the server began to evict.
 pub(crate) fn listing(op: &Op) -> Option<(u64, Member)> {
     let (Action::Acquire { spec, .. }
+    | Action::Keep { spec, .. }
     | Action::Resume { spec, .. }
     | Action::Reclaim { spec, .. }
     | Action::Install { spec, .. }) = &op.action

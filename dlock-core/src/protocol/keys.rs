@@ -160,7 +160,7 @@ mod tests {
     #[test]
     fn a_record_can_be_in_any_slot_whatever_the_prefix() {
         for prefix in ["dlock:", "", "{shop}:", "}"] {
-            let keyspace = Keyspace { prefix: prefix.into(), deployment: Deployment::Cluster };
+            let keyspace = Keyspace::new(prefix, Deployment::Cluster);
             assert_eq!([0, 16383].map(|slot| slot_of(&keyspace.term(slot))), [0, 16383]);
         }
     }

@@ -81,6 +81,7 @@ struct Table {
     last_entry: u64,
     /// Entries above this have not been sent yet.
     last_sent: u64,
+    has_no_ttl: bool,
 }
 
 fn lock_in(keyspace: &Keyspace, key: usize, kind: Kind) -> Arc<Lock> {
@@ -103,7 +104,7 @@ fn hint_channel(keyspace: &Keyspace, key: usize) -> Box<str> {
 
 impl Table {
     /// Each case has its own channels, since the server may still count the last one's listeners.
-    fn new(server: &Server, case: u32) -> Self {
+    fn new(server: &Server, case: u32, has_no_ttl: bool) -> Self {
         let keyspace = Keyspace::new(&format!("{case}:"), Deployment::Plain);
         let [quorum, redisson] = [QUORUM, REDISSON].map(|key| hint_channel(&keyspace, key));
         let (inbox, twin) = (keyspace.inbox(0, &CLIENT), format!("{redisson}:dlock"));
@@ -116,6 +117,7 @@ impl Table {
             tokens: [0; KEYS],
             last_entry: 0,
             last_sent: 0,
+            has_no_ttl,
         }
     }
 
@@ -280,7 +282,7 @@ impl Table {
             may_grant: true,
             must_write: false,
             sharded: false,
-            has_no_ttl: false,
+            has_no_ttl: self.has_no_ttl,
         };
         let reply = self.eval(&script::LOCK, &batch::encode(&ops, &envelope));
         let (server_ms, outcomes) = reply::decode(&ops, 7, &reply).expect("a well-formed reply");
@@ -376,7 +378,9 @@ impl Table {
             .map(|it| it.deadline - self.server.now_ms)
             .max();
         let state = self.server.run(&command("HGET", &[&lock.key, "dlock"]));
-        if state.as_bytes().is_some_and(|state| state.starts_with(b"1T")) {
+        if self.has_no_ttl {
+            prop_assert!(left < 0, "it has a TTL");
+        } else if state.as_bytes().is_some_and(|state| state.starts_with(b"1T")) {
             prop_assert_eq!(u64::try_from(left).ok(), last, "a thin key's TTL is its deadline");
         } else {
             prop_assert!(left != -1 && u64::try_from(left).ok() >= last, "{left} ms, for {last:?}");
@@ -403,6 +407,15 @@ fn agree(real: &Outcome, expected: &Outcome) -> bool {
 
 #[test]
 fn the_script_agrees_with_the_model() {
+    play(false);
+}
+
+#[test]
+fn the_script_agrees_with_the_model_on_keys_with_no_ttl() {
+    play(true);
+}
+
+fn play(has_no_ttl: bool) {
     let server = Server::start().unwrap();
     let config = Config {
         cases: 300,
@@ -412,10 +425,18 @@ fn the_script_agrees_with_the_model() {
     };
     let case = Cell::new(0);
     let played = TestRunner::new(config).run(&steps(), |steps| {
-        let mut table = Table::new(&server, case.replace(case.get() + 1));
+        let mut table = Table::new(&server, case.replace(case.get() + 1), has_no_ttl);
         for step in steps {
             match step {
                 Step::Jump(ms) => table.server.jump(ms),
+                // Redisson's key always has a TTL, and a call of its own.
+                Step::JavaLocks | Step::JavaWaits if has_no_ttl => {}
+                Step::Batch { mut moves, is_late } if has_no_ttl => {
+                    moves.retain(|it| it.key != REDISSON);
+                    if !moves.is_empty() {
+                        table.batch(moves, is_late)?
+                    }
+                }
                 Step::JavaLocks => table.java_locks(),
                 Step::JavaWaits => table.java_waits(),
                 Step::Batch { moves, is_late } => table.batch(moves, is_late)?,

@@ -18,6 +18,7 @@ pub(crate) struct ServerState {
     /// Its id and its age, and for how much longer it is in doubt.
     pub(crate) term: Option<(TermId, Duration, Duration)>,
     pub(crate) confirming_replicas: u64,
+    pub(crate) cannot_confirm: bool,
     pub(crate) grants: Result<()>,
     /// How long the Sentinels leave a dead primary in place.
     pub(crate) failure_timeout: Option<Duration>,
@@ -124,6 +125,7 @@ impl Topology {
             info: facts.map(|facts| facts.info.clone()),
             term,
             confirming_replicas: server.map_or(0, |server| server.answering),
+            cannot_confirm: facts.is_some_and(Facts::cannot_confirm),
             grants: bar.and_then(|bar| bar.into_error(now)).map_or(Ok(()), Err),
             failure_timeout: self.sentinels.failure_timeout(),
         }

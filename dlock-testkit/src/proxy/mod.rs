@@ -1,5 +1,6 @@
 //! A loopback proxy that injects faults.
 
+mod disguise;
 mod link;
 mod replies;
 mod request;

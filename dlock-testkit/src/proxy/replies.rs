@@ -26,6 +26,8 @@ pub(super) enum Fate {
     Delay(Duration),
     Swallow,
     Lose(Then),
+    Replace(&'static str),
+    Censor,
 }
 
 /// A request that the server has yet to answer.
@@ -120,6 +122,8 @@ pub(super) fn read(
                     due += delay;
                 }
                 Fate::Swallow => {}
+                Fate::Replace(reply) => batch.extend_from_slice(reply.as_bytes()),
+                Fate::Censor => batch.extend(state.lock().disguise.censor(bytes)),
                 Fate::Lose(then) => queue(due, mem::take(&mut batch), Some(then)),
             }
         }

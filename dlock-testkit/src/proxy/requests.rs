@@ -39,7 +39,15 @@ pub(super) fn forward(
                 }
             };
             let fault = state.lock().judge(&request, &login);
+            if let Some(refusal) = { state.lock().disguise.refusal(&request) } {
+                // The server answers something harmless, which keeps the replies in order.
+                let stand_in = Request::new(b"*1\r\n$4\r\nPING\r\n");
+                let _ = expect.send(Expected::new(&stand_in, Fate::Replace(refusal)));
+                server.write_all(&stand_in.frame)?;
+                continue;
+            }
             let fates: &[Fate] = match fault {
+                None if state.lock().disguise.censors(&request) => &[Fate::Censor],
                 None | Some(Fault::Observe) => &[Fate::Pass],
                 Some(Fault::DropRequest(then)) => {
                     server.flush()?;

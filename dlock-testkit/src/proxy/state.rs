@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Fault, Request, Rule, link::Link};
+use super::{Fault, Request, Rule, disguise::Disguise, link::Link};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -26,6 +26,7 @@ pub(super) struct State {
     pub latency: Duration,
     pub drop_pushes: bool,
     pub repeat_scripts: bool,
+    pub disguise: Disguise,
     pub rules: Vec<PendingRule>,
     pub requests: BTreeMap<String, u64>,
     pub links: Vec<Arc<Link>>,

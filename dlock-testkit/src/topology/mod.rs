@@ -9,7 +9,7 @@ mod quorum;
 mod replicated;
 mod replication;
 mod sentinel;
-mod slots;
+pub(crate) mod slots;
 
 use std::{fmt, str::FromStr};
 

@@ -8,7 +8,7 @@ use crate::{Result, Server};
 
 pub(super) const SLOTS: u16 = 16_384;
 
-pub(super) fn slot_of(key: &[u8]) -> u16 {
+pub(crate) fn slot_of(key: &[u8]) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(hash_tag(key).unwrap_or(key)) % SLOTS
 }
 

@@ -16,7 +16,7 @@ pub fn tests() -> Vec<Test> {
             a_wrong_password_is_refused_and_not_retried,
             a_user_with_no_password_is_told_why_it_is_refused,
             a_server_that_starts_to_evict_grants_nothing_more,
-            an_eviction_policy_is_accepted_if_idle_or_vouched_for,
+            an_eviction_policy_is_allowed_if_idle_or_accepted,
             tls_never_falls_back_to_plain_text,
             a_cancelled_connect_closes_what_it_opened,
         ],
@@ -31,7 +31,7 @@ fn with_server(cx: &Context, server: dlock_testkit::ServerBuilder) -> Result<Con
 }
 
 fn evicting() -> dlock_testkit::ServerBuilder {
-    Server::builder().config("maxmemory", "100mb").config("maxmemory-policy", "volatile-lru")
+    Server::builder().config("maxmemory", "100mb").config("maxmemory-policy", "allkeys-lru")
 }
 
 fn keys_in_database(cx: &Context, database: u32) -> Result<Vec<String>> {
@@ -130,7 +130,7 @@ async fn a_server_that_may_evict_is_refused(cx: Context) -> Result<()> {
     assert_matches!(
         cx.builder().connect().await,
         Err(Error::UnsafeServer(cause))
-            if ["maxmemory-policy", "volatile-lru", "noeviction"].iter().all(|it| cause.contains(it))
+            if ["allkeys-lru", "volatile-lru", "noeviction", ".accept_eviction()"].iter().all(|it| cause.contains(it))
     );
     Ok(())
 }
@@ -147,10 +147,11 @@ async fn a_server_that_starts_to_evict_grants_nothing_more(cx: Context) -> Resul
     cx.wait_until_no_keys().await
 }
 
-async fn an_eviction_policy_is_accepted_if_idle_or_vouched_for(cx: Context) -> Result<()> {
+async fn an_eviction_policy_is_allowed_if_idle_or_accepted(cx: Context) -> Result<()> {
     let cx = with_server(&cx, evicting())?;
-    let vouching = cx.builder().assume_no_eviction().connect().await?;
-    assert_matches!(vouching.mutex("a").try_lock().await, Ok(Some(_)));
+    assert_matches!(cx.builder().assume_no_eviction().connect().await, Err(Error::UnsafeServer(_)));
+    let accepting = cx.builder().accept_eviction().connect().await?;
+    assert_matches!(accepting.mutex("a").try_lock().await, Ok(Some(_)));
     cx.server().set_config("maxmemory", 0)?;
     assert_matches!(cx.connect().await?.mutex("b").try_lock().await, Ok(Some(_)));
     Ok(())

@@ -12,9 +12,11 @@ mod connecting;
 mod deployments;
 mod election;
 mod every_primitive;
+mod eviction;
 mod fair_mutex;
 mod fencing;
 mod garbage;
+mod health;
 mod hosts;
 mod input;
 mod latch;
@@ -28,6 +30,7 @@ mod rwlock;
 mod scale;
 mod semaphore;
 mod server_state;
+mod sharding_proxy;
 mod telemetry;
 mod terms;
 mod tickets;
@@ -36,6 +39,7 @@ fn main() -> std::process::ExitCode {
     harness::main([
         // First, since they mostly wait, and the others can run meanwhile.
         terms::tests(),
+        eviction::tests(),
         connecting::tests(),
         deployments::tests(),
         election::tests(),
@@ -43,6 +47,7 @@ fn main() -> std::process::ExitCode {
         fair_mutex::tests(),
         fencing::tests(),
         garbage::tests(),
+        health::tests(),
         hosts::tests(),
         input::tests(),
         latch::tests(),
@@ -56,6 +61,7 @@ fn main() -> std::process::ExitCode {
         scale::tests(),
         semaphore::tests(),
         server_state::tests(),
+        sharding_proxy::tests(),
         telemetry::tests(),
         tickets::tests(),
     ])

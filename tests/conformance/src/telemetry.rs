@@ -11,6 +11,8 @@ pub fn tests() -> Vec<Test> {
     tests![SINGLE, own_process => [
         events_tell_the_story_of_a_hold,
         events_tell_the_story_of_a_term,
+        an_outage_is_logged_once_and_so_is_its_end,
+        metrics_count_each_outcome_and_the_gauges_return_to_zero,
         metrics_have_no_names_as_labels,
         no_password_reaches_a_log_an_error_or_debug,
     ]]
@@ -51,11 +53,36 @@ impl io::Write for Transcript {
     }
 }
 
-/// Notes each metric that is used, with its labels.
+/// Notes each change of a gauge.
+struct Steps(Transcript, Key);
+
+impl metrics::GaugeFn for Steps {
+    fn increment(&self, by: f64) {
+        self.0.add(format!("{} +{by}\n", self.1.name()));
+    }
+
+    fn decrement(&self, by: f64) {
+        self.0.add(format!("{} -{by}\n", self.1.name()));
+    }
+
+    fn set(&self, to: f64) {
+        self.0.add(format!("{} ={to}\n", self.1.name()));
+    }
+}
+
+/// Notes each metric that is described, and each that is used, with its labels.
 impl metrics::Recorder for Transcript {
-    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_counter(&self, name: KeyName, _: Option<Unit>, _: SharedString) {
+        self.add(format!("described {}\n", name.as_str().trim_start_matches("dlock_")));
+    }
+
+    fn describe_gauge(&self, name: KeyName, _: Option<Unit>, _: SharedString) {
+        self.add(format!("described {}\n", name.as_str().trim_start_matches("dlock_")));
+    }
+
+    fn describe_histogram(&self, name: KeyName, _: Option<Unit>, _: SharedString) {
+        self.add(format!("described {}\n", name.as_str().trim_start_matches("dlock_")));
+    }
 
     fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
         self.add(format!("{key}\n"));
@@ -64,7 +91,7 @@ impl metrics::Recorder for Transcript {
 
     fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
         self.add(format!("{key}\n"));
-        Gauge::noop()
+        Gauge::from_arc(Arc::new(Steps(self.clone(), key.clone())))
     }
 
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
@@ -118,6 +145,56 @@ async fn events_tell_the_story_of_a_term(cx: Context) -> Result<()> {
     eventually("it is in sync", async || Ok(replica.info("master_link_status")? == "up")).await?;
     replica.kill()?;
     reach([2, 1, 1, 1]).await
+}
+
+async fn an_outage_is_logged_once_and_so_is_its_end(cx: Context) -> Result<()> {
+    let (logs, cx) = (Transcript::of_logs(), cx.with_proxy()?);
+    let counts =
+        || ["the server is out of reach", "the server is back"].map(|it| logs.lines_with(it).len());
+    let _guard = cx.connect().await?.mutex(NAME).lock().await?;
+    cx.proxy().refuse();
+    eventually("the outage is logged", async || Ok(counts() == [1, 0])).await?;
+    sleep(SLACK).await;
+    cx.proxy().heal();
+    eventually("its end is logged", async || Ok(counts() == [1, 1])).await
+}
+
+async fn metrics_count_each_outcome_and_the_gauges_return_to_zero(cx: Context) -> Result<()> {
+    let (used, cx) = (Transcript::default(), cx.with_proxy()?);
+    metrics::set_global_recorder(used.clone())?;
+    let count = |text: &str| used.lines_with(text).len();
+    let gauges = || {
+        ["held", "waiting"]
+            .map(|it| count(&format!("dlock_{it} +1")) - count(&format!("dlock_{it} -1")))
+    };
+    let builder =
+        cx.builder().connect_timeout(SLACK).metrics_group(|name| name.replace(":17", "s"));
+    let mutex = builder.connect().await?.mutex(NAME);
+
+    let (guard, mut waiting) = (mutex.lock().await?, mutex.lock());
+    assert!(stays_pending(&mut waiting).await);
+    assert_eq!(gauges(), [1, 1]);
+    drop(waiting);
+    assert_matches!(mutex.try_lock().await, Ok(None));
+    assert_matches!(mutex.lock().timeout(A_WHILE).await, Err(Error::TimedOut(_)));
+    guard.release().await?;
+    cx.proxy().refuse();
+    assert_matches!(mutex.try_lock().await, Err(Error::Unreachable(_)));
+
+    assert_eq!(gauges(), [0, 0]);
+    for metric in ["acquires_total", "wait_seconds"] {
+        for outcome in ["acquired", "cancelled", "busy", "timed_out", "unreachable"] {
+            let labels = format!("kind = mutex, group = orders, outcome = {outcome}");
+            assert_eq!(count(&format!("dlock_{metric}, [{labels}]")), 1, "{metric}: {labels}");
+        }
+    }
+    eventually("the outage is counted", async || Ok(count("dlock_outages_total") == 1)).await?;
+    for line in used.lines_with("Key(dlock_") {
+        let name =
+            line.trim_start_matches("Key(dlock_").split([',', ')']).next().unwrap_or_default();
+        assert_ne!(count(&format!("described {name}")), 0, "{name}");
+    }
+    Ok(())
 }
 
 async fn metrics_have_no_names_as_labels(cx: Context) -> Result<()> {

@@ -40,7 +40,7 @@ impl Top {
         if !io::stdout().is_terminal() {
             return Err(exit::bad_usage("top needs a terminal; for a script there is `dlock ls`"));
         }
-        let locks = connection.connect().await?;
+        let locks = super::connect_to_look(connection).await?;
         let mut signals = Signals::catch(&ENDING)?;
         let mut terminal = ratatui::try_init()?;
         let shown = signals.interrupt(self.show(&locks, &mut terminal)).await;

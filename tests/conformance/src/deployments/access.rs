@@ -15,9 +15,9 @@ pub fn tests() -> Vec<Test> {
             a_client_certificate_is_presented,
             a_unix_socket_works,
             a_hidden_info_is_named_and_can_be_vouched_for,
-            a_hidden_wait_is_named_and_can_be_vouched_for,
-            a_wait_that_is_allowed_again_is_noticed,
+            a_hidden_wait_is_refused_only_if_replicas_are_asked_for,
         ],
+        &[Topology::Replicated] => [a_wait_that_is_allowed_again_is_noticed],
     ]
 }
 
@@ -114,7 +114,12 @@ async fn the_documented_acl_is_enough(cx: Context) -> Result<()> {
     if cx.topology == Topology::Single {
         cx.server().query::<()>(&["CONFIG", "SET", "maxmemory", "1"])?;
         assert_matches!(locks.mutex("full").lock().await, Err(Error::Refused(it)) if it.contains("OOM"));
+        cx.server().set_config("maxmemory", "1gb")?;
+        cx.server().set_config("maxmemory-policy", "volatile-lru")?;
         let has_used_all = async || {
+            let guard = locks.mutex("no ttl").lock().await?;
+            guard.renew().await?;
+            guard.release().await?;
             let used: String = cx.server().query(&["INFO", "commandstats"])?;
             let mut allowed = acl.split(' ').filter_map(|rule| rule.strip_prefix('+'));
             Ok(allowed.all(|command| used.contains(&format!("cmdstat_{command}:"))))
@@ -147,19 +152,19 @@ async fn a_hidden_info_is_named_and_can_be_vouched_for(cx: Context) -> Result<()
     hand_over(&cx, builder.assume_no_eviction().replicas(0)).await.map(drop)
 }
 
-async fn a_hidden_wait_is_named_and_can_be_vouched_for(cx: Context) -> Result<()> {
+async fn a_hidden_wait_is_refused_only_if_replicas_are_asked_for(cx: Context) -> Result<()> {
     let server = Server::builder().config("rename-command", "WAIT hidden-wait").start()?;
-    let refused = cx.builder_for(server.url()).connect().await;
+    let refused = cx.builder_for(server.url()).replicas(1).connect().await;
     assert_matches!(refused, Err(Error::UnsafeServer(cause)) if cause.contains("WAIT") && cause.contains(".replicas(0)"));
-    hand_over(&cx, cx.builder_for(server.url()).replicas(0)).await.map(drop)
+    hand_over(&cx, cx.builder_for(server.url())).await.map(drop)
 }
 
 async fn a_wait_that_is_allowed_again_is_noticed(cx: Context) -> Result<()> {
-    let cx = cx.with_proxy()?;
-    let stock = cx.connect().await?.mutex("stock");
-    cx.server().query::<()>(&["ACL", "SETUSER", "default", "-wait"])?;
-    cx.proxy().cut();
+    let cx = cx.with_own_servers(&Options::default())?;
+    let primary = &cx.deployment().servers()[0];
+    primary.query::<()>(&["ACL", "SETUSER", "default", "-wait"])?;
+    let stock = cx.builder().replicas(1).connect_lazy()?.mutex("stock");
     assert_matches!(stock.lock().await, Err(Error::UnsafeServer(_)));
-    cx.server().query::<()>(&["ACL", "SETUSER", "default", "+wait"])?;
-    eventually("locks are granted again", async || Ok(stock.lock().await.is_ok())).await
+    primary.query::<()>(&["ACL", "SETUSER", "default", "+wait"])?;
+    eventually("locks are granted", async || Ok(stock.lock().await.is_ok())).await
 }

@@ -27,6 +27,11 @@ impl Cell {
         clients.chain([(Backend::ALL[0], true)]).flat_map(on_each)
     }
 
+    /// The cell for tests that run in only one.
+    pub fn is_first(self) -> bool {
+        (self.backend, self.runtime) == (Backend::RedisRs, Runtime::Tokio) && !self.is_in_memory
+    }
+
     /// Runs `main` as an application would. Tasks have other threads, so `main` may block.
     pub fn block_on<T>(self, main: impl Future<Output = Result<T>>) -> Result<T> {
         if self.runtime == Runtime::Tokio {

@@ -29,7 +29,9 @@ pub struct Context {
     pub prefix: String,
     pub lease: Duration,
     pub horizon: Duration,
-    own: Option<Arc<Deployment>>,
+    /// Whether its servers evict keys with a TTL.
+    pub(super) evicts: bool,
+    pub(super) own: Option<Arc<Deployment>>,
     /// In place of the deployment's.
     urls: Option<Vec<String>>,
 }
@@ -44,6 +46,7 @@ impl Context {
             prefix,
             lease: LONG_LEASE,
             horizon: DEFAULT_HORIZON,
+            evicts: false,
             own: None,
             urls: None,
         }
@@ -54,6 +57,9 @@ impl Context {
     pub fn with_own_servers(&self, options: &Options) -> Result<Self> {
         self.require_real_server();
         let own = Deployment::start_with(self.topology, options)?;
+        if self.evicts {
+            own.servers().iter().try_for_each(super::evicting::make_evict)?;
+        }
         Ok(Self { own: Some(Arc::new(own)), urls: None, ..self.clone() })
     }
 
@@ -149,14 +155,17 @@ impl Context {
         self.unique(&format!("lock:{name}"))
     }
 
-    /// This test's keys, but for token marks and the records of terms, which are meant to stay.
+    /// This test's keys, but for token marks and the records of terms, which are meant to stay,
+    /// and the set of expiries, which is cleared later.
     pub fn keys(&self) -> Result<Vec<String>> {
         let (mark, term) = (self.unique("token"), self.unique("term"));
         let mut keys = match self.cell.is_in_memory {
             true => self.keys_in_memory()?,
             false => self.deployment().keys(&self.unique("*"))?,
         };
-        keys.retain(|key| !key.starts_with(&mark) && !key.starts_with(&term));
+        keys.retain(|key| {
+            !key.starts_with(&mark) && !key.starts_with(&term) && *key != self.unique("expiries")
+        });
         Ok(keys)
     }
 

@@ -8,6 +8,7 @@ mod waiting;
 mod admission;
 mod cell;
 mod context;
+mod evicting;
 mod memory;
 mod primitive;
 mod runner;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use dlock::{Backend, Runtime};
 use dlock_testkit::Topology::{self, Cluster, Quorum, Replicated, Sentinel, Single};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -75,9 +74,7 @@ impl Test {
         topologies: &[Topology],
         body: fn(Context) -> F,
     ) -> Vec<Self> {
-        let runs_in = |cell: Cell| {
-            (cell.backend, cell.runtime) == (Backend::RedisRs, Runtime::Tokio) && !cell.is_in_memory
-        };
+        let runs_in = Cell::is_first;
         Self::plain(path, topologies, body).into_iter().map(|it| Self { runs_in, ..it }).collect()
     }
 

@@ -1,55 +1,32 @@
-//! Hosted servers whose `INFO` says little about their replicas.
+//! Hosted servers that say little about their replicas, or do not wait for them.
 
-use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::thread;
+use dlock_testkit::Proxy;
 
-use super::{TRUST, wait_until_confirmed};
+use super::{TRUST, wait_until_confirmed, wait_until_in_step};
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests![&[Topology::Replicated], slow => [
-        a_server_that_hides_its_replicas_is_refused_unless_they_are_counted,
+        a_server_that_hides_its_run_id_is_refused_unless_its_replicas_are_counted,
         a_replica_that_is_counted_and_not_listed_still_has_to_confirm,
+        hidden_replicas_give_one_holder_through_a_failover,
+        a_hidden_wait_gives_one_holder_through_a_failover,
     ]]
 }
 
-/// Returns a URL at which the server's `INFO` has no such fields.
-fn hide(fields: &'static [&str], server: &Server) -> Result<String> {
-    let (listener, port) = (TcpListener::bind("127.0.0.1:0")?, server.port());
-    let url = format!("redis://{}", listener.local_addr()?);
-    thread::spawn(move || -> io::Result<()> {
-        loop {
-            let (client, server) = (listener.accept()?.0, TcpStream::connect(("127.0.0.1", port))?);
-            let (requests, replies) = (client.try_clone()?, server.try_clone()?);
-            thread::spawn(move || relay(requests, server, &[]));
-            thread::spawn(move || relay(replies, client, fields));
-        }
-    });
-    Ok(url)
+fn hide(fields: &[&str], server: &Server) -> Result<Proxy> {
+    let proxy = Proxy::start(server.port())?;
+    proxy.hide_info_fields(fields);
+    Ok(proxy)
 }
 
-/// Renames the fields in place. On loopback, a reply of a few kilobytes comes in one read.
-fn relay(mut from: TcpStream, mut to: TcpStream, fields: &[&str]) -> io::Result<()> {
-    to.set_nodelay(true)?;
-    let mut buffer = vec![0; 1 << 20];
-    while let Ok(length @ 1..) = from.read(&mut buffer) {
-        for at in 0..length {
-            if fields.iter().any(|field| buffer[at..length].starts_with(field.as_bytes())) {
-                buffer[at] = b'x';
-            }
-        }
-        to.write_all(&buffer[..length])?;
-    }
-    to.shutdown(Shutdown::Both)
-}
-
-async fn a_server_that_hides_its_replicas_is_refused_unless_they_are_counted(
+async fn a_server_that_hides_its_run_id_is_refused_unless_its_replicas_are_counted(
     cx: Context,
 ) -> Result<()> {
     let cx = cx.with_own_servers(&Options::default())?;
     let [primary, replica] = cx.deployment().servers() else { anyhow::bail!("not two") };
-    let builder = cx.builder_for(hide(&["connected_slaves:", "slave0:"], primary)?);
+    let address = hide(&["run_id"], primary)?;
+    let builder = cx.builder_for(address.url());
     let refused = builder.clone().connect().await;
     assert_matches!(refused, Err(Error::UnsafeServer(cause)) if cause.contains(".replicas(n)"));
 
@@ -63,11 +40,54 @@ async fn a_server_that_hides_its_replicas_is_refused_unless_they_are_counted(
 async fn a_replica_that_is_counted_and_not_listed_still_has_to_confirm(cx: Context) -> Result<()> {
     let cx = cx.with_own_servers(&Options::default())?;
     let [primary, replica] = cx.deployment().servers() else { anyhow::bail!("not two") };
-    let locks = cx.builder_for(hide(&["slave0:"], primary)?).connect().await?;
+    let address = hide(&["slave0"], primary)?;
+    let locks = cx.builder_for(address.url()).connect().await?;
     replica.pause()?;
     let guard = locks.mutex("stock").lock().await?;
     sleep(SLACK).await;
     assert!(guard.valid_for() <= TRUST);
     replica.resume()?;
     wait_until_confirmed(&cx, &guard).await
+}
+
+async fn hidden_replicas_give_one_holder_through_a_failover(cx: Context) -> Result<()> {
+    let fields = [
+        "connected_slaves",
+        "slave0",
+        "master_replid",
+        "master_replid2",
+        "master_repl_offset",
+        "second_repl_offset",
+    ];
+    fail_over_to_a_replica_that_lacks_a_lock(cx, |address| address.hide_info_fields(&fields)).await
+}
+
+async fn a_hidden_wait_gives_one_holder_through_a_failover(cx: Context) -> Result<()> {
+    fail_over_to_a_replica_that_lacks_a_lock(cx, |address| address.hide_command("WAIT")).await
+}
+
+async fn fail_over_to_a_replica_that_lacks_a_lock(
+    cx: Context,
+    disguise: impl Fn(&Proxy),
+) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?.with_horizon(SHORT_HORIZON);
+    let replicated = cx.deployment().as_replicated().context("it has replicas")?;
+    let (primary, replica) = (replicated.primary(), replicated.replicas()[0]);
+    let [old, new] = [Proxy::start(primary.port())?, Proxy::start(replica.port())?];
+    [&old, &new].into_iter().for_each(disguise);
+    let locks = cx.builder_for(old.url()).connect().await?;
+    let in_use = locks.mutex("other").lock().await?;
+    wait_until_in_step(&cx).await?;
+    wait_until_confirmed(&cx, &in_use).await?;
+
+    replicated.link(replica)?.blackhole();
+    let guard = locks.mutex("stock").lock().await?;
+    wait_until_confirmed(&cx, &guard).await?;
+    primary.kill()?;
+    replicated.promote(replica)?;
+    let there = cx.builder_for(new.url()).connect().await?;
+    let next = soon("the pause ends", there.mutex("stock").lock()).await??;
+    assert!(!guard.is_held());
+    assert!(next.token() > guard.token());
+    Ok(())
 }

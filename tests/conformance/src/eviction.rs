@@ -1,0 +1,170 @@
+//! Servers that evict keys with a TTL, as hosted ones do.
+
+use dlock::OnceStart;
+
+use crate::harness::prelude::*;
+use crate::{
+    election, every_primitive, fair_mutex, fencing, latch, multi, mutex, once, rwlock, semaphore,
+    tickets,
+};
+
+/// How long after its expiry a dead client's key may stay.
+const CLEARED_WITHIN: Duration = Duration::from_secs(15);
+
+pub fn tests() -> Vec<Test> {
+    let own = tests![
+        &[Topology::Single, Topology::Cluster, Topology::Quorum], slow => [what_dead_clients_leave_is_cleared],
+        SINGLE, slow => [
+            nothing_of_ours_is_evicted_from_a_full_cache,
+            a_holder_follows_a_change_of_policy,
+            a_lock_shared_with_redisson_is_refused_unless_eviction_is_accepted,
+        ],
+        ALL, slow => [no_key_has_a_ttl],
+    ];
+    let usual = [
+        election::tests(),
+        every_primitive::tests(),
+        fair_mutex::tests(),
+        fencing::tests(),
+        latch::tests(),
+        multi::tests(),
+        mutex::tests(),
+        once::tests(),
+        rwlock::tests(),
+        semaphore::tests(),
+        tickets::tests(),
+    ];
+    let applies = |test: &Test| {
+        test.topologies.contains(&Topology::Single) && !test.name.contains("redisson")
+    };
+    own.into_iter()
+        .chain(usual.into_iter().flatten().filter(applies).map(Test::on_full_cache))
+        .collect()
+}
+
+fn with_policy(cx: &Context, policy: &str) -> Result<Context> {
+    let server = Server::builder().config("maxmemory", "100mb").config("maxmemory-policy", policy);
+    cx.with_own_servers(&Options::default().server(server).failure_timeout(PATIENCE))
+}
+
+fn ttl_of(server: &Server, key: &str) -> Result<i64> {
+    Ok(server.query(&["PTTL", key])?)
+}
+
+/// Leaves a ticket, a latch and the record of a once, which last for the client's lease.
+async fn leave_records(locks: &Client) -> Result<String> {
+    locks.latch("latch").lifetime(locks.lease()).try_set_count(2).await?;
+    locks.latch("latch").count_down().await?;
+    locks.once("once", locks.lease()).run(|_| async { Ok::<_, Error>(()) }).await?;
+    Ok(locks.mutex("ticket").lock().await?.detach().await?)
+}
+
+async fn no_key_has_a_ttl(cx: Context) -> Result<()> {
+    let cx = with_policy(&cx, "volatile-lru")?;
+    let (first, second) = cx.pair().await?;
+    let assert_none = || -> Result<()> {
+        for server in cx.deployment().primaries()? {
+            for key in server.keys("*")? {
+                assert!(ttl_of(server, &key)? < 0, "{key} has a TTL");
+            }
+        }
+        Ok(())
+    };
+    let is_offered = |it: &Primitive| {
+        *it != Primitive::Redisson && (!first.is_quorum() || it.is_offered_by_quorum())
+    };
+    for primitive in Primitive::ALL.into_iter().filter(is_offered) {
+        let subject = primitive.on(&first, &primitive.name());
+        let hold = subject.acquire().await?;
+        assert_ne!(cx.keys()?, [""; 0]);
+        assert_none()?;
+        let mut waiting = cx.spawn(primitive.on(&second, &primitive.name()).exclusive());
+        assert!(stays_pending(&mut waiting).await);
+        hold.renew().await?;
+        assert_none()?;
+        hold.release().await?;
+        let next = soon("the waiter is served", waiting).await??;
+        assert_none()?;
+        next.release().await?;
+    }
+    if !first.is_quorum() {
+        let ticket = leave_records(&first).await?;
+        assert_none()?;
+        let _resumed = second.resume(ticket).await?;
+        first.latch("latch").count_down().await?;
+        assert_none()?;
+    }
+    Ok(())
+}
+
+async fn nothing_of_ours_is_evicted_from_a_full_cache(cx: Context) -> Result<()> {
+    let cx = cx.on_full_cache()?;
+    let (first, second) = cx.pair().await?;
+    let (guard, ticket) = (first.mutex("held").lock().await?, leave_records(&first).await?);
+    // The policy is approximate, so it takes many that are younger to be sure of ours.
+    let canaries: Vec<_> = (0..20).map(|number| cx.unique(&format!("canary{number}"))).collect();
+    for canary in &canaries {
+        cx.server().query::<()>(&["SET", canary, "", "EX", "3600"])?;
+    }
+    let are_evicted = async || Ok(cx.server().keys(&cx.unique("canary*"))?.is_empty());
+    eventually("younger keys with a TTL are evicted", are_evicted).await?;
+
+    assert_matches!(second.mutex("held").try_lock().await, Ok(None));
+    assert_matches!(second.once("once", LONG_LEASE).start().await, Ok(OnceStart::DoneBefore));
+    assert_eq!(second.latch("latch").count().await?, Some(1));
+    second.resume(ticket).await?.release().await?;
+    Ok(guard.release().await?)
+}
+
+async fn what_dead_clients_leave_is_cleared(cx: Context) -> Result<()> {
+    let cx = with_policy(&cx, "volatile-lru")?;
+    let (brief, survivor) = (cx.with_lease(SHORT_LEASE), cx.connect().await?);
+    let kept = survivor.mutex("kept").lock().await?;
+    let worker = brief.worker()?;
+    worker.acquire(Primitive::Multi, "multi")?;
+    if !survivor.is_quorum() {
+        worker.ask(Order::Queue(Primitive::Semaphore, "seats".into(), 3))?;
+        wait_for_waiters(&survivor, "seats", 2).await?;
+        leave_records(&brief.connect().await?).await?;
+    }
+    worker.kill()?;
+    let died_at = Instant::now();
+    assert!(cx.keys()?.len() > 1);
+    eventually("only the living hold is left", async || Ok(cx.keys()? == [cx.lock_key("kept")]))
+        .await?;
+    assert_within(SHORT_LEASE + CLEARED_WITHIN, died_at);
+    assert!(cx.deployment().primaries()?.iter().all(|server| server.info("cmdstat_scan").is_err()));
+    Ok(kept.release().await?)
+}
+
+async fn a_holder_follows_a_change_of_policy(cx: Context) -> Result<()> {
+    let cx = with_policy(&cx, "noeviction")?;
+    let (survivor, worker) = (cx.connect().await?, cx.with_lease(SHORT_LEASE).worker()?);
+    let guard = survivor.mutex("kept").lock().await?;
+    worker.acquire(Primitive::Mutex, "left")?;
+    let ttl = |name| ttl_of(cx.server(), &cx.lock_key(name));
+    assert!(ttl("kept")? > 0);
+
+    cx.server().set_config("maxmemory-policy", "volatile-lru")?;
+    eventually("both lose their TTL", async || Ok((ttl("kept")?, ttl("left")?) == (-1, -1)))
+        .await?;
+    worker.kill()?;
+    eventually("the dead one's is cleared", async || Ok(ttl("left")? == -2)).await?;
+
+    cx.server().set_config("maxmemory-policy", "noeviction")?;
+    let has_ttl = async || Ok(guard.renew().await.is_ok() && ttl("kept")? > 0);
+    eventually("the other has a TTL again", has_ttl).await?;
+    Ok(guard.release().await?)
+}
+
+async fn a_lock_shared_with_redisson_is_refused_unless_eviction_is_accepted(
+    cx: Context,
+) -> Result<()> {
+    let cx = with_policy(&cx, "volatile-lru")?;
+    let refused = soon("it fails", cx.connect().await?.redisson_lock("java").lock()).await?;
+    assert_matches!(refused, Err(Error::UnsafeServer(cause)) if cause.contains(".accept_eviction()"));
+    let guard =
+        cx.builder().accept_eviction().connect().await?.redisson_lock("java").lock().await?;
+    assert!(ttl_of(cx.server(), "java")? > 0);
+    Ok(guard.release().await?)
+}
