@@ -54,6 +54,13 @@ fn out_of_reach(error: &Error, context: &Context) -> Finding {
 }
 
 fn version(product: &str) -> Finding {
+    if product.starts_with("Kvrocks") {
+        return Finding::warn(
+            "version",
+            format!("{product}, on which dlock is little tested and waiters poll"),
+        )
+        .fix("use Redis or Valkey for prompt wake-ups");
+    }
     let numbers = product.split([' ', '.']).filter_map(|part| part.parse::<u32>().ok());
     Finding::new(Level::Fail.only_if(numbers.lt(OLDEST_VERSION)), "version", product)
         .fix("upgrade to Redis 6.2 or later, or to Valkey")
@@ -175,6 +182,7 @@ mod tests {
     fn versions_compare_as_numbers() {
         let products = ["Redis 6.0.20", "Redis 6.2.0", "Redis 6.10.1", "Valkey 10.0.0"];
         assert_eq!(products.map(|it| version(it).level == Level::Ok), [false, true, true, true]);
+        assert!(version("Kvrocks 2.14.0").level == Level::Warn);
     }
 
     #[test]

@@ -33,7 +33,7 @@ pub struct ServerReport {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ServerFacts {
-    /// `Redis` or `Valkey`, a space, and its version.
+    /// `Redis`, `Valkey` or `Kvrocks`, a space, and its version.
     pub product: String,
     /// Whether it is a node of a Cluster.
     pub is_cluster: bool,

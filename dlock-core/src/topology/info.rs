@@ -55,9 +55,10 @@ impl Info {
         let number = |name| field(name).parse::<u32>().unwrap_or_default();
         let policy = field("maxmemory_policy");
         Self {
-            product: match field("valkey_version") {
-                "" => format!("Redis {}", field("redis_version")),
-                version => format!("Valkey {version}"),
+            product: match (field("valkey_version"), field("kvrocks_version")) {
+                ("", "") => format!("Redis {}", field("redis_version")),
+                ("", version) => format!("Kvrocks {version}"),
+                (version, _) => format!("Valkey {version}"),
             },
             major_version: (field("redis_version").split('.').next())
                 .and_then(|major| major.parse().ok())
