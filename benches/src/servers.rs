@@ -65,6 +65,15 @@ impl Servers {
         Ok(Self { deployment, endpoints })
     }
 
+    /// Sets a `volatile-*` policy, with a limit that no run reaches.
+    pub fn allow_eviction(&self) -> Result<()> {
+        for server in self.deployment.servers() {
+            server.set_config("maxmemory", "4gb")?;
+            server.set_config("maxmemory-policy", "volatile-lru")?;
+        }
+        Ok(())
+    }
+
     /// A request for `library`'s own defaults.
     pub fn connection(&self, library: Library, clients: usize) -> Connect {
         let endpoints = self.endpoints.clone();

@@ -77,6 +77,9 @@ fn run_stage(stage: &Stage, options: &Options, workers: &Workers) -> Result<Stag
     let setting = stage.setting;
     eprintln!("{setting}");
     let servers = Servers::start(setting.topology, setting.latency)?;
+    if setting.policy == plan::Policy::VolatileLru {
+        servers.allow_eviction()?;
+    }
     let bench = Bench { options, workers, setting, servers, names_used: Cell::default() };
     let mut results = StageResults::new(setting);
 

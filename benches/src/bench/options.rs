@@ -7,6 +7,7 @@ use std::time::Duration;
 use humantime::parse_duration;
 
 use super::contender::Contender;
+use super::plan::Policy;
 use super::workload::Workload;
 use crate::protocol::{Primitive, Topology};
 
@@ -62,6 +63,9 @@ pub struct Selection {
     /// Time added to each round trip, such as 0,1ms
     #[arg(long = "latency", value_name = "TIME", value_delimiter = ',', value_parser = parse_duration)]
     pub latencies: Vec<Duration>,
+    /// The servers' maxmemory-policy, such as noeviction,volatile-lru; their memory never runs out
+    #[arg(long = "policy", value_name = "POLICY", value_delimiter = ',')]
+    pub policies: Vec<Policy>,
     /// Threads of each worker's runtime; Redisson has no such limit, and sits out 1
     #[arg(long, value_delimiter = ',')]
     pub threads: Vec<NonZeroUsize>,

@@ -16,10 +16,17 @@ use crate::protocol::Topology;
 const REPEATS: usize = 3;
 const SURVEY_REPEATS: usize = 2;
 
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub enum Policy {
+    Noeviction,
+    VolatileLru,
+}
+
 /// The conditions that the contenders of one comparison share.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Setting {
     pub topology: Topology,
+    pub policy: Policy,
     pub latency: Duration,
     pub threads: usize,
 }
@@ -27,6 +34,9 @@ pub struct Setting {
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}, ", self.topology)?;
+        if self.policy == Policy::VolatileLru {
+            write!(f, "volatile-lru, ")?;
+        }
         match self.latency {
             Duration::ZERO => write!(f, "loopback")?,
             latency => write!(f, "+{latency:?}")?,
@@ -48,11 +58,17 @@ pub fn stages(options: &Options) -> Vec<Stage> {
     let cores = thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     let settings = iproduct!(
         or_default(&selection.topologies, &[Topology::Single]),
+        or_default(&selection.policies, &[Policy::Noeviction]),
         or_default(&selection.latencies, &[Duration::ZERO]),
         or_default(&selection.threads, &[cores])
     );
     let mut stages: Vec<_> = settings
-        .map(|(topology, latency, threads)| Setting { topology, latency, threads: threads.get() })
+        .map(|(topology, policy, latency, threads)| Setting {
+            topology,
+            policy,
+            latency,
+            threads: threads.get(),
+        })
         .map(|setting| Stage::new(setting, selected(options), repeats(REPEATS)))
         .collect();
     if *selection == Selection::default() {
