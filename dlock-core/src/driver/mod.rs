@@ -4,6 +4,7 @@
 mod arbiter;
 mod exchange;
 mod exit;
+mod fork;
 mod heartbeat;
 mod node;
 mod quorum;
@@ -50,6 +51,7 @@ pub(crate) struct Driver {
     /// As the URL has it, behind a proxy that shards, and in a Cluster; and which the server needs.
     keyspaces: ([Keyspace; 3], AtomicUsize),
     pub(crate) client: ClientId,
+    generation: fork::Generation,
     pub(crate) servers: Servers,
     /// `"pid host "`.
     process: String,
@@ -110,6 +112,7 @@ impl Driver {
             settings,
             keyspaces: (keyspaces, AtomicUsize::new(0)),
             client,
+            generation: fork::Generation::current(),
             servers,
             lanes,
         });
@@ -234,11 +237,13 @@ impl Driver {
 
     /// Ends all holds and waits. Releases go on in the background.
     pub(crate) fn close(self: &Arc<Self>) {
-        self.update(Machine::handle_shutdown);
+        if !self.is_inherited() {
+            self.update(Machine::handle_shutdown);
+        }
     }
 
     pub(crate) fn has_pending_releases(&self) -> bool {
-        self.state.lock().machine.has_pending_releases()
+        !self.is_inherited() && self.state.lock().machine.has_pending_releases()
     }
 
     /// A timer that works whatever the caller's own runtime is doing.

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
-
 use super::Driver;
 use crate::backend::Value;
 use crate::clock::{Instant, back_off};
@@ -20,6 +18,7 @@ use crate::{Error, Result};
 impl Driver {
     /// Waits until the servers have been found, and checks that they are safe.
     pub(crate) async fn await_servers(&self) -> Result<()> {
+        self.refuse_if_inherited()?;
         let is_decided = |topology: &mut Topology, now| {
             Some(if topology.verdict(now, false).is_some() { now } else { Instant::NEVER })
         };
@@ -77,8 +76,12 @@ impl Driver {
         call: Call,
     ) -> impl Future<Output = Result<Value>> + use<> {
         let (request, reply) = Request::call(call);
-        self.send_to(self.node_at(address), Lane::Foreground, vec![request]);
-        reply.map(|reply| reply.map_err(|failure| failure.error))
+        let sent = (self.refuse_if_inherited())
+            .map(|()| self.send_to(self.node_at(address), Lane::Foreground, vec![request]));
+        async {
+            sent?;
+            reply.await.map_err(|failure| failure.error)
+        }
     }
 
     /// What is known of a server, after a heartbeat if the client has been idle.
@@ -96,6 +99,7 @@ impl Driver {
     where
         F: Future<Output = Result<T, Failure>>,
     {
+        self.refuse_if_inherited()?;
         let (mut failures, mut gives_up_at) = (0, Instant::NEVER);
         loop {
             if self.state.lock().machine.is_closed() {

@@ -26,12 +26,13 @@ impl Claiming {
     }
 
     fn withdraw(&mut self) {
-        if let Some(claim) = self.claim.take() {
+        if let Some(claim) = self.claim.take().filter(|_| !self.client.driver().is_inherited()) {
             self.client.driver().update(|machine, now| machine.handle_release(now, &claim, None));
         }
     }
 
     fn poll_guard(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Guard>>> {
+        self.client.driver().refuse_if_inherited()?;
         loop {
             let Self { client, request, claim, asked_at } = self;
             let ask = || {

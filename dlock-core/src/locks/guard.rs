@@ -27,6 +27,14 @@ use crate::{Error, Result, telemetry};
 /// guard.release().await?;
 /// # Ok(()) }
 /// ```
+///
+/// It cannot be cloned. To keep the lock in another task, move it there.
+///
+/// ```compile_fail,E0277
+/// # fn example(guard: dlock_core::Guard) {
+/// let copy = guard.clone();
+/// # }
+/// ```
 #[derive(Debug)]
 #[must_use = "the lock is released as soon as the guard is dropped"]
 pub struct Guard {
@@ -109,6 +117,7 @@ impl Guard {
     /// Dropping it releases the lock.
     pub async fn downgrade(mut self) -> Result<Self> {
         let [part] = &self.held.parts[..] else { return Err(not_a_rwlock()) };
+        part.client.driver().refuse_if_inherited()?;
         if part.claim.lock.kind != Kind::RwLock {
             return Err(not_a_rwlock());
         }
@@ -134,6 +143,7 @@ impl Guard {
 
     /// Returns the hold if it goes on as its owner's read lock.
     fn let_go(&mut self, mut receipt: impl FnMut() -> Option<Receipt>) -> Option<Held> {
+        self.held.parts.retain(|part| !part.client.driver().is_inherited());
         let mut downgraded = None;
         let (owner, weight) = (self.owner.as_ref(), self.weight);
         let mut let_go_of = |part: &Part| {
@@ -171,6 +181,8 @@ pub(super) async fn await_receipts(receipts: Vec<oneshot::Receiver<Result<()>>>)
 fn not_a_rwlock() -> Error {
     Error::bad_input("only the guard of a read-write lock can be downgraded")
 }
+
+super::no_clone::forbid_clone!(Guard);
 
 impl Deref for Guard {
     type Target = Held;

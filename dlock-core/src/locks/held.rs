@@ -22,6 +22,9 @@ pub(super) struct Part {
 
 impl Part {
     pub(super) fn valid_for(&self) -> Duration {
+        if self.client.driver().is_inherited() {
+            return Duration::ZERO;
+        }
         let now = self.client.now();
         self.claim.valid_until(now).map_or(Duration::ZERO, |end| end - now)
     }
@@ -100,6 +103,7 @@ impl Held {
     pub async fn renew(&self) -> Result<()> {
         let renewals = try_join_all(self.parts.iter().map(|Part { client, claim, .. }| async {
             let driver = client.driver();
+            driver.refuse_if_inherited()?;
             let op = driver
                 .update(|machine, now| machine.renewal(now, claim))
                 .ok_or_else(|| claim.lost())?;

@@ -11,6 +11,7 @@ mod latch;
 mod latch_watch;
 mod multi;
 mod mutex;
+pub(crate) mod no_clone;
 mod owner;
 mod rwlock;
 mod semaphore;

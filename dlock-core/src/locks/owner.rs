@@ -92,6 +92,7 @@ impl Owner {
                 "a semaphore has no owners: each acquire takes new permits",
             ));
         }
+        handle.client.driver().refuse_if_inherited()?;
         let key = key_of(&handle.client, &handle.lock);
         let mut guard = loop {
             match (self.step(&key, options.weight, wait_until.is_some())?, wait_until) {

@@ -89,6 +89,7 @@ impl Guard {
     pub(crate) async fn leave_standing(mut self, duration: Option<Duration>) -> Result<()> {
         let mut receipts = Vec::new();
         for part in std::mem::take(&mut self.held.parts) {
+            part.client.driver().refuse_if_inherited()?;
             let (sender, receipt) = oneshot::channel();
             self.owner.as_ref().map(|owner| owner.leave(&part, self.weight));
             part.client

@@ -98,6 +98,8 @@ impl Leadership {
     }
 }
 
+crate::locks::no_clone::forbid_clone!(Leadership);
+
 impl Deref for Leadership {
     type Target = Held;
 

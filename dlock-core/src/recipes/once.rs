@@ -168,6 +168,8 @@ impl OnceRun {
     }
 }
 
+crate::locks::no_clone::forbid_clone!(OnceRun);
+
 impl Deref for OnceRun {
     type Target = Held;
 
