@@ -31,6 +31,10 @@ impl Slots {
         self.0.iter().flat_map(overlaps).collect()
     }
 
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        !self.intersection(other).is_empty()
+    }
+
     pub(crate) fn without(&self, other: &Self) -> Self {
         let starts = [0].into_iter().chain(other.0.iter().map(|(_, last)| last.saturating_add(1)));
         let ends = other.0.iter().map(|(first, _)| *first).chain([SLOTS as u16]);

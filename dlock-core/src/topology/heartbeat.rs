@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::server::{Server, Term, not_primary};
 use super::succession::Evidence;
-use super::timing::{ServerClock, TRUST};
+use super::timing::{CLOCK_SLACK, ServerClock, TRUST, ms};
 use super::{Output, Topology, address_has_moved, cluster, no_longer_primary};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
@@ -61,6 +61,12 @@ impl Topology {
             places.extend(
                 server.slots.ends().filter(|it| !self.homes(server).contains(it)).take(MOST_PLACES),
             );
+        }
+        // Resharding can change both ends between two heartbeats, and leave the record inside.
+        let has_record = |slot: &u16| server.copies.get(slot).is_some_and(|it| it.record.is_some());
+        if !self.homes(server).iter().any(has_record) {
+            let earlier = server.copies.keys().filter(|it| server.slots.contains(**it));
+            places.extend(earlier.filter(|it| has_record(it)));
         }
         places.sort_unstable();
         places.dedup();
@@ -194,11 +200,14 @@ impl Topology {
 
         let events = events(address, server.record(), &record, evidence.now_ms);
         let is_open = record.opens_ms < evidence.now_ms;
+        let peers = self.cluster.peers_of(address).filter_map(|it| self.servers.get(it)?.record());
+        let peer_terms = evidence.may_adopt_slots.then(|| peers.map(|it| it.id).collect());
         self.outputs.extend(events.into_iter().map(Output::Event));
         if is_open && self.deployment() == Deployment::Cluster {
             // This term answers for its slots now, also to a node that they move to later.
-            for former in &mut self.former_terms {
-                former.slots = former.slots.without(&record.slots);
+            let former = self.former_terms.iter_mut().map(|it| &mut it.slots);
+            for slots in former.chain(self.abandoned.iter_mut().map(|(slots, _)| slots)) {
+                *slots = slots.without(&record.slots);
             }
         }
         let is_acknowledged = acks >= record.links || record.is_unconfirmed;
@@ -208,6 +217,9 @@ impl Topology {
         let Some(server @ Server { facts: Some(_), .. }) = self.servers.get_mut(address) else {
             return;
         };
+        if let Some(peer_terms) = peer_terms {
+            server.peer_terms = peer_terms;
+        }
         let doubt_ends = server
             .facts
             .as_ref()
@@ -284,7 +296,9 @@ impl Topology {
         let is_quorum = self.deployment() == Deployment::Quorum;
         let was_here = |former: &&Record| match self.deployment() {
             Deployment::Quorum => server.former == Some(former.id),
-            Deployment::Cluster => !former.slots.intersection(&server.slots).is_empty(),
+            Deployment::Cluster => {
+                former.slots.overlaps(&server.slots) && !server.peer_terms.contains(&former.id)
+            }
             Deployment::Plain | Deployment::Sentinel => true,
         };
         let is_standing = |former: &&Record| {
@@ -304,9 +318,18 @@ impl Topology {
         };
         let pause_left = |peer: &Address| {
             let peer = self.servers.get(peer)?;
-            let record = peer.record().filter(|it| it.cause != PauseCause::FirstUse)?;
-            record.opens_ms.checked_sub(peer.facts.as_ref()?.clock.at_least(now))
+            let record = peer.record()?;
+            let own_ms = if record.cause == PauseCause::FirstUse { 0 } else { record.opens_ms };
+            // Without the slack that it has added, or two nodes would extend each other for ever.
+            let opens_ms = own_ms.max(record.adopts_after_ms.saturating_sub(ms(CLOCK_SLACK)));
+            opens_ms.checked_sub(peer.facts.as_ref()?.clock.at_least(now))
         };
+        let claims_its_slots = |(other, it): (&Address, &Server)| {
+            self.deployment() == Deployment::Cluster
+                && other != address
+                && it.slots.overlaps(&server.slots)
+        };
+        let abandoned = self.abandoned.iter().filter(|(_, until)| now < *until);
         Some(Evidence {
             deployment: self.deployment(),
             address,
@@ -324,7 +347,11 @@ impl Topology {
                 .filter_map(|(_, peer)| age_of(peer))
                 .max()
                 .map(|age| facts.clock.at_most(now).saturating_sub(age)),
-            may_adopt_slots: self.cluster.peers_of(address).all(has_its_data),
+            may_adopt_slots: self.cluster.peers_of(address).all(has_its_data)
+                && !self.servers.iter().any(claims_its_slots),
+            abandoned: abandoned
+                .map(|(slots, until)| (slots, facts.clock.at_least(*until)))
+                .collect(),
             peers_open_ms: (self.cluster.peers_of(address).filter_map(pause_left).max())
                 .map_or(0, |left| facts.clock.at_least(now) + left),
             stepped_down: self.stepped_down,

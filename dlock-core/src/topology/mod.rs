@@ -55,7 +55,10 @@ pub(crate) struct Topology {
     cluster: Cluster,
     /// Terms that this client has seen end, the latest last.
     former_terms: Vec<Record>,
-    /// The latest of those whose server this client has seen to be a replica.
+    /// The slots of Cluster nodes that were dropped without having given them up, and when every hold
+    /// in them has run out.
+    abandoned: Vec<(Slots, Instant)>,
+    /// The latest of the former terms whose server this client has seen to be a replica.
     stepped_down: Option<TermId>,
     /// From when to when the client counts as in use.
     busy_since: Instant,
@@ -113,6 +116,7 @@ impl Topology {
             sentinels: Sentinels::default(),
             cluster: Cluster::default(),
             former_terms: Vec::new(),
+            abandoned: Vec::new(),
             stepped_down: None,
             busy_since: Instant::ZERO,
             busy_until: Instant::ZERO,
@@ -215,10 +219,21 @@ impl Topology {
         self.cluster.forget(now - 2 * IDLE_HEARTBEAT_EVERY, |it| self.servers.contains_key(it));
         let fresh_from = now - TRUST;
         if let Some(shards) = self.cluster.shards(fresh_from).map(<[_]>::to_vec) {
-            self.set_layout(
-                &shards,
-                self.cluster.primaries(fresh_from).into_iter().cloned().collect(),
-            );
+            // A node is asked before it is dropped, to tell one that was drained from a dead one.
+            let is_unasked = |it: &Server| {
+                !it.slots.is_empty()
+                    && it.schedule.error.is_none()
+                    && it.schedule.heartbeat_at < fresh_from
+            };
+            let mut kept = self.cluster.primaries(fresh_from);
+            kept.extend(self.servers.iter().filter(|(_, it)| is_unasked(it)).map(|(node, _)| node));
+            self.abandoned.retain(|(_, until)| now < *until);
+            for (_, dropped) in self.servers.iter().filter(|(node, _)| !kept.contains(node)) {
+                let horizon_ms = dropped.record().map_or(0, |it| it.horizon_ms);
+                let horizon = self.settings.horizon.max(Duration::from_millis(horizon_ms));
+                self.abandoned.push((dropped.slots.clone(), now + horizon));
+            }
+            self.set_layout(&shards, kept.into_iter().cloned().collect());
         }
         self.review(now);
     }

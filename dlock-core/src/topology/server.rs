@@ -28,6 +28,9 @@ pub(super) struct Server {
     pub(super) is_outdated: bool,
     /// The last term that it had before.
     pub(super) former: Option<TermId>,
+    /// In a Cluster, the terms of the other nodes when they were last all seen with their data. None of
+    /// those can be this node's predecessor.
+    pub(super) peer_terms: Vec<TermId>,
     /// The last term whose record was seen to be deleted.
     pub(super) wiped: Option<TermId>,
     pub(super) last_update: Option<TermUpdate>,
@@ -102,6 +105,7 @@ impl Server {
             term: None,
             is_outdated: false,
             former: None,
+            peer_terms: Vec::new(),
             wiped: None,
             last_update: None,
             times: Times::default(),

@@ -37,6 +37,8 @@ pub(super) struct Evidence<'a> {
     pub(super) may_adopt_slots: bool,
     /// In a Cluster, when the last pause of any other primary ends, on this server's clock.
     pub(super) peers_open_ms: u64,
+    /// The slots of nodes that have vanished, and when their holds have run out.
+    pub(super) abandoned: Vec<(&'a Slots, u64)>,
     /// A term whose server has been seen to be a replica since.
     pub(super) stepped_down: Option<TermId>,
     /// Whether a missing replica has begun a term of its own.
@@ -190,8 +192,11 @@ impl Evidence<'_> {
         self.review_pause(&mut record);
         record.horizon_ms = record.horizon_ms.max(ms(self.horizon));
         // A node that is drained during its pause stops being a peer, so its pause is kept here.
-        if self.peers_open_ms > record.adopts_after_ms.max(self.now_ms) {
-            record.adopts_after_ms = self.peers_open_ms + ms(CLOCK_SLACK);
+        let gained = self.slots.without(&record.slots);
+        let abandoned = self.abandoned.iter().filter(|(slots, _)| slots.overlaps(&gained));
+        let safe_ms = abandoned.map(|(_, until_ms)| *until_ms).fold(self.peers_open_ms, u64::max);
+        if safe_ms > record.adopts_after_ms.max(self.now_ms) {
+            record.adopts_after_ms = safe_ms + ms(CLOCK_SLACK);
         } else if record.adopts_after_ms < self.now_ms {
             record.adopts_after_ms = 0;
         }

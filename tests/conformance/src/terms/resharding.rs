@@ -7,6 +7,7 @@ use crate::harness::prelude::*;
 pub fn tests() -> Vec<Test> {
     tests![&[Topology::Cluster], slow => [
         a_pause_outlasts_the_draining_of_its_node,
+        the_slots_of_a_dead_node_are_paused_on_the_node_that_is_given_them,
         a_node_in_a_pause_does_not_cut_short_that_of_a_slot_it_gains,
     ]]
 }
@@ -28,7 +29,7 @@ async fn flush(locks: &Client, node: &Server) -> Result<Instant> {
     let flushed_at = Instant::now();
     node.query::<()>(&["FLUSHALL"])?;
     let has_term = async || {
-        locks.mutex("in use").try_lock().await.ok();
+        locks.servers().await;
         Ok(!node.keys("*term*")?.is_empty())
     };
     eventually("the node has a new term", has_term).await?;
@@ -42,6 +43,22 @@ async fn is_granted_after_the_horizon(
 ) -> Result<()> {
     drop(locks.mutex("stock").lock().timeout(cx.horizon + PATIENCE).await?);
     assert!(lost_at.elapsed() >= cx.horizon, "a grant came before earlier holds had run out");
+    Ok(())
+}
+
+/// Ends `source`, and gives its slots to `target` with none of their keys.
+fn give_all_slots(cx: &Context, source: &Server, target: &Server) -> Result<()> {
+    let nodes: String = source.query(&["CLUSTER", "NODES"])?;
+    let own = nodes.lines().find(|it| it.contains("myself")).and_then(|it| it.rsplit(' ').next());
+    let (first, last) = own.and_then(|it| it.split_once('-')).context("it has no slots")?;
+    let heir: String = target.query(&["CLUSTER", "MYID"])?;
+    let mut drain = redis::pipe();
+    for slot in first.parse::<u16>()?..=last.parse()? {
+        drain.cmd("CLUSTER").arg("SETSLOT").arg(slot).arg("NODE").arg(&heir);
+    }
+    source.kill()?;
+    let others = cluster(cx).servers().iter().filter(|it| *it != source);
+    others.into_iter().try_for_each(|node| anyhow::Ok(drain.exec(&mut node.connection()?)?))?;
     Ok(())
 }
 
@@ -60,18 +77,7 @@ async fn a_pause_outlasts_the_draining_of_its_node(cx: Context) -> Result<()> {
     let lost_at = flush(&locks, source).await?;
     sleep(SLACK).await;
 
-    let nodes: String = source.query(&["CLUSTER", "NODES"])?;
-    let own = nodes.lines().find(|it| it.contains("myself")).and_then(|it| it.rsplit(' ').next());
-    let (first, last) = own.and_then(|it| it.split_once('-')).context("it has no slots")?;
-    let heir: String = target.query(&["CLUSTER", "MYID"])?;
-    let mut drain = redis::pipe();
-    for slot in first.parse::<u16>()?..=last.parse()? {
-        drain.cmd("CLUSTER").arg("SETSLOT").arg(slot).arg("NODE").arg(&heir);
-    }
-    let others = cluster(&cx).primaries()?.into_iter().filter(|it| *it != source);
-    others.into_iter().try_for_each(|node| anyhow::Ok(drain.exec(&mut node.connection()?)?))?;
-    source.kill()?;
-
+    give_all_slots(&cx, source, target)?;
     is_granted_after_the_horizon(&cx, &cx.connect().await?, lost_at).await
 }
 
@@ -83,5 +89,22 @@ async fn a_node_in_a_pause_does_not_cut_short_that_of_a_slot_it_gains(cx: Contex
     sleep(cx.horizon / 2).await;
     let lost_at = flush(&locks, source).await?;
     cluster(&cx).migrate(slot, target)?;
+    is_granted_after_the_horizon(&cx, &locks, lost_at).await
+}
+
+async fn the_slots_of_a_dead_node_are_paused_on_the_node_that_is_given_them(
+    cx: Context,
+) -> Result<()> {
+    let cx = short_lived(cx)?;
+    let locks = cx.connect().await?;
+    let (_, source, target) = source_and_target(&cx)?;
+    // Long enough for the end of the other term to be no news to the target.
+    let _in_use = locks.mutex("other").lock().await?;
+    sleep(cx.horizon).await;
+    let lost_at = Instant::now();
+    give_all_slots(&cx, source, target)?;
+    let is_paused =
+        async || Ok(matches!(locks.mutex("stock").try_lock().await, Err(Error::Paused { .. })));
+    eventually("the slot is paused", is_paused).await?;
     is_granted_after_the_horizon(&cx, &locks, lost_at).await
 }
