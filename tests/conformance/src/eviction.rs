@@ -123,8 +123,8 @@ async fn what_dead_clients_leave_is_cleared(cx: Context) -> Result<()> {
     let worker = brief.worker()?;
     worker.acquire(Primitive::Multi, "multi")?;
     if !survivor.is_quorum() {
-        worker.ask(Order::Queue(Primitive::Semaphore, "seats".into(), 3))?;
-        wait_for_waiters(&survivor, "seats", 2).await?;
+        worker.ask(Order::Queue(Primitive::Fair, "multi".into(), 2))?;
+        wait_for_waiters(&survivor, "multi", 2).await?;
         leave_records(&brief.connect().await?).await?;
     }
     worker.kill()?;

@@ -1,16 +1,19 @@
 //! Proxies that shard and look like one server.
 
 use dlock::Write;
+use dlock_testkit::Proxy;
 use futures::future::try_join_all;
 
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
-    tests![SINGLE => [
-        every_primitive_works_with_no_special_prefix,
-        a_fenced_write_needs_the_slot_of_its_lock,
-        no_command_has_over_3999_arguments,
-    ]]
+    tests![
+        SINGLE => [
+            every_primitive_works_with_no_special_prefix,
+            a_fenced_write_needs_the_slot_of_its_lock,
+        ],
+        &[Topology::Replicated], slow => [no_command_has_over_3999_arguments],
+    ]
 }
 
 fn sharded(cx: &Context) -> Result<Context> {
@@ -49,11 +52,13 @@ async fn a_fenced_write_needs_the_slot_of_its_lock(cx: Context) -> Result<()> {
 }
 
 async fn no_command_has_over_3999_arguments(cx: Context) -> Result<()> {
-    let cx = sharded(&cx)?;
-    cx.proxy().limit_arguments(3999);
-    let locks = cx.connect().await?;
-    // Requests that differ cannot share their arguments. The delay lets them pile up.
-    cx.proxy().set_latency(A_WHILE);
+    let cx = cx.with_own_servers(&Options::default())?;
+    let proxy = Proxy::start(cx.deployment().servers()[0].port())?;
+    proxy.refuse_cross_slot();
+    proxy.limit_arguments(3999);
+    // Calls are largest behind a `WAIT`, and with requests that cannot share their arguments.
+    let locks = cx.builder_for(proxy.url()).replicas(1).connect().await?;
+    proxy.set_latency(A_WHILE);
     let take =
         |number: u32| locks.mutex(format!("{{slot}}{number}")).lock().label(number.to_string());
     let guards = try_join_all((0..3000).map(take)).await?;

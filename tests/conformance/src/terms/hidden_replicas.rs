@@ -70,7 +70,8 @@ async fn fail_over_to_a_replica_that_lacks_a_lock(
     cx: Context,
     disguise: impl Fn(&Proxy),
 ) -> Result<()> {
-    let cx = cx.with_own_servers(&Options::default())?.with_horizon(SHORT_HORIZON);
+    // Longer than the pause of a replica that is in step.
+    let cx = cx.with_own_servers(&Options::default())?.with_horizon(SHORT_HORIZON * 2);
     let replicated = cx.deployment().as_replicated().context("it has replicas")?;
     let (primary, replica) = (replicated.primary(), replicated.replicas()[0]);
     let [old, new] = [Proxy::start(primary.port())?, Proxy::start(replica.port())?];
