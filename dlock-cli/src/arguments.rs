@@ -18,6 +18,7 @@ Examples:
 Environment:
   DLOCK_URL       The default for --url. A quorum's URLs are separated by white space.
   DLOCK_PASSWORD  The password, in place of the URL's. It needs no percent-encoding.
+  DLOCK_SENTINEL_PASSWORD  The same for the Sentinels themselves.
 
 Exit codes:
   1 busy or timed out, 64 bad usage, 69 server unreachable, 74 local error, 75 lock lost,

@@ -91,7 +91,9 @@ fn hide_urls(message: &str, arguments: &[impl AsRef<str>]) -> String {
     });
     let may_hold_password = |value: &&str| {
         let has_login = value.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'));
-        has_login || value.split_once(":/").is_some_and(|(_, rest)| rest.len() > 1)
+        has_login
+            || value.to_lowercase().contains("password=")
+            || value.split_once(":/").is_some_and(|(_, rest)| rest.len() > 1)
     };
     let mut urls: Vec<_> = values.filter(may_hold_password).collect();
     urls.sort_by_key(|url| std::cmp::Reverse(url.len()));

@@ -5,11 +5,16 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 
 use crate::target::Endpoint;
 use crate::{Result, Runtime};
+
+/// How long a connection may be idle before TCP probes it. NAT gateways and load balancers forget
+/// a silent one after minutes.
+pub const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// Opens connections.
 pub trait Backend: Send + Sync + 'static {
@@ -20,6 +25,19 @@ pub trait Backend: Send + Sync + 'static {
         runtime: Arc<dyn Runtime>,
         events: Events,
     ) -> BoxFuture<'static, Result<Box<dyn Connection>>>;
+
+    /// The same, but verifies the server's certificate against `tls_name` in place of the
+    /// endpoint's host. A backend that leaves this out verifies the host.
+    fn connect_as(
+        &self,
+        endpoint: &Endpoint,
+        tls_name: &str,
+        runtime: Arc<dyn Runtime>,
+        events: Events,
+    ) -> BoxFuture<'static, Result<Box<dyn Connection>>> {
+        let _ = tls_name;
+        self.connect(endpoint, runtime, events)
+    }
 }
 
 /// One open connection. Dropping it closes it.

@@ -164,6 +164,10 @@ impl Error {
         }
     }
 
+    pub(crate) fn is_about_a_certificate(&self) -> bool {
+        matches!(self, Self::Refused(cause) if cause.starts_with("TLS failed"))
+    }
+
     /// What a backend that was built without TLS says when it is asked for it.
     pub fn no_tls() -> Self {
         Self::bad_input("TLS needs dlock's `tls` feature; it never falls back to plain text")

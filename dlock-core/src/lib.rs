@@ -20,6 +20,8 @@ mod runtime;
 mod settings;
 pub mod target;
 mod telemetry;
+#[cfg(feature = "tls")]
+pub mod tls;
 mod topology;
 mod transport;
 
@@ -36,4 +38,4 @@ pub use crate::protocol::Kind;
 pub use crate::protocol::term::PauseCause;
 pub use crate::recipes::{Election, Leadership, Once, OnceOutcome, OnceRun, OnceStart};
 pub use crate::runtime::Runtime;
-pub use crate::settings::{Grouping, Settings};
+pub use crate::settings::{CredentialsProvider, Grouping, ProviderError, Settings};

@@ -4,8 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
+
 use crate::limits::{self, check};
 use crate::protocol::keys;
+use crate::target::{AddressMap, Credentials};
 use crate::{Error, Result};
 
 /// A client's settings. The facade's builder documents and sets each of them.
@@ -34,6 +37,37 @@ pub struct Settings {
     pub assume_fsync_always: bool,
     /// Gives each name its label `group` in metrics.
     pub grouping: Option<Grouping>,
+    /// Is asked before each connection to a data server.
+    pub credentials: Option<CredentialsProvider>,
+    /// Is asked before each connection to a Sentinel.
+    pub sentinel_credentials: Option<CredentialsProvider>,
+    /// Where to dial in place of the addresses that servers announce.
+    pub address_map: AddressMap,
+}
+
+/// Why a provider has no credentials to give. Its text becomes part of dlock's error.
+pub type ProviderError = Box<dyn std::error::Error + Send + Sync>;
+
+type Providing = BoxFuture<'static, Result<Credentials, ProviderError>>;
+
+/// A function that gives the credentials for a new connection.
+#[derive(Clone)]
+pub struct CredentialsProvider(pub(crate) Arc<dyn Fn() -> Providing + Send + Sync>);
+
+impl CredentialsProvider {
+    /// Wraps an async function.
+    pub fn new<F>(provide: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, ProviderError>> + Send + 'static,
+    {
+        Self(Arc::new(move || Box::pin(provide())))
+    }
+}
+
+impl fmt::Debug for CredentialsProvider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad("CredentialsProvider")
+    }
 }
 
 /// A function from a lock's name to its group.
@@ -60,6 +94,9 @@ impl Default for Settings {
             accept_eviction: false,
             assume_fsync_always: false,
             grouping: None,
+            credentials: None,
+            sentinel_credentials: None,
+            address_map: AddressMap::default(),
         }
     }
 }

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use async_compat::CompatExt;
 use bytes::Bytes;
-use dlock_core::backend::{Channel, Command, Connection, Event, Events, Value};
+use dlock_core::backend::{Channel, Command, Connection, Event, Events, TCP_KEEPALIVE, Value};
 use dlock_core::{Error, Result, Runtime};
 use fred::clients::Client;
 use fred::error::ErrorKind;
 use fred::interfaces::{ClientLike, EventInterface, PubsubInterface};
+use fred::socket2::TcpKeepalive;
 use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, TcpConfig};
 use fred::types::{ClusterHash, CustomCommand, Message, Resp3Frame};
 use futures::FutureExt;
@@ -46,7 +47,11 @@ pub(crate) async fn open(config: Config, runtime: &dyn Runtime, events: Events) 
         internal_command_timeout: Duration::ZERO,
         max_command_attempts: 1,
         disable_cluster_health_check: true,
-        tcp: TcpConfig { nodelay: Some(true), ..Default::default() },
+        tcp: TcpConfig {
+            nodelay: Some(true),
+            keepalive: Some(TcpKeepalive::new().with_time(TCP_KEEPALIVE)),
+            ..Default::default()
+        },
         ..Default::default()
     };
     let client = Client::new(config, Some(performance), Some(connection), None);

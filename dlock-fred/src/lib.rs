@@ -9,6 +9,7 @@ mod tls;
 use std::fmt;
 use std::sync::Arc;
 
+use async_compat::CompatExt;
 use dlock_core::backend::{Backend, Connection, Events};
 use dlock_core::target::{Address, Certificates, Credentials, Discovery, Endpoint, Target};
 use dlock_core::{Error, Result, Runtime};
@@ -64,13 +65,15 @@ impl Fred {
         Ok((Self { template: config }, Target { endpoint, more_seeds: seeds, discovery }))
     }
 
-    fn config_for(&self, endpoint: &Endpoint) -> Result<Config> {
+    fn config_for(&self, endpoint: &Endpoint, tls_name: Option<&str>) -> Result<Config> {
         let Endpoint { address, credentials, database, tls } = endpoint.clone();
         let database = u8::try_from(database)
             .map_err(|_| Error::BadInput(format!("fred cannot select database {database}")))?;
         let mut config = self.template.clone();
         config.server = match address {
-            Address::Tcp(host, port) => ServerConfig::new_centralized(host, port),
+            Address::Tcp(host, port) => {
+                ServerConfig::Centralized { server: tls::server(host, port, tls_name) }
+            }
             #[cfg(unix)]
             Address::Unix(path) => ServerConfig::Unix { path },
             #[cfg(not(unix))]
@@ -78,8 +81,7 @@ impl Fred {
                 return Err(Error::BadInput("this system has no unix sockets".into()));
             }
         };
-        config.username = credentials.username.as_deref().map(inline_word);
-        config.password = credentials.password.as_deref().map(inline_word);
+        (config.username, config.password) = (credentials.username, credentials.password);
         (config.version, config.fail_fast) = (RespVersion::RESP3, true);
         config.database = (database > 0).then_some(database);
         if tls && !config.uses_tls() {
@@ -87,6 +89,35 @@ impl Fred {
         }
         Ok(config)
     }
+
+    fn dial(
+        &self,
+        endpoint: &Endpoint,
+        tls_name: Option<&str>,
+        runtime: Arc<dyn Runtime>,
+        events: Events,
+    ) -> BoxFuture<'static, Result<Box<dyn Connection>>> {
+        let config = self.config_for(endpoint, tls_name);
+        async move {
+            let config = with_login(config?).await?;
+            Ok(Box::new(connection::open(config, &*runtime, events).await?) as _)
+        }
+        .boxed()
+    }
+}
+
+/// Asks the configuration's own provider here. Left to fred, it would get a task that refreshes it
+/// and outlives the connection.
+async fn with_login(mut config: Config) -> Result<Config> {
+    if let Some(provider) = config.credential_provider.take() {
+        let provided = provider.fetch(config.server.hosts().first()).compat().await;
+        (config.username, config.password) = provided.map_err(|error| {
+            Error::Unreachable(format!("the provider of credentials failed: {error}"))
+        })?;
+    }
+    config.username = config.username.as_deref().map(inline_word);
+    config.password = config.password.as_deref().map(inline_word);
+    Ok(config)
 }
 
 /// fred sends `HELLO` as an inline command and quotes nothing, so a space would split a password
@@ -106,9 +137,17 @@ impl Backend for Fred {
         runtime: Arc<dyn Runtime>,
         events: Events,
     ) -> BoxFuture<'static, Result<Box<dyn Connection>>> {
-        let config = self.config_for(endpoint);
-        async move { Ok(Box::new(connection::open(config?, &*runtime, events).await?) as _) }
-            .boxed()
+        self.dial(endpoint, None, runtime, events)
+    }
+
+    fn connect_as(
+        &self,
+        endpoint: &Endpoint,
+        tls_name: &str,
+        runtime: Arc<dyn Runtime>,
+        events: Events,
+    ) -> BoxFuture<'static, Result<Box<dyn Connection>>> {
+        self.dial(endpoint, Some(tls_name), runtime, events)
     }
 }
 

@@ -3,18 +3,22 @@
 use dlock_core::backend::{Channel, Command, Connection, Value};
 use dlock_core::{Error, Result};
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, RemoteHandle};
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, Pipeline};
 
 use crate::to_error;
 
-pub(crate) struct Multiplexed(pub(crate) MultiplexedConnection);
+pub(crate) struct Multiplexed {
+    pub(crate) connection: MultiplexedConnection,
+    /// Ends the connection's task, unless redis-rs has spawned that and ends it itself.
+    pub(crate) _task: Option<RemoteHandle<()>>,
+}
 
 impl Multiplexed {
     /// Sends commands that have one reply between them.
     fn expect_one(&self, pipeline: Pipeline) -> BoxFuture<'static, Result<()>> {
-        let mut connection = self.0.clone();
+        let mut connection = self.connection.clone();
         async move {
             let replies =
                 connection.send_packed_commands(&pipeline, 0, 1).await.map_err(to_error)?;
@@ -29,7 +33,7 @@ impl Multiplexed {
 
 impl Connection for Multiplexed {
     fn send(&self, commands: &[Command]) -> BoxFuture<'static, Result<Vec<Value>>> {
-        let (mut connection, count) = (self.0.clone(), commands.len());
+        let (mut connection, count) = (self.connection.clone(), commands.len());
         let mut pipeline = Pipeline::with_capacity(count);
         for command in commands {
             let (name, arguments) = (command.name(), command.arguments());

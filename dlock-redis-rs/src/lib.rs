@@ -7,6 +7,7 @@
 #![cfg(any(feature = "tokio", feature = "smol"))]
 
 mod connection;
+mod socket;
 mod tls;
 
 use std::sync::Arc;
@@ -16,7 +17,6 @@ use dlock_core::target::{Address, Certificates, Credentials, Discovery, Endpoint
 use dlock_core::{Error, Result, Runtime};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, ErrorKind, IntoConnectionInfo,
     ProtocolVersion, PushInfo, PushKind, RedisConnectionInfo, RedisError, RedisResult,
@@ -29,12 +29,20 @@ use crate::connection::Multiplexed;
 pub struct RedisRs {
     /// Where TCP and TLS settings come from.
     template: Option<ConnectionInfo>,
+    /// Set where dlock was given certificates, and so sees to TLS itself.
+    #[cfg(feature = "tls")]
+    own_tls: Option<Arc<rustls::ClientConfig>>,
 }
 
 impl RedisRs {
     /// A backend that uses these certificates where an endpoint asks for TLS.
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
     pub fn with_certificates(certificates: &Certificates) -> Result<Self> {
-        Ok(Self { template: Some(tls::template(certificates)?) })
+        #[cfg(feature = "tls")]
+        return dlock_core::tls::client_config(certificates)
+            .map(|config| Self { template: None, own_tls: Some(config.into()) });
+        #[cfg(not(feature = "tls"))]
+        Err(Error::no_tls())
     }
 
     /// A backend with the application's own TCP and TLS settings, and the server that they name.
@@ -54,14 +62,21 @@ impl RedisRs {
             .map_err(|_| Error::BadInput(format!("there is no database {}", login.db())))?;
         let endpoint = Endpoint { address, credentials, database, tls };
         let target = Target { endpoint, more_seeds: Vec::new(), discovery: Discovery::Direct };
-        Ok((Self { template: Some(config) }, target))
+        Ok((
+            Self {
+                template: Some(config),
+                #[cfg(feature = "tls")]
+                own_tls: None,
+            },
+            target,
+        ))
     }
 
-    fn info_for(&self, endpoint: &Endpoint) -> Result<ConnectionInfo> {
+    fn info_for(&self, endpoint: &Endpoint, tls_name: Option<&str>) -> Result<ConnectionInfo> {
         let address = match endpoint.address.clone() {
             Address::Unix(path) => ConnectionAddr::Unix(path),
             Address::Tcp(host, port) if endpoint.tls => {
-                tls::address(host, port, self.template.as_ref())?
+                tls::address(tls_name.map_or(host, Into::into), port, self.template.as_ref())?
             }
             Address::Tcp(host, port) => ConnectionAddr::Tcp(host, port),
         };
@@ -76,8 +91,66 @@ impl RedisRs {
             login = login.set_password(password);
         }
         let tcp = self.template.as_ref().map(|it| it.tcp_settings().clone()).unwrap_or_default();
+        let keepalive = tcp.keepalive().cloned().unwrap_or_else(socket::keepalive);
+        let tcp = tcp.set_keepalive(keepalive);
         let info = address.into_connection_info().map_err(to_error)?;
         Ok(info.set_redis_settings(login).set_tcp_settings(tcp.set_nodelay(true)))
+    }
+
+    fn dial(
+        &self,
+        endpoint: &Endpoint,
+        tls_name: Option<&str>,
+        runtime: Arc<dyn Runtime>,
+        events: Events,
+    ) -> BoxFuture<'static, Result<Box<dyn Connection>>> {
+        let info = self.info_for(endpoint, tls_name);
+        let mut config = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None)
+            .set_push_sender(move |push: PushInfo| {
+                report(&events, &push);
+                Ok::<_, std::convert::Infallible>(())
+            });
+        if let (Address::Tcp(host, _), Some(_)) = (&endpoint.address, tls_name) {
+            config = config.set_dns_resolver(socket::Redirect(host.clone()));
+        }
+        let (backend, address) = (self.clone(), endpoint.address.clone());
+        async move {
+            let connection = backend.open(address, info?, config, &*runtime).await;
+            Ok(Box::new(connection.map_err(to_error)?) as _)
+        }
+        .boxed()
+    }
+
+    #[cfg_attr(not(any(feature = "smol", feature = "tls")), expect(unused_variables))]
+    async fn open(
+        &self,
+        address: Address,
+        info: ConnectionInfo,
+        config: AsyncConnectionConfig,
+        runtime: &dyn Runtime,
+    ) -> RedisResult<Multiplexed> {
+        #[cfg(feature = "tls")]
+        if let (Address::Tcp(host, port), ConnectionAddr::TcpTls { host: name, .. }, Some(tls)) =
+            (&address, info.addr(), &self.own_tls)
+        {
+            let stream = socket::connect(host, *port, info.tcp_settings()).await?;
+            let stream = tls::secure(stream, name, tls.clone()).await?;
+            return open_on(stream, &info, config, runtime).await;
+        }
+        // Outside tokio, redis-rs would run the connection on smol's one global thread. That costs two
+        // thread switches a request, and a smol application can block it under the watchdog.
+        #[cfg(feature = "smol")]
+        if let (Address::Tcp(host, port), ConnectionAddr::Tcp(..), false) =
+            (&address, info.addr(), socket::is_inside_tokio())
+        {
+            let stream = socket::connect(host, *port, info.tcp_settings()).await?;
+            return open_on(stream, &info, config, runtime).await;
+        }
+        let client = redis::Client::open(info)?;
+        let connection = client.get_multiplexed_async_connection_with_config(&config).await?;
+        Ok(Multiplexed { connection, _task: None })
     }
 }
 
@@ -88,50 +161,33 @@ impl Backend for RedisRs {
         runtime: Arc<dyn Runtime>,
         events: Events,
     ) -> BoxFuture<'static, Result<Box<dyn Connection>>> {
-        let info = self.info_for(endpoint);
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            .set_push_sender(move |push: PushInfo| {
-                report(&events, &push);
-                Ok::<_, std::convert::Infallible>(())
-            });
-        async move {
-            let connection = open(info?, config, &*runtime).await.map_err(to_error)?;
-            Ok(Box::new(Multiplexed(connection)) as _)
-        }
-        .boxed()
+        self.dial(endpoint, None, runtime, events)
+    }
+
+    fn connect_as(
+        &self,
+        endpoint: &Endpoint,
+        tls_name: &str,
+        runtime: Arc<dyn Runtime>,
+        events: Events,
+    ) -> BoxFuture<'static, Result<Box<dyn Connection>>> {
+        self.dial(endpoint, Some(tls_name), runtime, events)
     }
 }
 
-#[cfg_attr(not(feature = "smol"), expect(unused_variables))]
-async fn open(
-    info: ConnectionInfo,
+#[cfg(any(feature = "smol", feature = "tls"))]
+async fn open_on(
+    stream: impl socket::Stream + 'static,
+    info: &ConnectionInfo,
     config: AsyncConnectionConfig,
     runtime: &dyn Runtime,
-) -> RedisResult<MultiplexedConnection> {
-    // Outside tokio, redis-rs would run the connection on smol's one global thread. That costs two
-    // thread switches a request, and a smol application can block it under the watchdog.
-    #[cfg(feature = "smol")]
-    if let (ConnectionAddr::Tcp(host, port), false) = (info.addr(), is_inside_tokio()) {
-        use tokio_util::compat::FuturesAsyncReadCompatExt;
-        let stream = async_net::TcpStream::connect((host.as_str(), *port)).await?;
-        stream.set_nodelay(true)?;
-        let (connection, task) =
-            MultiplexedConnection::new_with_config(info.redis_settings(), stream.compat(), config)
-                .await?;
-        runtime.spawn(task.boxed());
-        return Ok(connection);
-    }
-    redis::Client::open(info)?.get_multiplexed_async_connection_with_config(&config).await
-}
-
-#[cfg(feature = "smol")]
-fn is_inside_tokio() -> bool {
-    #[cfg(feature = "tokio")]
-    return tokio::runtime::Handle::try_current().is_ok();
-    #[cfg(not(feature = "tokio"))]
-    false
+) -> RedisResult<Multiplexed> {
+    let (connection, task) =
+        redis::aio::MultiplexedConnection::new_with_config(info.redis_settings(), stream, config)
+            .await?;
+    let (task, handle) = task.remote_handle();
+    runtime.spawn(task.boxed());
+    Ok(Multiplexed { connection, _task: Some(handle) })
 }
 
 fn report(events: &Events, push: &PushInfo) {
@@ -148,7 +204,7 @@ fn report(events: &Events, push: &PushInfo) {
 fn to_error(error: RedisError) -> Error {
     let text = error.to_string();
     match (error.kind(), error.code()) {
-        (ErrorKind::AuthenticationFailed, _) => Error::Refused(text),
+        (ErrorKind::AuthenticationFailed | ErrorKind::RESP3NotSupported, _) => Error::Refused(text),
         (ErrorKind::InvalidClientConfig, _) => Error::BadInput(text),
         (_, Some(code)) => {
             Error::from_server(&format!("{code} {}", error.detail().unwrap_or_default()))

@@ -1,6 +1,5 @@
 //! TLS settings, or an error where TLS is not built in.
 
-use dlock_core::target::Certificates;
 use dlock_core::{Error, Result};
 use redis::{ConnectionAddr, ConnectionInfo};
 
@@ -14,7 +13,9 @@ pub(crate) fn address(
         Some(ConnectionAddr::TcpTls { insecure, tls_params, .. }) => {
             (*insecure, tls_params.clone())
         }
-        _ => (false, None),
+        _ if cfg!(feature = "tls") => (false, None),
+        // Another crate may have turned on redis-rs's rustls, which panics with no provider.
+        _ => return Err(Error::no_tls()),
     };
     let address = ConnectionAddr::TcpTls { host, port, insecure, tls_params };
     // redis-rs takes the process's provider, and panics if there is none. One that is set stays.
@@ -24,18 +25,23 @@ pub(crate) fn address(
     if address.is_supported() { Ok(address) } else { Err(Error::no_tls()) }
 }
 
+/// Shakes hands by a configuration of dlock's, which redis-rs has no way to take.
 #[cfg(feature = "tls")]
-pub(crate) fn template(certificates: &Certificates) -> Result<ConnectionInfo> {
-    let Certificates { root_ca, identity } = certificates.clone();
-    let client_tls = identity
-        .map(|(client_cert, client_key)| redis::ClientTlsConfig { client_cert, client_key });
-    let certificates = redis::TlsCertificates { client_tls, root_cert: root_ca };
-    redis::Client::build_with_tls(address(String::new(), 0, None)?, certificates)
-        .map(|client| client.get_connection_info().clone())
-        .map_err(|error| Error::BadInput(format!("cannot use the certificates: {error}")))
+pub(crate) async fn secure(
+    stream: Box<dyn crate::socket::Stream>,
+    name: &str,
+    config: std::sync::Arc<rustls::ClientConfig>,
+) -> std::io::Result<impl crate::socket::Stream + use<>> {
+    let name = name.to_owned().try_into().map_err(std::io::Error::other)?;
+    tokio_rustls::TlsConnector::from(config).connect(name, stream).await
 }
 
-#[cfg(not(feature = "tls"))]
-pub(crate) fn template(_: &Certificates) -> Result<ConnectionInfo> {
-    Err(Error::no_tls())
+#[cfg(all(test, not(feature = "tls")))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tls_names_the_feature_whatever_redis_rs_was_built_with() {
+        assert_eq!(address("cache".into(), 6380, None).err(), Some(Error::no_tls()));
+    }
 }

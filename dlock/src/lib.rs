@@ -66,11 +66,12 @@ pub mod extend {
     pub use dlock_core::target::{Address, Credentials, Endpoint};
 }
 
+pub use dlock_core::target::Credentials;
 pub use dlock_core::{
     Access, Acquire, Client, Election, Error, Guard, Held, Kind, Latch, LatchWait, Leadership,
     Loss, MultiLock, Mutex, Once, OnceOutcome, OnceRun, OnceStart, Owner, Participant, PauseCause,
-    Result, RwLock, Semaphore, ServerFacts, ServerReport, Status, TermReport, TryAcquire, Value,
-    Write, limits,
+    ProviderError, Result, RwLock, Semaphore, ServerFacts, ServerReport, Status, TermReport,
+    TryAcquire, Value, Write, limits,
 };
 #[cfg(all(
     any(feature = "redis-rs", feature = "fred", feature = "memory"),

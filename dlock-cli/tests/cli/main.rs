@@ -6,6 +6,7 @@ mod flock;
 mod inspect;
 mod kinds;
 mod lifetime;
+mod settings;
 mod site;
 mod terminal;
 mod terms;

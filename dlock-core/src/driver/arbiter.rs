@@ -76,7 +76,7 @@ impl Driver {
             None => {
                 let connection = self
                     .dialer
-                    .connect(self.lanes.runtime(Lane::Watchdog), endpoint, |_| {})
+                    .connect_to_sentinel(self.lanes.runtime(Lane::Watchdog), endpoint)
                     .await?;
                 let [id] = connection.ask([sentinel::View::identify()]).await?;
                 // Without it, a Sentinel that two addresses lead to would have two votes.

@@ -129,9 +129,9 @@ impl Driver {
     async fn ask_missing_replicas(self: &Arc<Self>, node: &Node) {
         let mut missing = self.topology.lock().poll_missing_replicas(self.now(), node.address());
         // A hosted server may report an address that is a stranger's on this network.
-        missing.retain(|it| {
-            node.endpoint.credentials.password.is_none() || it.is_on_host_of(node.address())
-        });
+        let has_secret =
+            node.endpoint.credentials.password.is_some() || self.settings.credentials.is_some();
+        missing.retain(|it| !has_secret || it.is_on_host_of(node.address()));
         if missing.is_empty() {
             return;
         }

@@ -92,11 +92,12 @@ impl Driver {
                 lanes.random(),
             )
             .into(),
-            dialer: Dialer {
+            dialer: Dialer::new(
                 backend,
-                connect_timeout: settings.connect_timeout,
-                response_timeout: settings.response_timeout,
-            },
+                lanes.runtime(Lane::Foreground),
+                &settings,
+                servers.seeds(),
+            ),
             process: format!(
                 "{} {} ",
                 std::process::id(),

@@ -1,9 +1,17 @@
 //! Which servers to talk to.
 
+mod dotnet;
+mod mapping;
+mod options;
+#[cfg(test)]
+mod secrecy_test;
 mod url;
 
 use std::fmt;
 use std::path::PathBuf;
+
+pub use self::mapping::AddressMap;
+pub use self::options::UrlOptions;
 
 /// Where a server listens.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +27,27 @@ impl Address {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;
         Some(Self::tcp(host, port.parse().ok()?))
+    }
+
+    /// Reads `host` or `host:port` as a user typed it. Anything else may hold a password.
+    fn typed(text: &str, default_port: u16) -> Option<Self> {
+        let address = Self::parse(text).filter(Self::is_plausible);
+        address.or_else(|| Some(Self::tcp(text, default_port)).filter(Self::is_plausible))
+    }
+
+    fn is_plausible(&self) -> bool {
+        let is_name = |host: &str| {
+            host.starts_with(|first| first != '-')
+                && host.bytes().all(|it| it.is_ascii_alphanumeric() || b"-._".contains(&it))
+        };
+        self.host().is_some_and(|host| is_name(host) || host.parse::<std::net::Ipv6Addr>().is_ok())
+    }
+
+    pub(crate) fn host(&self) -> Option<&str> {
+        match self {
+            Self::Tcp(host, _) => Some(host),
+            Self::Unix(_) => None,
+        }
     }
 
     fn tcp(host: &str, port: u16) -> Self {
@@ -57,7 +86,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// A user name and a password. `Debug` hides the password.
+/// A user name and a password. `Debug` hides both, since `redis://PASSWORD@host` is a common slip.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Credentials {
     /// The ACL user; the default user if `None`.
@@ -66,19 +95,44 @@ pub struct Credentials {
     pub password: Option<String>,
 }
 
+impl Credentials {
+    /// The credentials of an ACL user.
+    pub fn new(username: impl Into<String>, password: impl Into<String>) -> Self {
+        Self { username: Some(username.into()), password: Some(password.into()) }
+    }
+
+    /// A password for the user that is named elsewhere, or else for the default user.
+    pub fn password(password: impl Into<String>) -> Self {
+        Self { username: None, password: Some(password.into()) }
+    }
+
+    /// Takes whatever `other` has in place of its own.
+    #[doc(hidden)]
+    pub fn override_with(&mut self, other: Self) {
+        self.username = other.username.or(self.username.take());
+        self.password = other.password.or(self.password.take());
+        if self.username.as_ref().is_some_and(|name| name != "default") {
+            // Both clients would otherwise skip the login, and act as the default user.
+            self.password.get_or_insert_default();
+        }
+    }
+}
+
 impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials").field("username", &self.username).finish_non_exhaustive()
+        f.debug_struct("Credentials").finish_non_exhaustive()
     }
 }
 
 /// Certificates for TLS, each as PEM. `Debug` hides them.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Certificates {
-    /// The authorities to trust, in place of the system's.
+    /// The authorities to trust in place of the system's, or a server's own certificate.
     pub root_ca: Option<Vec<u8>>,
     /// The client's certificate chain and its private key.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    /// Whether to take any certificate that a server presents.
+    pub insecure: bool,
 }
 
 impl fmt::Debug for Certificates {

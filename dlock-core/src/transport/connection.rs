@@ -8,24 +8,17 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 
-use crate::backend::{self, Backend, Channel, Command, Event, Events, Value};
+use crate::backend::{self, Channel, Command, Value};
 use crate::clock::Instant;
 use crate::protocol::batch::millis;
 use crate::runtime::until;
-use crate::target::{Address, Endpoint};
+use crate::target::Address;
 use crate::{Error, Result, Runtime};
 
 /// A heartbeat waits for replicas too, and the next is due in a second.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 type SharedSleep = Shared<BoxFuture<'static, ()>>;
-
-/// Opens connections.
-pub(crate) struct Dialer {
-    pub(crate) backend: Arc<dyn Backend>,
-    pub(crate) connect_timeout: Duration,
-    pub(crate) response_timeout: Duration,
-}
 
 pub(crate) struct Connection {
     connection: Box<dyn backend::Connection>,
@@ -38,45 +31,18 @@ pub(crate) struct Connection {
     timer: Mutex<Option<(Instant, SharedSleep)>>,
 }
 
-impl Dialer {
-    /// `events` hears of a close only if the connection did not end by our own doing.
-    pub(crate) async fn connect(
-        &self,
-        runtime: &Arc<dyn Runtime>,
-        endpoint: &Endpoint,
-        events: impl Fn(Event<'_>) + Send + Sync + 'static,
-    ) -> Result<Connection> {
-        let is_closed = Arc::new(AtomicBool::new(false));
-        let flag = Arc::downgrade(&is_closed);
-        let events: Events = Arc::new(move |event| match event {
-            Event::Closed if flag.upgrade().is_none_or(|flag| flag.swap(true, SeqCst)) => {}
-            event => events(event),
-        });
-        let limit = self.connect_timeout;
-        let connecting = self.backend.connect(endpoint, runtime.clone(), events);
-        let connection = until(runtime.sleep(limit), connecting)
-            .await
-            .unwrap_or_else(|| Err(Error::Unreachable(format!("no connection within {limit:?}"))))
-            .map_err(|error| {
-                error.map_cause(|cause| {
-                    // A server that does not know HELLO quotes its arguments.
-                    let cause = cause.split(", with args").next().unwrap_or_default();
-                    format!("{}: {cause}", endpoint.address)
-                })
-            })?;
-        Ok(Connection {
-            connection,
-            address: endpoint.address.clone(),
-            timeout: self.response_timeout,
-            runtime: runtime.clone(),
-            last_nonce: AtomicU64::new(0),
-            is_closed,
-            timer: Mutex::default(),
-        })
-    }
-}
-
 impl Connection {
+    pub(super) fn new(
+        connection: Box<dyn backend::Connection>,
+        address: Address,
+        timeout: Duration,
+        runtime: Arc<dyn Runtime>,
+        is_closed: Arc<AtomicBool>,
+    ) -> Self {
+        let (last_nonce, timer) = Default::default();
+        Self { connection, address, timeout, runtime, is_closed, last_nonce, timer }
+    }
+
     pub(super) fn now(&self) -> Instant {
         Instant::now(&*self.runtime)
     }

@@ -3,12 +3,15 @@
 
 pub(crate) mod batcher;
 mod connection;
+mod dialer;
+mod login;
 mod mailbox;
 mod pipeline;
 mod request;
 mod subscriptions;
 
-pub(crate) use self::connection::{Connection, Dialer};
+pub(crate) use self::connection::Connection;
+pub(crate) use self::dialer::Dialer;
 pub(crate) use self::mailbox::Mailbox;
 pub(crate) use self::pipeline::{CallContext, Pipeline, Reply};
 pub(crate) use self::request::{Answers, Batch, Call, Recipient, Request, Route, Work};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dlock_core::target::{Certificates, Credentials, Target};
-use dlock_core::{Client, Connector, Error, Result, Settings};
+use dlock_core::target::{Certificates, Credentials, Discovery, Target};
+use dlock_core::{Client, Connector, CredentialsProvider, Error, ProviderError, Result, Settings};
 
 use super::blocking::Block;
 use super::choices::Choice;
@@ -58,7 +58,11 @@ pub struct Builder {
     sources: Vec<Source>,
     is_quorum: bool,
     settings: Settings,
+    /// Apart from the settings, since a default must not override the URL.
+    horizon: Option<Duration>,
     credentials: Credentials,
+    sentinel_credentials: Credentials,
+    mapped_addresses: Vec<(String, String)>,
     database: Option<u32>,
     certificates: Option<Certificates>,
     backend: Option<Choice<Backend, dyn extend::Backend>>,
@@ -71,7 +75,10 @@ impl Builder {
             sources,
             is_quorum,
             settings: Settings::default(),
+            horizon: None,
             credentials: Credentials::default(),
+            sentinel_credentials: Credentials::default(),
+            mapped_addresses: Vec::new(),
             database: None,
             certificates: None,
             backend: None,
@@ -139,6 +146,62 @@ impl Builder {
         self
     }
 
+    /// Asks `provider` before each new connection to a data server, for passwords that are rotated
+    /// and tokens that expire. What it gives takes the place of the URL's user or password.
+    ///
+    /// It runs on the application's runtime. If it fails, or takes more than half the connect
+    /// timeout, its last answer is tried. It is asked often, so it should cache what is costly.
+    ///
+    /// ```
+    /// let builder = dlock::builder("redis://127.0.0.1").credentials(|| async {
+    ///     let token = std::fs::read_to_string("/run/secrets/redis")?;
+    ///     Ok(dlock::Credentials::new("app", token.trim_end()))
+    /// });
+    /// ```
+    pub fn credentials<F>(mut self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, ProviderError>> + Send + 'static,
+    {
+        self.settings.credentials = Some(CredentialsProvider::new(provider));
+        self
+    }
+
+    /// The user for the Sentinels themselves, in place of the URL's `sentinelUsername`.
+    pub fn sentinel_username(mut self, username: impl Into<String>) -> Self {
+        self.sentinel_credentials.username = Some(username.into());
+        self
+    }
+
+    /// The password for the Sentinels themselves, in place of the URL's `sentinelPassword`.
+    pub fn sentinel_password(mut self, password: impl Into<String>) -> Self {
+        self.sentinel_credentials.password = Some(password.into());
+        self
+    }
+
+    /// Like [`credentials`](Self::credentials), for each new connection to a Sentinel.
+    pub fn sentinel_credentials<F>(
+        mut self,
+        provider: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Credentials, ProviderError>> + Send + 'static,
+    {
+        self.settings.sentinel_credentials = Some(CredentialsProvider::new(provider));
+        self
+    }
+
+    /// Dials `reachable` wherever a server is known as `announced`, for NAT and port forwards. Each
+    /// is `HOST:PORT` or `HOST`. A bare `announced` matches every port, and a bare `reachable` keeps
+    /// the port.
+    pub fn map_address(
+        mut self,
+        announced: impl Into<String>,
+        reachable: impl Into<String>,
+    ) -> Self {
+        self.mapped_addresses.push((announced.into(), reachable.into()));
+        self
+    }
+
     /// The database, in place of the URL's.
     pub fn database(mut self, database: u32) -> Self {
         self.database = Some(database);
@@ -149,7 +212,7 @@ impl Builder {
     /// lease, and so how long new locks pause after a server has lost data. Give all clients of a
     /// deployment the same. Default: 30 s.
     pub fn horizon(mut self, horizon: Duration) -> Self {
-        self.settings.horizon = horizon;
+        self.horizon = Some(horizon);
         self
     }
 
@@ -182,7 +245,8 @@ impl Builder {
         self
     }
 
-    /// Trusts the authorities in this PEM text, in place of the system's. Needs the `tls` feature.
+    /// Trusts the authorities in this PEM text, in place of the system's. A server that presents
+    /// one of these very certificates is trusted under any name. Needs the `tls` feature.
     pub fn tls_root_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.certificates.get_or_insert_default().root_ca = Some(pem.into());
         self
@@ -243,7 +307,32 @@ impl Builder {
         self.start_on(Runtime::ALL[0], true)?.connected().block()
     }
 
-    fn start_on(self, usual: Runtime, own_thread: bool) -> Result<Client> {
+    /// Brings together what the URLs and the methods have set.
+    fn settle(&mut self) -> Result<()> {
+        self.sources.iter().try_for_each(|source| source.target.clone().map(drop))?;
+        let options = self.sources.first().map(|it| it.options.clone()).unwrap_or_default();
+        if self.sources.iter().any(|source| source.options != options) {
+            return Err(Error::BadInput(
+                "settings apply to a whole quorum, so all its URLs must have the same".into(),
+            ));
+        }
+        options.apply_to(&mut self.settings);
+        self.settings.horizon = self.horizon.unwrap_or(self.settings.horizon);
+        if options.tls_insecure {
+            let certificates = self.certificates.get_or_insert_default();
+            if certificates.root_ca.is_some() {
+                return Err(Error::BadInput(
+                    "a root CA is set, but the URL asks not to verify the server".into(),
+                ));
+            }
+            certificates.insecure = true;
+        }
+        let map = &mut self.settings.address_map;
+        self.mapped_addresses.iter().try_for_each(|(from, to)| map.add(from, to))
+    }
+
+    fn start_on(mut self, usual: Runtime, own_thread: bool) -> Result<Client> {
+        self.settle()?;
         let targets = self.sources.iter().map(|source| self.target(source));
         let mut targets = targets.collect::<Result<Vec<_>>>()?;
         let backend = self.build_backend()?;
@@ -300,14 +389,11 @@ impl Builder {
 
     fn target(&self, source: &Source) -> Result<Target> {
         let mut target = source.target.clone()?;
-        let (endpoint, Credentials { username, password }) =
-            (&mut target.endpoint, self.credentials.clone());
-        endpoint.credentials.username = username.or(endpoint.credentials.username.take());
-        endpoint.credentials.password = password.or(endpoint.credentials.password.take());
+        let endpoint = &mut target.endpoint;
+        endpoint.credentials.override_with(self.credentials.clone());
         endpoint.database = self.database.unwrap_or(endpoint.database);
-        if endpoint.credentials.username.as_ref().is_some_and(|name| name != "default") {
-            // Both clients would otherwise skip the login, and act as the default user.
-            endpoint.credentials.password.get_or_insert_default();
+        if let Discovery::Sentinel { credentials, .. } = &mut target.discovery {
+            credentials.override_with(self.sentinel_credentials.clone());
         }
         if self.certificates.is_some() && !endpoint.tls {
             return Err(Error::BadInput(

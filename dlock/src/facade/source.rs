@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use dlock_core::Result;
-use dlock_core::target::Target;
+use dlock_core::target::{Target, UrlOptions};
 
 use super::Backend;
 #[cfg(feature = "memory")]
@@ -24,10 +25,16 @@ const MEMORY_SCHEME: &str = "memory://";
 /// | `redis-sentinel://host:port?sentinelServiceName=name&node=host:port` | Sentinels; also `sentinelUsername`, `sentinelPassword` |
 /// | `memory://`, `memory://name` | with the feature `memory`, a server inside the process: a new one for each client, or the one of that name |
 ///
-/// `rediss` in place of `redis` means TLS, and `valkey` and `valkeys` work alike.
+/// `rediss` in place of `redis` means TLS, and `valkey` and `valkeys` work alike. A .NET
+/// connection string, such as `host:6380,password=secret,ssl=True`, serves as a URL too.
+///
+/// The parameters `replicas=N`, `horizon=45s`, `assume_no_eviction`, `accept_eviction` and
+/// `assume_fsync_always` do what the [`Builder`](crate::Builder)'s methods of those names do.
+/// `#insecure` or `ssl_cert_reqs=none` turns off the check of the server's certificate.
 #[derive(Clone)]
 pub struct Source {
     pub(super) target: Result<Target>,
+    pub(super) options: UrlOptions,
     /// The backend that a configuration belongs to.
     pub(super) configured: Option<(Backend, Arc<dyn dlock_core::backend::Backend>)>,
     #[cfg(feature = "memory")]
@@ -43,9 +50,15 @@ pub(super) enum InMemory {
 }
 
 impl Source {
+    /// The horizon that the URL sets, if it does.
+    pub fn horizon(&self) -> Option<Duration> {
+        self.options.horizon
+    }
+
     fn new(target: Result<Target>) -> Self {
         Self {
             target,
+            options: UrlOptions::default(),
             configured: None,
             #[cfg(feature = "memory")]
             memory: None,
@@ -95,7 +108,10 @@ impl From<&str> for Source {
             Some((scheme, name)) if scheme.eq_ignore_ascii_case(MEMORY_SCHEME) => {
                 Self::memory_url(name)
             }
-            _ => Self::new(Target::parse(url)),
+            _ => match Target::parse_with_options(url) {
+                Ok((target, options)) => Self { options, ..Self::new(Ok(target)) },
+                Err(error) => Self::new(Err(error)),
+            },
         }
     }
 }

@@ -1,7 +1,9 @@
 //! What each kind of deployment adds: failover, resharding, majorities, TLS and ACLs.
 
 mod access;
+mod addresses;
 mod cluster;
+mod credentials;
 mod quorum;
 mod quorum_leftovers;
 mod replicas;
@@ -17,7 +19,9 @@ use crate::harness::prelude::*;
 pub fn tests() -> Vec<Test> {
     [
         access::tests(),
+        addresses::tests(),
         cluster::tests(),
+        credentials::tests(),
         quorum::tests(),
         quorum_leftovers::tests(),
         replicas::tests(),
