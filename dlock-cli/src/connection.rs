@@ -46,7 +46,7 @@ pub struct Connection {
     /// Use a server that may evict locks, with two holders whenever it does
     #[arg(long, global = true, env = "DLOCK_ACCEPT_EVICTION", hide_env_values = true)]
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
-    pub accept_eviction: bool,
+    accept_eviction: bool,
     /// Vouch that a server with no replicas has appendfsync always, so a restart needs no pause
     #[arg(long, global = true, env = "DLOCK_ASSUME_FSYNC_ALWAYS", hide_env_values = true)]
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]

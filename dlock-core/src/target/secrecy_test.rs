@@ -48,6 +48,10 @@ fn no_error_or_debug_holds_the_secret() {
             secret.push(SIGNS[random.usize(..SIGNS.len())].into());
             secret += MARK;
         }
+        if pasted.ends_with(":$") {
+            // With an @, that is a well-formed USER:PASSWORD@HOST, whose host is no secret.
+            secret = secret.replace('@', "");
+        }
         let (before, after) = WRAPPED[random.usize(..WRAPPED.len())];
         let text = format!("{before}{}{after}", pasted.replace('$', &secret));
         let outcome = Target::parse_with_options(&text);

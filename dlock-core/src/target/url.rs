@@ -8,6 +8,7 @@ use crate::{Error, Result};
 
 pub(super) const DEFAULT_PORT: u16 = 6379;
 pub(super) const DEFAULT_SENTINEL_PORT: u16 = 26379;
+const WRONG_FORM: &str = "it is not of the form redis://:PASSWORD@HOST:PORT";
 
 impl Target {
     /// Reads a URL that carries no settings.
@@ -50,6 +51,11 @@ impl Target {
             Some(_) => return Err(bad_url("it has a # that is not #insecure")),
             None => {}
         }
+        // The @ of a password that is not in the login would make the rest of it the host.
+        let login = decode(&format!("{}:{}", url.username(), url.password().unwrap_or_default()))?;
+        if login.to_lowercase().contains("password=") || url.username().contains("%20") {
+            return Err(bad_url(WRONG_FORM));
+        }
         // What follows a stray sign in a password would otherwise be shown as an address.
         let (address, database) = match url.host_str() {
             _ if is_unix && (url.path().contains("pass=") || url.path().contains("password=")) => {
@@ -62,7 +68,7 @@ impl Target {
             Some(host) if !host.is_empty() => {
                 let address = Address::tcp(host, url.port().unwrap_or(port));
                 if !address.is_plausible() {
-                    return Err(bad_url("it is not of the form redis://:PASSWORD@HOST:PORT"));
+                    return Err(bad_url(WRONG_FORM));
                 }
                 (address, url.path().trim_matches('/'))
             }
