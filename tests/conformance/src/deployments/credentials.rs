@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
         SINGLE => [
             a_holder_survives_a_rotation_on_its_open_connections,
             a_provider_that_fails_is_named_and_its_last_answer_serves,
+            a_provider_that_blocks_does_not_stop_renewals,
             freds_own_provider_is_let_go_with_the_client,
             pasted_strings_work_or_show_the_url_to_use,
             a_server_with_no_hello_is_told_to_need_resp3,
@@ -84,6 +85,24 @@ async fn a_provider_that_fails_is_named_and_its_last_answer_serves(cx: Context) 
     eventually("a renewal gets through", async || Ok(guard.renew().await.is_ok())).await?;
     let fresh = builder.connect_timeout(Duration::from_secs(2)).connect().await;
     assert_matches!(fresh, Err(Error::Unreachable(cause)) if cause.contains("the vault is sealed"));
+    Ok(())
+}
+
+async fn a_provider_that_blocks_does_not_stop_renewals(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?.with_lease(SHORT_LEASE);
+    set_password(&cx, "old")?;
+    let gate = Arc::new(Mutex::new(()));
+    let provider_gate = gate.clone();
+    let builder = cx.builder().connect_timeout(Duration::from_secs(1)).credentials(move || {
+        drop(provider_gate.lock());
+        async { Ok(Credentials::new("app", "old")) }
+    });
+    // On a thread of its own, so that the provider blocks no other test's executor.
+    let _guard = builder.connect_blocking()?.mutex("stock").lock().await?;
+    let _shut = gate.lock().unwrap();
+    assert!(close_connections(&cx)? > 0);
+    std::thread::sleep(SHORT_LEASE * 2);
+    assert_eq!(cx.keys()?, [cx.lock_key("stock")]);
     Ok(())
 }
 
