@@ -7,6 +7,7 @@ mod hosted;
 mod inspect;
 mod kinds;
 mod lifetime;
+mod settings;
 mod site;
 mod terminal;
 mod terms;
