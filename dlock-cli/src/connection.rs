@@ -138,6 +138,12 @@ impl Connection {
             builder = builder.accept_eviction();
         }
         if let Some(prefix) = &self.prefix {
+            // A host where the variable is not set would use other keys, and exclude nobody.
+            if prefix.is_empty() && variable("DLOCK_PREFIX")?.is_some_and(|it| it.is_empty()) {
+                return Err(bad_usage(
+                    "DLOCK_PREFIX is empty; unset it, or say --prefix '' for none",
+                ));
+            }
             builder = builder.prefix(prefix);
         }
         if let Some(replicas) = self.replicas {

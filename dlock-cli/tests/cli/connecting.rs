@@ -66,6 +66,9 @@ fn a_prefix_keeps_locks_apart() {
 fn an_empty_url_is_no_way_to_the_default() {
     let site = Site::at("");
     site.sh("dlock ls").exits(64).mentions("DLOCK_URL is empty");
+    site.sh(&format!("DLOCK_PREFIX= dlock ls --url {}", site.server().url()))
+        .exits(64)
+        .mentions("DLOCK_PREFIX is empty");
     site.sh("dlock ls --url ''").exits(64).mentions("--url is empty");
 }
 
