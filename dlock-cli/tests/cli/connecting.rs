@@ -66,10 +66,14 @@ fn a_prefix_keeps_locks_apart() {
 fn an_empty_url_is_no_way_to_the_default() {
     let site = Site::at("");
     site.sh("dlock ls").exits(64).mentions("DLOCK_URL is empty");
-    site.sh(&format!("DLOCK_PREFIX= dlock ls --url {}", site.server().url()))
-        .exits(64)
-        .mentions("DLOCK_PREFIX is empty");
     site.sh("dlock ls --url ''").exits(64).mentions("--url is empty");
+}
+
+#[test]
+fn an_empty_prefix_has_to_be_asked_for() {
+    let site = Site::single();
+    site.sh("DLOCK_PREFIX= dlock run x true").exits(64).mentions("DLOCK_PREFIX is empty");
+    site.sh("dlock run --prefix '' x true").exits(0);
 }
 
 #[test]
