@@ -55,9 +55,10 @@ impl Driver {
     ) {
         let listing = |request: &Request| match &request.work {
             Work::Op(op, _) => expiry::listing(op).filter(|_| op.lock.kind != Kind::Redisson),
-            Work::Call(call, _) => {
-                call.creates.as_ref().map(|key| (0, expiry::member_until(server_ms, key)))
-            }
+            Work::Call(call, _) => call
+                .creates
+                .as_ref()
+                .map(|key| (expiry::EARLIEST_LOOK_MS, expiry::member_until(server_ms, key))),
         };
         let members: Vec<_> =
             requests.iter().filter_map(listing).map(|(ms, it)| (server_ms + ms, it)).collect();

@@ -10,6 +10,9 @@ use crate::backend::{Command, Value};
 
 /// The latest that a new entry is looked at. A waiter's runs out long before its lease.
 const FIRST_LOOK_MS: u64 = 10_000;
+/// And the earliest. A key is listed at 0, its script is sent again after a `NOSCRIPT` and makes it at 2,
+/// and a look at 1 would have found nothing and taken it off the list.
+pub(crate) const EARLIEST_LOOK_MS: u64 = 3_000;
 const ID_BYTES: usize = 24;
 
 pub(crate) type Member = Vec<u8>;
@@ -38,7 +41,10 @@ pub(crate) fn listing(op: &Op) -> Option<(u64, Member)> {
     else {
         return None;
     };
-    Some((millis(spec.lease).min(FIRST_LOOK_MS), member(op.entry, &op.lock.key)))
+    Some((
+        millis(spec.lease).clamp(EARLIEST_LOOK_MS, FIRST_LOOK_MS),
+        member(op.entry, &op.lock.key),
+    ))
 }
 
 /// Lists members, each with its time on the server's clock.

@@ -201,7 +201,7 @@ impl Topology {
         let events = events(address, server.record(), &record, evidence.now_ms);
         let is_open = record.opens_ms < evidence.now_ms;
         let peers = self.cluster.peers_of(address).filter_map(|it| self.servers.get(it)?.record());
-        let peer_terms = evidence.may_adopt_slots.then(|| peers.map(|it| it.id).collect());
+        let peer_terms: Vec<_> = peers.map(|it| it.id).collect();
         self.outputs.extend(events.into_iter().map(Output::Event));
         if is_open && self.deployment() == Deployment::Cluster {
             // This term answers for its slots now, also to a node that they move to later.
@@ -217,9 +217,7 @@ impl Topology {
         let Some(server @ Server { facts: Some(_), .. }) = self.servers.get_mut(address) else {
             return;
         };
-        if let Some(peer_terms) = peer_terms {
-            server.peer_terms = peer_terms;
-        }
+        server.peer_terms.extend(peer_terms);
         let doubt_ends = server
             .facts
             .as_ref()

@@ -275,7 +275,7 @@ impl Topology {
     /// The server's term no longer stands, or the client no longer knows that it does.
     fn end_term(&mut self, address: &Address) {
         let Some(server) = self.servers.get_mut(address) else { return };
-        (server.times, server.successor) = Default::default();
+        (server.times, server.successor, server.peer_terms) = Default::default();
         if let Some(term) = server.term.take() {
             self.former_terms.retain(|former| former.id != term.record.id);
             self.former_terms.push(term.record.clone());

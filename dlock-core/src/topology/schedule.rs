@@ -59,6 +59,8 @@ impl Topology {
             0 if schedule.has_work || schedule.is_suspect => 4 * LEAST_GAP,
             0 | 8.. if is_idle => IDLE_HEARTBEAT_EVERY,
             0 => HEARTBEAT_EVERY,
+            // A wrong password is no better a moment later.
+            _ if schedule.error.as_ref().is_some_and(|it| !it.is_transient()) => HEARTBEAT_EVERY,
             // Reading a record and then writing it is no failure.
             unfinished => longest_back_off(unfinished - 1),
         };

@@ -1,6 +1,6 @@
 //! What a client knows of one data server, from its connections and its heartbeats.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,9 +28,8 @@ pub(super) struct Server {
     pub(super) is_outdated: bool,
     /// The last term that it had before.
     pub(super) former: Option<TermId>,
-    /// In a Cluster, the terms of the other nodes when they were last all seen with their data. None of
-    /// those can be this node's predecessor.
-    pub(super) peer_terms: Vec<TermId>,
+    /// In a Cluster, the terms that have stood beside its own, and so are not its predecessors.
+    pub(super) peer_terms: BTreeSet<TermId>,
     /// The last term whose record was seen to be deleted.
     pub(super) wiped: Option<TermId>,
     pub(super) last_update: Option<TermUpdate>,
@@ -105,7 +104,7 @@ impl Server {
             term: None,
             is_outdated: false,
             former: None,
-            peer_terms: Vec::new(),
+            peer_terms: BTreeSet::new(),
             wiped: None,
             last_update: None,
             times: Times::default(),
