@@ -11,7 +11,6 @@ pub trait Unmet {}
 macro_rules! forbid_clone {
     ($guard:ty) => {
         #[doc(hidden)]
-        #[expect(clippy::should_implement_trait, reason = "it is here to hide the trait's method")]
         impl $guard {
             pub fn clone(&self)
             where
