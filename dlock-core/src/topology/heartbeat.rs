@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
+use super::evidence::own_record;
 use super::server::{Server, Term, not_primary};
-use super::succession::Evidence;
-use super::timing::{CLOCK_SLACK, ServerClock, TRUST, ms};
+use super::timing::ServerClock;
 use super::{Output, Topology, address_has_moved, cluster, no_longer_primary};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
 use crate::protocol::keys::Deployment;
-use crate::protocol::term::{PauseCause, Record, StoredRecord};
+use crate::protocol::term::{Record, StoredRecord};
 use crate::target::Address;
 use crate::telemetry::Event;
 use crate::{Error, Result};
@@ -251,112 +251,6 @@ impl Topology {
         }
     }
 
-    /// What the server's record should be, if that is known and the client may write it.
-    fn wanted_record(&self, now: Instant, address: &Address, new_id: u64) -> Option<Record> {
-        let (evidence, server) = (self.evidence(now, address)?, &self.servers[address]);
-        // With no `run_id` it would take a live record for another spell's, and pause everybody.
-        let is_blind = evidence.info.run.is_empty()
-            && server.facts.as_ref().is_some_and(|it| self.objection(address, it).is_some());
-        if server.copies.is_empty()
-            || evidence.info.is_replica
-            || server.slots.is_empty()
-            || is_blind
-        {
-            return None;
-        } else if let Some(record) = own_record(server, &evidence) {
-            return Some(evidence.revise(record));
-        }
-        let has_looked_everywhere =
-            server.slots.ends().take(2).all(|it| server.copies.contains_key(&it));
-        let is_looking = self.deployment() == Deployment::Cluster && !has_looked_everywhere;
-        if server.term.is_some() || is_looking || self.word_for(address).majority < now - TRUST {
-            return None;
-        }
-        // A slot that moves brings its old node's record along.
-        let is_of_peer = |run: &str| {
-            self.cluster
-                .peers_of(address)
-                .any(|peer| self.servers.get(peer).and_then(Server::run) == Some(run))
-        };
-        let found = server
-            .copies
-            .values()
-            .filter(|it| it.record.as_ref().is_some_and(|it| !is_of_peer(&it.run)));
-        Some(evidence.begin(
-            new_id,
-            found.max_by_key(|it| (it.stamp_ms, it.record.as_ref().map(|it| it.revision))),
-        ))
-    }
-
-    fn evidence<'a>(&'a self, now: Instant, address: &'a Address) -> Option<Evidence<'a>> {
-        let server = self.servers.get(address)?;
-        let facts = server.facts.as_ref()?;
-        let is_quorum = self.deployment() == Deployment::Quorum;
-        let was_here = |former: &&Record| match self.deployment() {
-            Deployment::Quorum => server.former == Some(former.id),
-            Deployment::Cluster => {
-                former.slots.overlaps(&server.slots) && !server.peer_terms.contains(&former.id)
-            }
-            Deployment::Plain | Deployment::Sentinel => true,
-        };
-        let is_standing = |former: &&Record| {
-            self.servers.values().any(|it| it.record().is_some_and(|it| it.id == former.id))
-        };
-        let age_of = |peer: &Server| {
-            let began_ms = peer.copies.values().find_map(|it| it.record.as_ref())?.began_ms;
-            Some(peer.facts.as_ref()?.clock.at_least(now).saturating_sub(began_ms))
-        };
-        let peers = self.servers.iter().filter(|(other, _)| is_quorum && *other != address);
-        let has_its_data = |peer: &Address| {
-            let seen_since = |it: &&Server| it.times.contact >= server.slots_changed_at;
-            let record = self.servers.get(peer).filter(seen_since).and_then(Server::record);
-            record.is_some_and(|it| {
-                it.cause == PauseCause::FirstUse || it.opens_ms < facts.clock.at_least(now)
-            })
-        };
-        let pause_left = |peer: &Address| {
-            let peer = self.servers.get(peer)?;
-            let record = peer.record()?;
-            let own_ms = if record.cause == PauseCause::FirstUse { 0 } else { record.opens_ms };
-            // Without the slack that it has added, or two nodes would extend each other for ever.
-            let opens_ms = own_ms.max(record.adopts_after_ms.saturating_sub(ms(CLOCK_SLACK)));
-            opens_ms.checked_sub(peer.facts.as_ref()?.clock.at_least(now))
-        };
-        let claims_its_slots = |(other, it): (&Address, &Server)| {
-            self.deployment() == Deployment::Cluster
-                && other != address
-                && it.slots.overlaps(&server.slots)
-        };
-        let abandoned = self.abandoned.iter().filter(|(_, until)| now < *until);
-        Some(Evidence {
-            deployment: self.deployment(),
-            address,
-            info: &facts.info,
-            replication: &facts.replication,
-            now_ms: facts.clock.at_most(now),
-            horizon: self.settings.horizon,
-            lag: self.lag(address),
-            epoch: self.word_for(address).epoch,
-            slots: &server.slots,
-            cannot_confirm: facts.cannot_confirm(),
-            assumes_fsync: self.settings.assume_fsync_always,
-            former: self.former_terms.iter().rev().filter(was_here).find(|it| !is_standing(it)),
-            oldest_peer_ms: peers
-                .filter_map(|(_, peer)| age_of(peer))
-                .max()
-                .map(|age| facts.clock.at_most(now).saturating_sub(age)),
-            may_adopt_slots: self.cluster.peers_of(address).all(has_its_data)
-                && !self.servers.iter().any(claims_its_slots),
-            abandoned: abandoned
-                .map(|(slots, until)| (slots, facts.clock.at_least(*until)))
-                .collect(),
-            peers_open_ms: (self.cluster.peers_of(address).filter_map(pause_left).max())
-                .map_or(0, |left| facts.clock.at_least(now) + left),
-            stepped_down: self.stepped_down,
-            is_superseded: server.successor.is_some(),
-        })
-    }
-
     /// Draws the conclusions from any input for every server, since one's record can depend on
     /// another's, and on the arbiter.
     pub(super) fn review(&mut self, now: Instant) {
@@ -385,48 +279,6 @@ impl Topology {
                 self.outputs.extend(update.map(Output::Term));
             }
         }
-    }
-
-    /// The replicas that have left a server behind a plain URL, if it is time to ask them for their
-    /// records. One that was promoted by hand looks just like a dead one to its old primary.
-    pub(crate) fn poll_missing_replicas(
-        &mut self,
-        now: Instant,
-        address: &Address,
-    ) -> Vec<Address> {
-        let Some(server) =
-            self.servers.get_mut(address).filter(|it| it.missing_asked_at < now - TRUST / 2)
-        else {
-            return Vec::new();
-        };
-        let missing =
-            server.copies.values().filter_map(|it| it.record.as_ref()).flat_map(|it| &it.missing);
-        let missing: Vec<_> = missing.filter_map(|it| Address::parse(it)).collect();
-        (server.missing_asked_at, server.successor) = match missing.is_empty() {
-            true => (Instant::ZERO, None),
-            false => (now, server.successor.take()),
-        };
-        missing
-    }
-
-    /// `answers` are the records of those missing replicas that could be asked.
-    pub(crate) fn handle_missing_replicas(
-        &mut self,
-        now: Instant,
-        address: &Address,
-        answers: Vec<(Address, StoredRecord)>,
-    ) {
-        let Some(server) = self.servers.get_mut(address) else { return };
-        let own = server.copies.values().find_map(|it| it.record.as_ref()).map(|it| it.id);
-        let succeeds = |copy: &StoredRecord| {
-            copy.record
-                .as_ref()
-                .and_then(|it| it.previous.as_ref())
-                .is_some_and(|it| Some(it.id) == own)
-        };
-        server.successor =
-            answers.into_iter().find(|(_, copy)| succeeds(copy)).map(|(replica, _)| replica);
-        self.review(now);
     }
 
     /// Ends every heartbeat, also one that got no reply.
@@ -461,13 +313,6 @@ impl Topology {
         }
         (server.schedule.heartbeat_at, server.schedule.error) = (started, error);
     }
-}
-
-fn own_record<'a>(server: &'a Server, evidence: &Evidence<'_>) -> Option<&'a Record> {
-    let records = server.copies.values().filter_map(|copy| copy.record.as_ref());
-    records
-        .filter(|it| evidence.is_spell_of(it) && Some(it.id) != server.wiped)
-        .max_by_key(|it| (it.began_ms, it.id, it.revision))
 }
 
 fn events(address: &Address, old: Option<&Record>, new: &Record, now_ms: u64) -> Vec<Event> {

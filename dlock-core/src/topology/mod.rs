@@ -7,8 +7,10 @@
 //! of that, and `trust` the holder's.
 
 pub(crate) mod cluster;
+mod evidence;
 mod heartbeat;
 mod info;
+mod missing;
 pub(crate) mod quorum;
 mod schedule;
 pub(crate) mod sentinel;
