@@ -47,7 +47,9 @@ impl Topology {
     }
 
     pub(crate) fn heartbeat_due(&self, now: Instant, address: &Address) -> Option<Instant> {
-        let schedule = &self.servers.get(address)?.schedule;
+        let Server { schedule, facts, .. } = self.servers.get(address)?;
+        let is_refused =
+            facts.is_none() && schedule.error.as_ref().is_some_and(|it| !it.is_transient());
         // In a Cluster, one node's heartbeat is the word on the others.
         let is_awaited = |(other, it): (&Address, &Server)| {
             (other == address || self.deployment() == Deployment::Cluster)
@@ -60,7 +62,7 @@ impl Topology {
             0 | 8.. if is_idle => IDLE_HEARTBEAT_EVERY,
             0 => HEARTBEAT_EVERY,
             // A wrong password is no better a moment later.
-            _ if schedule.error.as_ref().is_some_and(|it| !it.is_transient()) => HEARTBEAT_EVERY,
+            _ if is_refused => HEARTBEAT_EVERY,
             // Reading a record and then writing it is no failure.
             unfinished => longest_back_off(unfinished - 1),
         };

@@ -95,6 +95,7 @@ impl<'a> Crew<'a> {
             urls: self.stage.urls_for(seat),
             store_url: self.stage.store_url(),
             lease: self.plan.lease,
+            evicts: self.plan.evicts,
             replicas: self.plan.replicas,
             history,
             ticket: self.directory.path().join("ticket"),

@@ -7,6 +7,7 @@
 mod backup;
 mod clock;
 mod crew;
+mod eviction;
 mod faults;
 mod network;
 mod probe;
@@ -66,6 +67,9 @@ struct Arguments {
     /// How many replicas must confirm each grant [default: none]
     #[arg(long, value_name = "N")]
     replicas: Option<u32>,
+    /// Keep the servers full, so that they evict keys with a TTL
+    #[arg(long, conflicts_with_all = ["self_check", "table"])]
+    evict: bool,
     /// The Redis or Valkey program to run
     #[arg(long, value_name = "PATH")]
     server: Option<PathBuf>,
@@ -124,7 +128,8 @@ fn obey() -> anyhow::Result<()> {
         length: arguments.minutes,
         lease: Duration::from_secs(arguments.lease),
         replicas: arguments.replicas,
-        server,
+        server: if arguments.evict { eviction::configure(server) } else { server },
+        evicts: arguments.evict,
         network,
         faults,
         misdirects_workers: false,

@@ -1,6 +1,7 @@
 //! One topology, from the start of its servers to the verdict.
 
 use std::collections::BTreeSet;
+use std::thread;
 use std::time::Duration;
 
 use dlock_testkit::{Options, ServerBuilder, Topology, wait_until};
@@ -15,8 +16,8 @@ use crate::faults::{self, Fault, Strike};
 use crate::network::Network;
 use crate::probe::{Orders, Probe};
 use crate::stage::{BYSTANDER, Stage};
-use crate::verdict;
 use crate::worker::HORIZON;
+use crate::{eviction, verdict};
 
 /// A latch stays at zero for 5 s, and a hold that was claimed back may last the horizon. The
 /// workers are still connected, so a hold that one of them has leaked is renewed past this.
@@ -32,6 +33,7 @@ pub struct Plan {
     pub lease: Duration,
     pub replicas: Option<u32>,
     pub server: ServerBuilder,
+    pub evicts: bool,
     pub network: Option<Network>,
     pub faults: Vec<Fault>,
     /// Sends half the workers to a server of their own, which no lock withstands.
@@ -66,7 +68,15 @@ impl Trial {
         let mut crew = Crew::start(&stage, plan, random.fork())?;
         crew.wait_until_connected()?;
         let storm = now()..now() + plan.length;
-        let strikes = faults::inject(&plan.faults, &stage, &mut crew, storm.end, &mut random)?;
+        let strikes = thread::scope(|scope| {
+            let servers = stage.deployment.servers().iter().filter(|_| plan.evicts);
+            let fill = |server| scope.spawn(move || eviction::fill(server, storm.end));
+            let fillers: Vec<_> = servers.map(fill).collect();
+            let strikes = faults::inject(&plan.faults, &stage, &mut crew, storm.end, &mut random);
+            let has_evicted = fillers.into_iter().any(|filler| filler.join().unwrap_or_default());
+            anyhow::ensure!(has_evicted == plan.evicts, "no server evicted a key");
+            strikes
+        })?;
         crew.finish()?;
         drop(bystander);
         let during = (start, now());

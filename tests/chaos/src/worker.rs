@@ -35,6 +35,8 @@ pub struct Orders {
     pub store_url: Option<String>,
     pub lease: Duration,
     pub replicas: Option<u32>,
+    /// Locks shared with Redisson are refused on a server that evicts.
+    pub evicts: bool,
     pub history: PathBuf,
     /// The latest ticket, for any worker to resume.
     pub ticket: PathBuf,
@@ -107,7 +109,7 @@ pub fn run(orders: Orders) -> anyhow::Result<()> {
         _ => async_std::task::block_on(connect(&orders)),
     }?;
     let wanted = Lock::all(client.is_quorum()).flat_map(|lock| vec![lock; tasks_for(lock)]);
-    let wanted: Vec<_> = wanted.collect();
+    let wanted: Vec<_> = wanted.filter(|it| !orders.evicts || *it != Lock::Redisson).collect();
     let store =
         orders.store_url.map(|url| redis::Client::open(url)?.get_connection()).transpose()?;
     let machine =

@@ -126,7 +126,11 @@ async fn a_garbled_reply_never_panics(cx: Context) -> Result<()> {
             break;
         }
         // Any result will do, and so will waiting for a lock that a garbled reply left behind.
-        within(A_WHILE, use_everything(&locks, primitive, &round.to_string())).await;
+        let result = within(A_WHILE, use_everything(&locks, primitive, &round.to_string())).await;
+        if let Some(Err(_)) = result {
+            // After a garbled heartbeat, calls fail with no request until the next one.
+            sleep(Duration::from_millis(20)).await;
+        }
     }
     IS_GARBLING.store(false, SeqCst);
     assert_eq!(stray_panics(), [""; 0]);
