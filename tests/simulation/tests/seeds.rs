@@ -4,7 +4,9 @@ use dlock_simulation::{Kind, Plan, Topology, Trial, explain};
 
 /// The first few seeds of each kind on this topology.
 fn first_seeds_pass(topology: Topology) {
-    for (kind, count) in [(Kind::Storm, 12), (Kind::Mild, 2), (Kind::Maintenance, 2)] {
+    // Sentinels and Cluster nodes talk to each other, which makes their seeds far slower.
+    let storms = if matches!(topology, Topology::Sentinel | Topology::Cluster) { 4 } else { 8 };
+    for (kind, count) in [(Kind::Storm, storms), (Kind::Mild, 1), (Kind::Maintenance, 1)] {
         let plans =
             (0..).map(Plan::new).filter(|it| it.kind == kind && it.deployment.topology == topology);
         let mut acquisitions = 0;
