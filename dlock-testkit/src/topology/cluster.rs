@@ -63,6 +63,10 @@ impl Cluster {
         for (server, proxy) in self.servers().iter().zip(&self.nodes.proxies) {
             server.set_config("cluster-announce-bus-port", server.bus_port())?;
             server.set_config(setting, proxy.port())?;
+            // Before version 7, a node goes on calling itself by the port that it started with.
+            if server.version().major < 7 {
+                server.restart()?;
+            }
         }
         Ok(())
     }
