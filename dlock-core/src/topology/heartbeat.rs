@@ -131,7 +131,10 @@ impl Topology {
         };
 
         // Where `INFO` is hidden, only this shows that the server is a node of a Cluster.
-        let is_redirected = |(_, copy): &(u16, Result<_>)| matches!(copy, Err(Error::Unreachable(text)) if text.starts_with("MOVED"));
+        let is_redirected = |(_, copy): &(u16, Result<_>)| match copy {
+            Err(Error::Unreachable(text)) => cluster::Redirect::read(text, address).is_some(),
+            _ => false,
+        };
         if self.keyspace.deployment == Deployment::Plain && read.iter().any(is_redirected) {
             self.start_on_cluster();
             return Ok(());
