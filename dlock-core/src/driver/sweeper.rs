@@ -44,7 +44,7 @@ pub(super) async fn run(driver: &Arc<Driver>, node: &Node) {
 }
 
 impl Driver {
-    /// Lists the keys that `requests` can make, ahead of them. Members whose entries have been
+    /// Lists the keys that `requests` can make, along with them. Members whose entries have been
     /// released go along, once there are enough to be worth a command.
     pub(super) fn list_expiries(
         self: &Arc<Self>,
