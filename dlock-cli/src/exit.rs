@@ -29,7 +29,7 @@ pub fn by_signal(signal: i32) -> u8 {
 }
 
 pub fn bad_usage(cause: impl Into<String>) -> anyhow::Error {
-    Error::BadInput(cause.into()).into()
+    Error::BadInput(cause.into().into()).into()
 }
 
 pub fn code_of(error: &Error) -> u8 {
@@ -55,7 +55,9 @@ pub fn report(error: &anyhow::Error) -> u8 {
         }
         return by_signal(signal as i32);
     }
-    warn(format!("{error:#}"));
+    // The message of dlock's own error already has those of its sources.
+    let depth = error.chain().position(|it| it.is::<Error>()).unwrap_or(usize::MAX - 1);
+    warn(error.chain().take(depth + 1).map(ToString::to_string).collect::<Vec<_>>().join(": "));
     error.downcast_ref().map_or(LOCAL_ERROR, code_of)
 }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 
+pub use crate::error::replies::{connection_error, no_tls, server_error};
 use crate::target::Endpoint;
 use crate::{Result, Runtime};
 
@@ -197,7 +198,7 @@ impl Value {
 
     pub(crate) fn into_result(self) -> Result<Self> {
         match self {
-            Self::Error(text) => Err(crate::Error::from_server(&text)),
+            Self::Error(text) => Err(server_error(&text)),
             value => Ok(value),
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::clock::Instant;
 use crate::driver::{Driver, Servers};
+use crate::error::{Cause, Reason};
 use crate::locks::LatchWatches;
 use crate::protocol::keys::{Deployment, Keyspace};
 use crate::target::Discovery;
@@ -77,7 +78,10 @@ impl Client {
     pub(crate) fn refuse_on_quorum(&self, what: &str) -> Result<()> {
         if self.is_quorum() {
             let offered = "a quorum offers the mutex and the multi-lock only";
-            return Err(Error::BadInput(format!("{offered}: a majority cannot make {what} safe")));
+            return Err(Error::BadInput(Cause::new(
+                Reason::NotOnQuorum,
+                format!("{offered}: a majority cannot make {what} safe"),
+            )));
         }
         Ok(())
     }

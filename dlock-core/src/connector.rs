@@ -28,16 +28,18 @@ impl Connector {
     pub fn start_quorum(self, targets: Vec<Target>) -> Result<Client> {
         if targets.len() < 3 {
             let count = targets.len();
-            return Err(Error::BadInput(format!("a quorum needs at least 3 servers, not {count}")));
+            return Err(Error::bad_input(format!(
+                "a quorum needs at least 3 servers, not {count}"
+            )));
         }
         for (index, Target { endpoint, discovery, .. }) in targets.iter().enumerate() {
             let address = &endpoint.address;
             if *discovery != Discovery::Direct {
-                return Err(Error::BadInput(format!(
+                return Err(Error::bad_input(format!(
                     "{address} in a quorum must be a plain server"
                 )));
             } else if targets[..index].iter().any(|other| other.endpoint.address == *address) {
-                return Err(Error::BadInput(format!(
+                return Err(Error::bad_input(format!(
                     "the quorum lists the same server twice: {address}"
                 )));
             }

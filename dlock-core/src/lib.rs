@@ -9,7 +9,7 @@ mod client;
 mod clock;
 mod connector;
 mod driver;
-mod error;
+pub mod error;
 mod inspect;
 pub mod limits;
 mod locks;
@@ -28,7 +28,7 @@ mod transport;
 pub use crate::backend::Value;
 pub use crate::client::Client;
 pub use crate::connector::Connector;
-pub use crate::error::{Error, Loss, Result};
+pub use crate::error::{Error, Result};
 pub use crate::inspect::{Access, Participant, ServerFacts, ServerReport, Status, TermReport};
 pub use crate::locks::{
     Acquire, Guard, Held, Latch, LatchWait, MultiLock, Mutex, Owner, RwLock, Semaphore, TryAcquire,

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use crate::error::{Cause, Reason};
 use crate::{Error, Result};
 
 /// The length of a name, or of a latch participant's id, in bytes.
@@ -31,5 +32,8 @@ where
         return Ok(());
     }
     let (least, most) = allowed.into_inner();
-    Err(Error::BadInput(format!("{what} must be from {least:?} to {most:?}, and is {value:?}")))
+    Err(Error::BadInput(Cause::new(
+        Reason::Limit,
+        format!("{what} must be from {least:?} to {most:?}, and is {value:?}"),
+    )))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Error;
+use crate::error::{Error, Loss};
 use crate::protocol::Lock;
 use crate::protocol::term::{PauseCause, TermId};
 
@@ -11,7 +11,7 @@ use crate::protocol::term::{PauseCause, TermId};
 #[derive(Debug)]
 pub(crate) enum Event {
     RenewalFailed(Arc<Lock>, Error),
-    Lost(Arc<Lock>, String),
+    Lost(Arc<Lock>, Loss),
     Reclaimed(Arc<Lock>),
     WakeUpsDown(Error),
     SweepRefused(Error),
@@ -95,7 +95,8 @@ impl Event {
                 tracing::warn!(target: "dlock", name = ?lock.name(), kind = %lock.kind, %error, "renewal failed");
                 measure!(counter "dlock_renewal_failures_total".increment(1), lock);
             }
-            Self::Lost(lock, cause) => {
+            Self::Lost(lock, loss) => {
+                let cause = loss.why();
                 tracing::warn!(target: "dlock", name = ?lock.name(), kind = %lock.kind, cause, "lost");
                 measure!(counter "dlock_losses_total".increment(1), lock);
             }

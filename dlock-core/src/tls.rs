@@ -17,7 +17,7 @@ use crate::{Error, Result};
 /// A configuration that trusts and presents what `certificates` says.
 pub fn client_config(certificates: &Certificates) -> Result<ClientConfig> {
     build(certificates)
-        .map_err(|error| Error::BadInput(format!("cannot use the certificates: {error}")))
+        .map_err(|error| Error::bad_input(format!("cannot use the certificates: {error}")))
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds everywhere")]

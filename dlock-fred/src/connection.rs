@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_compat::CompatExt;
 use bytes::Bytes;
 use dlock_core::backend::{Channel, Command, Connection, Event, Events, TCP_KEEPALIVE, Value};
+use dlock_core::error::{Cause, Reason};
 use dlock_core::{Error, Result, Runtime};
 use fred::clients::Client;
 use fred::error::ErrorKind;
@@ -96,7 +97,10 @@ impl Single {
         async move {
             match select(pin!(request), ended).await {
                 Either::Left((result, _)) => result.map_err(to_error),
-                Either::Right(_) => Err(Error::Unreachable("the connection has closed".into())),
+                Either::Right(_) => Err(Error::Unreachable(Cause::new(
+                    Reason::Connection,
+                    "the connection has closed",
+                ))),
             }
         }
         .boxed()
@@ -194,8 +198,8 @@ fn is_reply(error: &fred::error::Error) -> bool {
 
 fn to_error(error: fred::error::Error) -> Error {
     if is_reply(&error) {
-        Error::from_server(error.details())
+        dlock_core::backend::server_error(error.details())
     } else {
-        Error::from_connection(error.to_string())
+        dlock_core::backend::connection_error(error)
     }
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use async_compat::CompatExt;
 use dlock_core::backend::{Backend, Connection, Events};
+use dlock_core::error::{Cause, Reason};
 use dlock_core::target::{Address, Certificates, Credentials, Discovery, Endpoint, Target};
 use dlock_core::{Error, Result, Runtime};
 use fred::types::RespVersion;
@@ -67,8 +68,9 @@ impl Fred {
 
     fn config_for(&self, endpoint: &Endpoint, tls_name: Option<&str>) -> Result<Config> {
         let Endpoint { address, credentials, database, tls } = endpoint.clone();
-        let database = u8::try_from(database)
-            .map_err(|_| Error::BadInput(format!("fred cannot select database {database}")))?;
+        let database = u8::try_from(database).map_err(|_| {
+            Error::BadInput(format!("fred cannot select database {database}").into())
+        })?;
         let mut config = self.template.clone();
         config.server = match address {
             Address::Tcp(host, port) => {
@@ -112,7 +114,10 @@ async fn with_login(mut config: Config) -> Result<Config> {
     if let Some(provider) = config.credential_provider.take() {
         let provided = provider.fetch(config.server.hosts().first()).compat().await;
         (config.username, config.password) = provided.map_err(|error| {
-            Error::Unreachable(format!("the provider of credentials failed: {error}"))
+            Error::Unreachable(Cause::new(
+                Reason::Provider,
+                format!("the provider of credentials failed: {error}"),
+            ))
         })?;
     }
     config.username = config.username.as_deref().map(inline_word);

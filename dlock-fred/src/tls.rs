@@ -12,7 +12,7 @@ pub(crate) fn with_certificates(mut config: Config, certificates: &Certificates)
 
 #[cfg(not(feature = "tls"))]
 pub(crate) fn with_certificates(_: Config, _: &Certificates) -> Result<Config> {
-    Err(dlock_core::Error::no_tls())
+    Err(dlock_core::backend::no_tls())
 }
 
 /// The server, whose certificate is for `name` if that is given.

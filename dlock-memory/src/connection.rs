@@ -4,6 +4,7 @@ use std::iter::once;
 use std::sync::Arc;
 
 use dlock_core::backend::{self, Backend, Channel, Command, Event, Events};
+use dlock_core::error::{Cause, Reason};
 use dlock_core::target::Endpoint;
 use dlock_core::{Error, Result, Runtime, Value};
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
@@ -56,8 +57,10 @@ impl Connection {
     ) -> BoxFuture<'static, Result<T>> {
         let mut state = self.server.0.lock();
         let answer = state.is_open(self.id).then(|| request(&mut state));
-        ready(answer.ok_or_else(|| Error::Unreachable("the server closed the connection".into())))
-            .boxed()
+        ready(answer.ok_or_else(|| {
+            Error::Unreachable(Cause::new(Reason::Connection, "the server closed the connection"))
+        }))
+        .boxed()
     }
 }
 

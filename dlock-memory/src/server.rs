@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use dlock_core::error::{Cause, Reason};
 use dlock_core::{Error, Result, Value};
 use futures::channel::mpsc::UnboundedSender;
 use parking_lot::Mutex;
@@ -83,7 +84,10 @@ impl fmt::Debug for Server {
 impl State {
     pub(crate) fn accept(&mut self, inbox: UnboundedSender<Message>) -> Result<Subscriber> {
         if !self.is_up {
-            return Err(Error::Unreachable("the server is stopped".into()));
+            return Err(Error::Unreachable(Cause::new(
+                Reason::Connection,
+                "the server is stopped",
+            )));
         }
         self.last_connection += 1;
         self.inboxes.insert(self.last_connection, inbox);

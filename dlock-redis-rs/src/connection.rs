@@ -1,7 +1,7 @@
 //! Commands and replies, in redis-rs's types.
 
+use dlock_core::Result;
 use dlock_core::backend::{Channel, Command, Connection, Value};
-use dlock_core::{Error, Result};
 use futures::FutureExt;
 use futures::future::{BoxFuture, RemoteHandle};
 use redis::aio::MultiplexedConnection;
@@ -23,7 +23,7 @@ impl Multiplexed {
             let replies =
                 connection.send_packed_commands(&pipeline, 0, 1).await.map_err(to_error)?;
             match replies.into_iter().next().map(to_value) {
-                Some(Value::Error(text)) => Err(Error::from_server(&text)),
+                Some(Value::Error(text)) => Err(dlock_core::backend::server_error(&text)),
                 _ => Ok(()),
             }
         }

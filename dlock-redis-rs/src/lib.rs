@@ -13,6 +13,7 @@ mod tls;
 use std::sync::Arc;
 
 use dlock_core::backend::{Backend, Connection, Event, Events};
+use dlock_core::error::{Cause, Reason};
 use dlock_core::target::{Address, Certificates, Credentials, Discovery, Endpoint, Target};
 use dlock_core::{Error, Result, Runtime};
 use futures::FutureExt;
@@ -42,7 +43,7 @@ impl RedisRs {
         return dlock_core::tls::client_config(certificates)
             .map(|config| Self { template: None, own_tls: Some(config.into()) });
         #[cfg(not(feature = "tls"))]
-        Err(Error::no_tls())
+        Err(dlock_core::backend::no_tls())
     }
 
     /// A backend with the application's own TCP and TLS settings, and the server that they name.
@@ -51,7 +52,11 @@ impl RedisRs {
             ConnectionAddr::Tcp(host, port) => (Address::Tcp(host.clone(), *port), false),
             ConnectionAddr::TcpTls { host, port, .. } => (Address::Tcp(host.clone(), *port), true),
             ConnectionAddr::Unix(path) => (Address::Unix(path.clone()), false),
-            other => return Err(Error::BadInput(format!("{other} is an unknown kind of address"))),
+            other => {
+                return Err(Error::BadInput(
+                    format!("{other} is an unknown kind of address").into(),
+                ));
+            }
         };
         let login = config.redis_settings();
         let credentials = Credentials {
@@ -59,7 +64,7 @@ impl RedisRs {
             password: login.password().map(Into::into),
         };
         let database = (login.db().try_into())
-            .map_err(|_| Error::BadInput(format!("there is no database {}", login.db())))?;
+            .map_err(|_| Error::BadInput(format!("there is no database {}", login.db()).into()))?;
         let endpoint = Endpoint { address, credentials, database, tls };
         let target = Target { endpoint, more_seeds: Vec::new(), discovery: Discovery::Direct };
         Ok((
@@ -204,11 +209,13 @@ fn report(events: &Events, push: &PushInfo) {
 fn to_error(error: RedisError) -> Error {
     let text = error.to_string();
     match (error.kind(), error.code()) {
-        (ErrorKind::AuthenticationFailed | ErrorKind::RESP3NotSupported, _) => Error::Refused(text),
-        (ErrorKind::InvalidClientConfig, _) => Error::BadInput(text),
-        (_, Some(code)) => {
-            Error::from_server(&format!("{code} {}", error.detail().unwrap_or_default()))
-        }
-        _ => Error::from_connection(text),
+        (ErrorKind::AuthenticationFailed, _) => Error::Refused(Cause::new(Reason::Password, text)),
+        (ErrorKind::RESP3NotSupported, _) => Error::Refused(Cause::new(Reason::Protocol, text)),
+        (ErrorKind::InvalidClientConfig, _) => Error::BadInput(text.into()),
+        (_, Some(code)) => dlock_core::backend::server_error(&format!(
+            "{code} {}",
+            error.detail().unwrap_or_default()
+        )),
+        _ => dlock_core::backend::connection_error(error),
     }
 }

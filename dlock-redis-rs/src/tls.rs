@@ -1,6 +1,6 @@
 //! TLS settings, or an error where TLS is not built in.
 
-use dlock_core::{Error, Result};
+use dlock_core::Result;
 use redis::{ConnectionAddr, ConnectionInfo};
 
 /// The address, with the template's TLS settings.
@@ -15,14 +15,14 @@ pub(crate) fn address(
         }
         _ if cfg!(feature = "tls") => (false, None),
         // Another crate may have turned on redis-rs's rustls, which panics with no provider.
-        _ => return Err(Error::no_tls()),
+        _ => return Err(dlock_core::backend::no_tls()),
     };
     let address = ConnectionAddr::TcpTls { host, port, insecure, tls_params };
     // redis-rs takes the process's provider, and panics if there is none. One that is set stays.
     #[cfg(feature = "tls")]
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds everywhere")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    if address.is_supported() { Ok(address) } else { Err(Error::no_tls()) }
+    if address.is_supported() { Ok(address) } else { Err(dlock_core::backend::no_tls()) }
 }
 
 /// Shakes hands by a configuration of dlock's, which redis-rs has no way to take.
@@ -42,6 +42,6 @@ mod tests {
 
     #[test]
     fn tls_names_the_feature_whatever_redis_rs_was_built_with() {
-        assert_eq!(address("cache".into(), 6380, None).err(), Some(Error::no_tls()));
+        assert_eq!(address("cache".into(), 6380, None).err(), Some(dlock_core::backend::no_tls()));
     }
 }

@@ -62,16 +62,18 @@ mod facade;
 /// [`Builder::custom_backend`] or [`Builder::custom_runtime`].
 pub mod extend {
     pub use dlock_core::Runtime;
-    pub use dlock_core::backend::{Backend, Channel, Command, Connection, Event, Events};
+    pub use dlock_core::backend::{
+        Backend, Channel, Command, Connection, Event, Events, connection_error, server_error,
+    };
     pub use dlock_core::target::{Address, Credentials, Endpoint};
 }
 
 pub use dlock_core::target::Credentials;
 pub use dlock_core::{
     Access, Acquire, Client, Election, Error, Guard, Held, Kind, Latch, LatchWait, Leadership,
-    Loss, MultiLock, Mutex, Once, OnceOutcome, OnceRun, OnceStart, Owner, Participant, PauseCause,
+    MultiLock, Mutex, Once, OnceOutcome, OnceRun, OnceStart, Owner, Participant, PauseCause,
     ProviderError, Result, RwLock, Semaphore, ServerFacts, ServerReport, Status, TermReport,
-    TryAcquire, Value, Write, limits,
+    TryAcquire, Value, Write, error, limits,
 };
 #[cfg(all(
     any(feature = "redis-rs", feature = "fred", feature = "memory"),

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use dlock::error::Reason;
 use dlock::{Client, Error};
 use tokio::time::{sleep, timeout};
 
@@ -48,7 +49,7 @@ pub async fn run(holder: &Client, waiter: &Client, round_trip: Duration) -> Vec<
 fn failure(step: &str, error: &Error) -> Finding {
     let fact = format!("cannot {step} a scratch lock: {error}");
     match error {
-        Error::Refused(cause) if cause.contains("OOM") => {
+        Error::Refused(cause) if cause.reason() == Reason::OutOfMemory => {
             Finding::fail("memory", fact).fix("free some memory, or raise maxmemory")
         }
         Error::Paused { .. } => {

@@ -67,11 +67,11 @@ async fn connect_anyhow(
     let (mut builder, mut refusal) = (connection.builder()?, None);
     loop {
         let cause = match builder.clone().connect().await {
-            Err(Error::UnsafeServer(cause)) => cause,
+            Err(Error::UnsafeServer(cause)) => cause.to_string(),
             connected => return Ok((connected?, builder, refusal)),
         };
         let Some(concede) = concessions.next() else {
-            return Err(Error::UnsafeServer(cause).into());
+            return Err(Error::UnsafeServer(cause.into()).into());
         };
         builder = concede(builder);
         refusal.get_or_insert(cause);

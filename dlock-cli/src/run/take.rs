@@ -103,7 +103,7 @@ impl Run {
                     if self.shared =>
                 {
                     if left.is_zero() {
-                        return Err(Error::TimedOut(name.clone()));
+                        return Err(Error::TimedOut(name.into()));
                     }
                     sleep(left.min(READER_POLLS_EVERY)).await;
                 }

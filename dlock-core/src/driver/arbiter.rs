@@ -87,7 +87,7 @@ impl Driver {
         let asked_at = self.now();
         let replies = connection.ask(sentinel::View::questions(service)).await?;
         if replies[0] == Value::Nil {
-            return Err(Error::BadInput(format!(
+            return Err(Error::bad_input(format!(
                 "the Sentinel {} monitors no {service:?}",
                 endpoint.address
             )));

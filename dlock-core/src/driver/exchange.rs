@@ -6,6 +6,7 @@ use super::Driver;
 use super::node::{ConnectionSlot, Link, Node};
 use crate::backend::Value;
 use crate::clock::Instant;
+use crate::error::{Cause, Reason};
 use crate::protocol::term::{Record, TermId};
 use crate::protocol::{Answer, Failure, Outcome, expiry};
 use crate::runtime::{Lane, until};
@@ -102,8 +103,9 @@ impl Driver {
             && term.is_some_and(|term| after[0].as_bytes() == Some(term.head.as_bytes()));
         if !is_in_term && !only_reads {
             self.suspect(node);
-            conditions = conditions
-                .without_term(connection.named(Error::Unreachable("its term has changed".into())));
+            conditions = conditions.without_term(
+                connection.named(Error::unreachable(Reason::NotReady, "its term has changed")),
+            );
         }
         self.answer(node, link, lane, batch, replies, &Verdict { sent, conditions, unconfirmed });
         Ok(())
@@ -131,7 +133,7 @@ impl Driver {
         });
         let has_word = until(self.sleep(self.settings.response_timeout), word).await == Some(true);
         has_word.then_some(()).ok_or_else(|| {
-            Error::Unconfirmed(format!("no replica of {address} answered, and nothing has shown since that it is still the primary"))
+            Error::Unconfirmed(Cause::new(Reason::Replicas, format!("no replica of {address} answered, and nothing has shown since that it is still the primary")))
         })
     }
 
@@ -149,7 +151,7 @@ impl Driver {
         let (trust, now, mut is_suspect) = (conditions.trust(), self.now(), false);
         for (request, reply) in std::mem::take(&mut batch.requests).into_iter().zip(replies) {
             if let Reply::Error(text) = &reply {
-                let error = link.connection.named(Error::from_server(text));
+                let error = link.connection.named(crate::backend::server_error(text));
                 is_suspect |= error.is_transient();
                 // A script of ours that was turned away for a passing reason has written nothing.
                 let failure = Failure { may_have_run: !error.is_transient(), error };
@@ -185,7 +187,8 @@ impl Driver {
                 }
                 (work, ..) => {
                     link.connection.close();
-                    let error = Error::Unreachable("a reply did not match its request".into());
+                    let error =
+                        Error::unreachable(Reason::Protocol, "a reply did not match its request");
                     answers.fail(work, Failure::unknown(link.connection.named(error)));
                 }
             }

@@ -4,6 +4,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::Driver;
+use crate::error::{Cause, Reason};
 use crate::{Error, Result};
 
 /// How many forks lie between this process and the one that first connected.
@@ -38,6 +39,10 @@ impl Driver {
 
     pub(crate) fn refuse_if_inherited(&self) -> Result<()> {
         let cause = "this client was made before the process forked; connect again in the child";
-        if self.is_inherited() { Err(Error::bad_input(cause)) } else { Ok(()) }
+        if self.is_inherited() {
+            Err(Error::bad_input(Cause::new(Reason::Forked, cause)))
+        } else {
+            Ok(())
+        }
     }
 }

@@ -76,7 +76,7 @@ impl Driver {
         foreground: Arc<dyn Runtime>,
     ) -> Result<Arc<Self>> {
         let lanes = Lanes::start(foreground).map_err(|error| {
-            Error::Unreachable(format!("cannot start the watchdog's thread: {error}"))
+            Error::Unreachable(format!("cannot start the watchdog's thread: {error}").into())
         })?;
         let keyspace = Keyspace::new(&settings.prefix, servers.deployment());
         let (client, host) = (client_id(lanes.random()), gethostname::gethostname());

@@ -7,6 +7,7 @@ use futures::stream::FuturesUnordered;
 
 use crate::backend::Command;
 use crate::driver::Call;
+use crate::error::Reason;
 use crate::runtime::until;
 use crate::{Client, Error, Result};
 
@@ -25,7 +26,8 @@ impl Client {
     /// ```
     pub async fn health(&self) -> Result<()> {
         let limit = self.driver().settings.response_timeout;
-        let silence = || Err(Error::Unreachable(format!("no answer within {limit:?}")));
+        let silence =
+            || Err(Error::unreachable(Reason::NoAnswer, format!("no answer within {limit:?}")));
         until(self.driver().sleep(limit), self.check_health()).await.unwrap_or_else(silence)
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::future::{select_all, try_join_all};
 use smallvec::SmallVec;
 
+use crate::error::Loss;
 use crate::machine::{Claim, Hold};
 use crate::runtime::until;
 use crate::{Client, Error, Result};
@@ -119,8 +120,13 @@ impl Held {
         self.check().and(renewed.map(drop))
     }
 
-    /// Why renewals are failing, or why the hold has ended, where that is known.
-    pub fn trouble(&self) -> Option<String> {
+    /// Why the hold has ended, if it has.
+    pub fn loss(&self) -> Option<Loss> {
+        self.parts.iter().find(|part| part.valid_for().is_zero()).map(|part| part.claim.loss())
+    }
+
+    /// The error that the last renewal met, unless one has succeeded since.
+    pub fn trouble(&self) -> Option<Error> {
         self.parts.iter().find_map(|part| part.claim.trouble())
     }
 

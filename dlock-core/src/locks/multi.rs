@@ -9,6 +9,7 @@ use futures::future::try_join_all;
 use super::attempt::Subject;
 use super::handle::{Handle, Options, WaitUntil};
 use crate::clock::Instant;
+use crate::error::Reason;
 use crate::limits::{self, check};
 use crate::machine::FIRST_ANSWER_GRACE;
 use crate::runtime::until;
@@ -83,7 +84,7 @@ impl MultiLock {
         // Its single attempts and its releases have no deadline of their own.
         let limit =
             self.0[0].client.driver().sleep(deadline - self.0[0].client.now() + FIRST_ANSWER_GRACE);
-        let silence = || Err(Error::Unreachable("no answer within the timeout".into()));
+        let silence = || Err(Error::unreachable(Reason::NoAnswer, "no answer within the timeout"));
         until(limit, taking).await.unwrap_or_else(silence)
     }
 

@@ -132,7 +132,7 @@ impl Owner {
                     Err(holding.part.claim.lost())
                 }
                 Standing::Held(holding) if weight == WRITE_WEIGHT && holding.writers == 0 => {
-                    Err(Error::BadInput(format!(
+                    Err(Error::bad_input(format!(
                         "this owner is reading {:?}, and an upgrade to writing could deadlock: \
                          release the read guard first",
                         key.1.name()

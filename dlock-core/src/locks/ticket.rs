@@ -11,6 +11,7 @@ use futures::future::join_all;
 use super::guard::await_receipts;
 use super::handle::{Handle, Options};
 use super::held::Part;
+use crate::error::{Cause, Reason};
 use crate::limits::{self, check};
 use crate::machine::Mode;
 use crate::protocol::EntryId;
@@ -133,7 +134,8 @@ impl Client {
         let request = |Stub { kind, entry, token, weight, name, key_start }| {
             let handle = Handle::new(self, &name, kind);
             if handle.lock.key[..handle.lock.name_at] != key_start {
-                return Err(Error::bad_input(
+                return Err(bad_ticket(
+                    Reason::Ticket,
                     "the ticket was made by a client with another prefix",
                 ));
             }
@@ -183,7 +185,14 @@ fn encode(stubs: &[Stub]) -> String {
 }
 
 fn damaged() -> Error {
-    Error::bad_input("the ticket is damaged: it was cut short or changed, or is not a ticket")
+    bad_ticket(
+        Reason::Ticket,
+        "the ticket is damaged: it was cut short or changed, or is not a ticket",
+    )
+}
+
+fn bad_ticket(reason: Reason, text: &str) -> Error {
+    Error::bad_input(Cause::new(reason, text))
 }
 
 fn decode(ticket: &str) -> Result<Vec<Stub>> {
@@ -191,7 +200,8 @@ fn decode(ticket: &str) -> Result<Vec<Stub>> {
     let version =
         ticket.strip_prefix("dlock").and_then(|rest| rest.split_once('.')?.0.parse::<u32>().ok());
     if version.is_some_and(|version| version > 1) {
-        return Err(Error::bad_input(
+        return Err(bad_ticket(
+            Reason::NewerFormat,
             "the ticket is from a newer version of dlock; upgrade this client",
         ));
     }

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use super::Held;
 use crate::backend::Value;
 use crate::driver::Call;
+use crate::error::{Cause, Reason};
 use crate::limits::{self, check};
 use crate::protocol::keys::slot_of;
 use crate::protocol::script::{self, Script};
@@ -86,7 +87,7 @@ impl Held {
             // This claims the hold back from a server that has lost data, or else ends it.
             self.renew().await?;
         }
-        Err(Error::Unreachable("the server has yet to take the hold back".into()))
+        Err(Error::unreachable(Reason::NotReady, "the server has yet to take the hold back"))
     }
 
     /// `None` if the server does not have the hold.
@@ -116,7 +117,9 @@ impl Held {
             self.parts.iter().for_each(|part| _ = part.claim.writes_in_doubt.fetch_sub(1, SeqCst));
         }
         match reply?.as_array() {
-            Some([Value::Int(1), Value::Error(cause)]) => Err(Error::Refused(cause.clone())),
+            Some([Value::Int(1), Value::Error(cause)]) => {
+                Err(Error::Refused(Cause::new(Reason::Script, cause)))
+            }
             Some([Value::Int(1), value @ ..]) => {
                 Ok(Some(value.first().cloned().unwrap_or(Value::Nil)))
             }
@@ -136,7 +139,7 @@ impl Held {
         let locks = self.parts.iter().map(|part| &*part.claim.lock.key);
         let mut keys = locks.chain(write.keys.iter().map(String::as_str));
         match keys.find(|key| client.keyspace().is_sharded && slot_of(key) != lock.slot) {
-            Some(key) => Err(Error::BadInput(format!(
+            Some(key) => Err(Error::bad_input(format!(
                 "{key:?} is not in the Cluster slot of the lock {:?}: give both the same {{hash tag}}",
                 lock.name()
             ))),

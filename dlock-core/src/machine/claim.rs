@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::QueueId;
 use crate::clock::Instant;
-use crate::error::{Error, Loss};
+use crate::error::{Error, Loss, LossReason};
 use crate::protocol::{EntryId, Lock};
 
 /// `Ok(None)` is "busy".
@@ -35,8 +35,10 @@ pub(crate) struct Claim {
     /// Zero before the grant, and for good once the hold is over.
     valid_until: AtomicU64,
     pub(crate) on_end: Event,
-    /// Why its renewals are failing, or why it has ended.
-    pub(super) trouble: Mutex<Option<String>>,
+    /// Why its renewals are failing.
+    pub(super) trouble: Mutex<Option<Box<Error>>>,
+    /// Why it has ended, once the machine knows that it has.
+    ending: OnceLock<LossReason>,
     /// Fenced writes that may yet reach the server.
     pub(crate) writes_in_doubt: AtomicU32,
     /// Keeps fenced writes in the order of their numbers.
@@ -60,6 +62,7 @@ impl Claim {
             valid_until: AtomicU64::new(0),
             on_end: Event::new(),
             trouble: Mutex::new(None),
+            ending: OnceLock::new(),
             writes_in_doubt: AtomicU32::new(0),
             write_turn: futures::lock::Mutex::new(()),
         })
@@ -95,15 +98,22 @@ impl Claim {
         self.valid_until.fetch_update(SeqCst, SeqCst, extend).is_ok()
     }
 
-    pub(crate) fn trouble(&self) -> Option<String> {
-        self.trouble.lock().clone()
+    pub(crate) fn trouble(&self) -> Option<Error> {
+        self.trouble.lock().as_deref().cloned()
+    }
+
+    /// The holder may see the end of its hold on the clock, before the machine does.
+    pub(crate) fn loss(&self) -> Loss {
+        let reason = self.ending.get().copied().unwrap_or(LossReason::Expired);
+        Loss::new(self.lock.name(), reason, self.trouble())
     }
 
     pub(crate) fn lost(&self) -> Error {
-        Error::Lost(Loss::new(self.lock.name(), self.trouble()))
+        Error::Lost(self.loss())
     }
 
-    pub(super) fn end(&self) {
+    pub(super) fn end(&self, reason: LossReason) {
+        self.ending.get_or_init(|| reason);
         self.valid_until.store(0, SeqCst);
     }
 }

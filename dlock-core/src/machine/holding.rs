@@ -9,6 +9,7 @@ use super::validity::{Validity, expiry};
 use super::{Claim, Hold, Lane, Machine, Mode, Output, QueueId, Receipt, TAKE_OVER_AFTER};
 use crate::Error;
 use crate::clock::Instant;
+use crate::error::{LossReason, Reason};
 use crate::protocol::term::Trust;
 use crate::protocol::{Action, Failure, Grant, Op, Outcome};
 use crate::telemetry::Event;
@@ -91,7 +92,10 @@ impl Machine {
                 self.queue_failed(
                     now,
                     id,
-                    Failure::not_run(Error::Unreachable("a later holder is in the way".into())),
+                    Failure::not_run(Error::unreachable(
+                        Reason::NotReady,
+                        "a later holder is in the way",
+                    )),
                 );
             }
             Outcome::Gone | Outcome::Queued { .. } if is_new_term && !is_claim => {
@@ -279,38 +283,33 @@ impl Machine {
 
     /// Neither a renewal nor a heartbeat has extended the hold in time.
     pub(super) fn lapse(&mut self, now: Instant, id: QueueId) {
-        let trouble = self.queues[id]
-            .trouble
-            .as_ref()
-            .map(|trouble| format!("its renewals failed: {}", trouble.error));
-        self.report_loss(id, trouble.unwrap_or("it could not be renewed in time".into()));
-        self.end_hold(id);
+        self.lose_hold(id, LossReason::Expired);
         self.end_on_server(now, id, Ending::Lapse, None);
         self.carry_on(now, id, Lane::Watchdog);
     }
 
     /// The server does not have the hold.
     pub(super) fn vanished(&mut self, now: Instant, id: QueueId) {
-        self.report_loss(id, "it is gone from the server".into());
-        self.end_hold(id);
+        self.lose_hold(id, LossReason::Gone);
         self.carry_on(now, id, Lane::Watchdog);
     }
 
-    fn report_loss(&mut self, id: QueueId, cause: String) {
-        self.note_trouble(id, Some(cause.clone()));
-        self.outputs.push(Output::Event(Event::Lost(self.queues[id].lock.clone(), cause)));
+    fn lose_hold(&mut self, id: QueueId, reason: LossReason) {
+        if let Some(holder) = self.queues[id].holder.take() {
+            self.end(holder.clone(), reason);
+            self.outputs.push(Output::Event(Event::Lost(holder.lock.clone(), holder.loss())));
+        }
     }
 
-    /// The holder may see the end of its hold on the clock, before the machine does.
-    pub(super) fn note_trouble(&self, id: QueueId, trouble: Option<String>) {
+    pub(super) fn note_trouble(&self, id: QueueId, trouble: Option<&Error>) {
         if let Some(holder) = &self.queues[id].holder {
-            *holder.trouble.lock() = trouble;
+            *holder.trouble.lock() = trouble.cloned().map(Box::new);
         }
     }
 
     fn end_hold(&mut self, id: QueueId) {
         if let Some(holder) = self.queues[id].holder.take() {
-            self.end(holder);
+            self.end(holder, LossReason::Released);
         }
     }
 

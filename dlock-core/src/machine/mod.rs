@@ -30,6 +30,7 @@ use self::timers::{Timer, Timers};
 pub(crate) use self::waiters::FIRST_ANSWER_GRACE;
 use self::waiters::{Waiter, WaiterKey};
 use crate::clock::Instant;
+use crate::error::LossReason;
 use crate::protocol::{Action, Answer, ClientId, EntryId, HoldSpec, Lock, Op};
 use crate::runtime::Lane;
 use crate::telemetry::Event;
@@ -161,7 +162,7 @@ impl Machine {
         let queues: Vec<_> = self.queues.iter().map(|(id, _)| id).collect();
         for queue in queues {
             if let Some(holder) = self.queues[queue].holder.take() {
-                self.end(holder);
+                self.end(holder, LossReason::ShutDown);
             }
             self.fail_queue(now, queue, &Error::ShutDown);
         }
@@ -209,8 +210,8 @@ impl Machine {
         self.outputs.push(Output::Send(lane, Op { lock, entry, action }));
     }
 
-    fn end(&mut self, claim: Arc<Claim>) {
-        claim.end();
+    fn end(&mut self, claim: Arc<Claim>, reason: LossReason) {
+        claim.end(reason);
         self.outputs.push(Output::Ended(claim));
     }
 }

@@ -9,6 +9,7 @@ use super::timers::{Alarm, Timer};
 use super::{Claim, Lane, Machine, Mode, Output, Request, TAKE_OVER_AFTER};
 use crate::Error;
 use crate::clock::{Instant, back_off, longest_back_off};
+use crate::error::Reason;
 use crate::protocol::term::{Pause, TermId, Trust};
 use crate::protocol::{Action, Answer, Failure, Grant, HoldSpec, Lock, Op, Outcome, Push};
 use crate::telemetry::Event;
@@ -278,7 +279,7 @@ impl Machine {
             (_, None) => self.queue_failed(
                 now,
                 id,
-                Failure::unknown(Error::Unreachable("its term is unknown".into())),
+                Failure::unknown(Error::unreachable(Reason::NotReady, "its term is unknown")),
             ),
             (outcome, Some(trust)) => match self.queues[id].phase {
                 Phase::Held(_) => self.hold_answered(now, id, op, answer.sent, &outcome, &trust),
@@ -308,7 +309,10 @@ impl Machine {
             }
             Outcome::Granted(grant) => {
                 if !self.start_turn(now, id, sent, grant, trust) {
-                    let error = Error::Unreachable("its reply took longer than the lease".into());
+                    let error = Error::unreachable(
+                        Reason::NoAnswer,
+                        "its reply took longer than the lease",
+                    );
                     self.queue_failed(now, id, Failure::unknown(error));
                 }
             }
@@ -371,14 +375,13 @@ impl Machine {
                 self.queues[id].phase = Phase::Resting;
             }
         }
-        let queue = &mut self.queues[id];
-        if !error.is_transient() && queue.holder.is_none() {
+        if !error.is_transient() && self.queues[id].holder.is_none() {
             return self.fail_queue(now, id, &error);
         }
-        let cause = format!("its renewals failed: {error}");
+        self.note_trouble(id, Some(&error));
+        let queue = &mut self.queues[id];
         queue.trouble = Some(Box::new(Trouble { since, error, count }));
         let retry_at = now + back_off(count + u32::from(queue.is_deferred), &mut self.random);
-        self.note_trouble(id, Some(cause));
         self.set_due(id, retry_at);
         if count == 1 {
             self.review_waiters(now, id);

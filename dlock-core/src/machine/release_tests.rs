@@ -7,6 +7,7 @@ use futures::channel::oneshot;
 
 use super::{Claim, Machine, Mode, Output, Request};
 use crate::clock::{Instant, drift_allowance};
+use crate::error::Reason;
 use crate::protocol::keys::{Deployment, Keyspace};
 use crate::protocol::term::Trust;
 use crate::protocol::{Action, Answer, Failure, Grant, HoldSpec, Kind, Op, Outcome};
@@ -78,7 +79,7 @@ fn a_late_renewal_does_not_make_a_release_that_may_have_run_a_loss() {
     let ((mut machine, claim, renewal), now) = (renewing(), START + LEASE / 2);
     machine.handle_release(now, &claim, Some(oneshot::channel().0));
     let release = sent(&mut machine).remove(0);
-    let no_reply = Failure::unknown(Error::Unreachable("no reply".into()));
+    let no_reply = Failure::unknown(Error::unreachable(Reason::NotReady, "no reply"));
     machine.handle_answer(now, &release, answer(Outcome::Failed(no_reply), now));
     let now = now + Duration::from_secs(1);
     machine.handle_timeout(now);

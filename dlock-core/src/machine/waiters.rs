@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::timers::{Alarm, Timer};
 use super::{Claim, Hold, Lane, Machine, Output, QueueId};
 use crate::clock::Instant;
+use crate::error::Reason;
 use crate::{Error, Result};
 
 /// The queue, and the claim's number, which is its order of arrival.
@@ -134,7 +135,7 @@ impl Machine {
             (Some(trouble), _) => trouble.error.clone(),
             (_, Some(pause)) => pause.error(now),
             _ if key.1 <= queue.informed_up_to => queue.lock.timed_out(),
-            _ => Error::Unreachable("no answer within the caller's timeout".into()),
+            _ => Error::unreachable(Reason::NoAnswer, "no answer within the caller's timeout"),
         };
         if let Some(claim) = self.remove_waiter(now, key) {
             self.decide(claim, Err(error), Instant::ZERO);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::batch::millis;
 use super::{Action, EntryId, Failure, Grant, HoldSpec, Kind, Op, Outcome, Push, WAITER_LEASE};
 use crate::Error;
+use crate::error::Reason;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Role {
@@ -49,7 +50,7 @@ impl Model {
         let creates = op.action.admits()
             || matches!(op.action, Action::Install { .. } | Action::Reclaim { .. });
         if creates && now > not_after {
-            return Outcome::Failed(Failure::not_run(Error::Unreachable("late".into())));
+            return Outcome::Failed(Failure::not_run(Error::unreachable(Reason::NoAnswer, "late")));
         }
         let outcome = self.meet_java(op, now).unwrap_or_else(|| self.run_on_entries(op, now));
         if outcome == Outcome::Done && matches!(op.action, Action::Leave(_) | Action::Evict(_)) {

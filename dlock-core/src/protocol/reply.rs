@@ -7,6 +7,7 @@ use super::codes::Report;
 use super::{Action, EntryId, Failure, Grant, HoldSpec, Op, Outcome, Push};
 use crate::Error;
 use crate::backend::Value;
+use crate::error::Reason;
 
 /// The server's time in ms (0 if it had no need of it) and each operation's outcome. `None` if this
 /// is not the call's reply.
@@ -42,12 +43,13 @@ pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec
             Report::Queued => Outcome::Queued { retry_in: until },
             Report::Busy => Outcome::Busy { retry_in: until, used: second },
             Report::Gone => Outcome::Gone,
-            Report::Late => Outcome::Failed(Failure::not_run(Error::Unreachable(
-                "the request reached the server too late".into(),
+            Report::Late => Outcome::Failed(Failure::not_run(Error::unreachable(
+                Reason::NoAnswer,
+                "the request reached the server too late",
             ))),
             Report::WrongKind => Outcome::Failed(Failure::not_run(lock.in_use_as(text))),
             Report::Failed => {
-                let error = Error::from_server(&String::from_utf8_lossy(text));
+                let error = crate::backend::server_error(&String::from_utf8_lossy(text));
                 let error = error.map_cause(|cause| format!("key {:?}: {cause}", lock.key));
                 Outcome::Failed(Failure::unknown(error))
             }

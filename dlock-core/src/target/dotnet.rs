@@ -70,7 +70,7 @@ pub(super) fn parse(text: &str) -> Result<Target> {
 }
 
 fn bad(cause: &str) -> Error {
-    Error::BadInput(format!(
+    Error::bad_input(format!(
         "cannot read the .NET connection string: {cause}. Write it as a URL: \
          redis://:PASSWORD@HOST:PORT, or rediss:// for ssl=True"
     ))

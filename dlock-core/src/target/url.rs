@@ -132,7 +132,7 @@ impl Target {
 }
 
 pub(super) fn bad_url(cause: &str) -> Error {
-    Error::BadInput(format!(
+    Error::bad_input(format!(
         "cannot read the URL: {cause}. If a password has any of / ? # % &, percent-encode it"
     ))
 }

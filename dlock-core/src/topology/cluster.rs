@@ -6,6 +6,7 @@ use std::hash::BuildHasher;
 use super::Word;
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
+use crate::error::Reason;
 use crate::protocol::slots::Slots;
 use crate::target::Address;
 use crate::{Error, Result};
@@ -63,7 +64,10 @@ impl View {
             reply.as_array().and_then(|it| it.iter().map(read_shard).collect());
         let mut shards = shards.ok_or_else(|| Error::unexpected_reply("CLUSTER SLOTS"))?;
         if shards.is_empty() {
-            return Err(Error::Unreachable(format!("{asked}: its Cluster has no slots assigned")));
+            return Err(Error::unreachable(
+                Reason::NotReady,
+                format!("{asked}: its Cluster has no slots assigned"),
+            ));
         }
         shards.sort_by_key(|shard| shard.first_slot);
         let primaries = shards.iter().map(|shard| shard.primary.clone()).collect();

@@ -93,7 +93,9 @@ impl Info {
             Ok(text) => {
                 Ok(Ok(Self::parse(&String::from_utf8_lossy(text.as_bytes().unwrap_or(&[])))))
             }
-            Err(Error::Refused(refusal)) if !refusal.starts_with("NOAUTH") => Ok(Err(refusal)),
+            Err(Error::Refused(refusal)) if !refusal.starts_with("NOAUTH") => {
+                Ok(Err(refusal.to_string()))
+            }
             Err(error) => Err(error),
         }
     }

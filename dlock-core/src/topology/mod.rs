@@ -34,6 +34,7 @@ use self::timing::{ADDRESS_LAG, IDLE_HEARTBEAT_EVERY, TRUST};
 pub(crate) use self::trust::{Conditions, Durability};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
+use crate::error::Reason;
 use crate::protocol::keys::{Deployment, Keyspace, SLOTS};
 use crate::protocol::slots::Slots;
 use crate::protocol::term::{Record, TermId, TermUpdate};
@@ -174,7 +175,7 @@ impl Topology {
             self.keyspace.is_sharded = true;
         }
         if facts.info.is_sentinel {
-            return Err(Error::BadInput(format!(
+            return Err(Error::bad_input(format!(
                 "{address} is a Sentinel: use redis-sentinel://HOST:PORT?sentinelServiceName=NAME"
             )));
         }
@@ -352,9 +353,9 @@ impl Topology {
 }
 
 pub(crate) fn no_longer_primary(address: &Address) -> Error {
-    Error::Unreachable(format!("{address} is no longer a primary"))
+    Error::unreachable(Reason::NotReady, format!("{address} is no longer a primary"))
 }
 
 pub(crate) fn address_has_moved(address: &Address) -> Error {
-    Error::Unreachable(format!("{address}: another server has its address now"))
+    Error::unreachable(Reason::NotReady, format!("{address}: another server has its address now"))
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::majority_of;
 use crate::Error;
 use crate::clock::Instant;
+use crate::error::Reason;
 use crate::protocol::term::{Pause, Trust};
 use crate::protocol::{Answer, Failure, Grant, Outcome};
 
@@ -159,7 +160,8 @@ impl Tally {
         let passable = if self.members - lasting >= self.majority() { lasting } else { 0 };
         let error =
             errors.get(passable).filter(|error| !matches!(error, Error::Paused { .. })).cloned();
-        let error = error.unwrap_or_else(|| Error::Unreachable("its servers disagree".into()));
+        let error =
+            error.unwrap_or_else(|| Error::unreachable(Reason::NotReady, "its servers disagree"));
         Outcome::Failed(Failure {
             error: error.map_cause(|cause| format!("no majority: {cause}")),
             may_have_run: self.may_have_run(),

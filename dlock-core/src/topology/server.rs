@@ -8,6 +8,7 @@ use super::info::{Info, NOT_REPORTED, Replication, parse_time};
 use super::timing::ServerClock;
 use crate::backend::Value;
 use crate::clock::Instant;
+use crate::error::{Cause, Reason};
 use crate::protocol::slots::Slots;
 use crate::protocol::term::{Record, StoredRecord, TermId, TermUpdate};
 use crate::target::Address;
@@ -181,7 +182,7 @@ impl Facts {
     /// Returns how many replicas have confirmed.
     pub(super) fn take_wait(&mut self, reply: &Value) -> u64 {
         self.wait_refusal = match reply.clone().into_result() {
-            Err(Error::Refused(refusal)) => Some(refusal),
+            Err(Error::Refused(refusal)) => Some(refusal.to_string()),
             _ => None,
         };
         reply.as_count().unwrap_or(0)
@@ -200,32 +201,35 @@ impl Facts {
 
     /// Why the server may grant nothing, whatever its term.
     pub(super) fn objection(&self, address: &Address, settings: &Settings) -> Option<Error> {
-        let unsafe_server = |cause: String| Some(Error::UnsafeServer(format!("{address} {cause}")));
+        let unsafe_server = |reason, cause: String| {
+            Some(Error::UnsafeServer(Cause::new(reason, format!("{address} {cause}"))))
+        };
         let vouches = settings.assume_no_eviction || settings.accept_eviction;
         let replicas = "Say how many replicas it has with .replicas(n), or ?replicas=N in the URL. Each grant then \
                         waits for them, and a restart from an old snapshot goes unnoticed";
         match (&self.info_refusal, &self.info, &self.wait_refusal) {
-            (Some(refusal), ..) if !vouches || settings.replicas.is_none() => unsafe_server(format!(
+            (Some(refusal), ..) if !vouches || settings.replicas.is_none() => unsafe_server(Reason::Hidden, format!(
                 "refuses INFO, so its eviction policy and replicas cannot be checked. Allow INFO, or vouch for \
                  both with .assume_no_eviction() and .replicas(n), or ?assume_no_eviction&replicas=N in the URL ({refusal})"
             )),
             (_, Info { eviction: Some(policy), .. }, _) if policy == NOT_REPORTED && !vouches => unsafe_server(
+                Reason::Hidden,
                 "does not say whether it evicts keys, and an evicted lock has two holders. If it never does, \
                  vouch for that with .assume_no_eviction(), or ?assume_no_eviction in the URL".into(),
             ),
             (_, info @ Info { eviction: Some(policy), .. }, _)
                 if policy != NOT_REPORTED && !info.evicts_only_volatile() && !settings.accept_eviction =>
             {
-                unsafe_server(format!(
+                unsafe_server(Reason::Eviction, format!(
                     "may evict a lock that is held: its maxmemory-policy is {policy}. Set that to volatile-lru or \
                      noeviction. {ACCEPT_EVICTION}"
                 ))
             }
             (_, Info { is_replica: true, .. }, _) => Some(not_primary(address)),
             (_, Info { run, .. }, _) if run.is_empty() && settings.replicas.is_none() => {
-                unsafe_server(format!("leaves its run_id out of INFO, so a failover would go unnoticed. {replicas}"))
+                unsafe_server(Reason::Hidden, format!("leaves its run_id out of INFO, so a failover would go unnoticed. {replicas}"))
             }
-            (.., Some(refusal)) if settings.replicas > Some(0) => unsafe_server(format!(
+            (.., Some(refusal)) if settings.replicas > Some(0) => unsafe_server(Reason::Hidden, format!(
                 "refuses WAIT, so no replica can confirm a grant. Allow WAIT, or set .replicas(0) ({refusal})"
             )),
             _ => None,
@@ -234,5 +238,5 @@ impl Facts {
 }
 
 pub(super) fn not_primary(address: &Address) -> Error {
-    Error::Unreachable(format!("{address} is a replica; locks need the primary"))
+    Error::unreachable(Reason::NotReady, format!("{address} is a replica; locks need the primary"))
 }

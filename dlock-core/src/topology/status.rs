@@ -6,6 +6,7 @@ use super::server::Facts;
 use super::succession::is_in_use;
 use super::{Info, Topology, majority_of};
 use crate::clock::Instant;
+use crate::error::{Cause, Reason};
 use crate::protocol::keys::Deployment;
 use crate::protocol::term::StoredRecord;
 use crate::protocol::term::TermId;
@@ -46,7 +47,9 @@ impl Topology {
 
     /// Whether a new client can use the deployment. `None` if that is not known yet, unless `is_final`.
     pub(crate) fn verdict(&self, now: Instant, is_final: bool) -> Option<Result<()>> {
-        let silence = || Error::Unreachable(format!("{}: no answer in time", self.seeds[0]));
+        let silence = || {
+            Error::unreachable(Reason::NoAnswer, format!("{}: no answer in time", self.seeds[0]))
+        };
         if self.servers.is_empty() {
             let error = self.seed_errors.values().min_by_key(|error| error.is_transient()).cloned();
             let have_all_failed = self.seeds.iter().all(|seed| self.seed_errors.contains_key(seed));
@@ -92,10 +95,10 @@ impl Topology {
         };
         let server = self.servers.get(address).filter(|_| facts.info.run.is_empty())?;
         server.copies.values().any(is_theirs).then(|| {
-            Error::UnsafeServer(format!(
+            Error::UnsafeServer(Cause::new(Reason::Hidden, format!(
                 "{address} shows INFO to other dlock clients but not to this one, so they could not \
                  agree on a failover. Allow INFO for this user"
-            ))
+            )))
         })
     }
 
@@ -106,11 +109,12 @@ impl Topology {
         };
         match info {
             _ if self.deployment() != Deployment::Quorum => None,
-            Info { is_cluster: true, .. } => Some(Error::BadInput(format!(
+            Info { is_cluster: true, .. } => Some(Error::bad_input(format!(
                 "{address} is a Cluster node, so it cannot be in a quorum"
             ))),
-            _ if info.run.is_empty() => Some(Error::UnsafeServer(format!(
-                "{address} refuses INFO, which a quorum needs to notice a restart"
+            _ if info.run.is_empty() => Some(Error::UnsafeServer(Cause::new(
+                Reason::Hidden,
+                format!("{address} refuses INFO, which a quorum needs to notice a restart"),
             ))),
             _ => self
                 .servers
@@ -127,7 +131,7 @@ impl Topology {
             .min_by_key(|error| error.is_transient())
             .filter(|_| self.shards.is_empty());
         error.cloned().unwrap_or_else(|| {
-            Error::Unreachable(format!("no server is known to have slot {slot}"))
+            Error::unreachable(Reason::NotReady, format!("no server is known to have slot {slot}"))
         })
     }
 

@@ -7,6 +7,7 @@ use super::server::{ACCEPT_EVICTION, Server, Term, Times};
 use super::timing::{TRUST, VOUCH, valid_until};
 use super::{Topology, no_longer_primary};
 use crate::clock::Instant;
+use crate::error::{Cause, Reason};
 use crate::protocol::keys::Deployment;
 use crate::protocol::slots::Slots;
 use crate::protocol::term::{Pause, PauseCause, TermId, TermUpdate, Trust};
@@ -150,7 +151,7 @@ impl Topology {
                 }
             },
         };
-        Error::Unreachable(cause)
+        Error::unreachable(Reason::NotReady, cause)
     }
 
     /// Whether a heartbeat has found the server in `term`, and the arbiter has named it, since
@@ -196,9 +197,12 @@ fn paused_slots(now: Instant, server: &Server) -> Option<(Slots, Pause)> {
 }
 
 fn evicts_foreign_locks() -> Error {
-    Error::UnsafeServer(format!(
-        "it may evict keys with a TTL, and a lock in another library's format must have one. \
+    Error::UnsafeServer(Cause::new(
+        Reason::Eviction,
+        format!(
+            "it may evict keys with a TTL, and a lock in another library's format must have one. \
          Set its maxmemory-policy to noeviction. {ACCEPT_EVICTION}"
+        ),
     ))
 }
 
@@ -218,9 +222,10 @@ impl Conditions {
             (_, Some(error)) | (Err(error), _) => Some(Outcome::Deferred(error.clone())),
             (Ok((_, Trust { pause: Some(pause), .. })), _) => Some(Outcome::Paused(*pause)),
             (Ok((term, _)), _) => slot.filter(|it| !term.record.slots.contains(*it)).map(|slot| {
-                Outcome::Deferred(Error::Unreachable(format!(
-                    "slot {slot} is moving between two nodes"
-                )))
+                Outcome::Deferred(Error::unreachable(
+                    Reason::NotReady,
+                    format!("slot {slot} is moving between two nodes"),
+                ))
             }),
         }
     }
@@ -290,8 +295,11 @@ impl Durability {
     pub(crate) fn is_met_by(self, confirmed: u64, address: &Address) -> Result<bool> {
         let Self { required, can_fail_over, .. } = self;
         if confirmed < required {
-            return Err(Error::Unconfirmed(format!(
-                "{confirmed} of the {required} replicas that .replicas(n) asks of {address} answered in time"
+            return Err(Error::Unconfirmed(Cause::new(
+                Reason::Replicas,
+                format!(
+                    "{confirmed} of the {required} replicas that .replicas(n) asks of {address} answered in time"
+                ),
             )));
         }
         Ok(confirmed > 0 || !can_fail_over)

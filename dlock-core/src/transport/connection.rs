@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use crate::backend::{self, Channel, Command, Value};
 use crate::clock::Instant;
+use crate::error::Reason;
 use crate::protocol::batch::millis;
 use crate::runtime::until;
 use crate::target::Address;
@@ -73,7 +74,7 @@ impl Connection {
     pub(crate) async fn send(&self, commands: &[Command]) -> Result<Vec<Value>> {
         let replies = self.connection.send(commands).map(|replies| match replies? {
             replies if replies.len() == commands.len() => Ok(replies),
-            _ => Err(Error::Unreachable("replies are out of step with requests".into())),
+            _ => Err(Error::unreachable(Reason::Protocol, "replies are out of step with requests")),
         });
         self.in_time(replies).await
     }
@@ -92,7 +93,9 @@ impl Connection {
     }
 
     async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        let timed_out = || Err(Error::Unreachable(format!("no reply within {:?}", self.timeout)));
+        let timed_out = || {
+            Err(Error::unreachable(Reason::NoAnswer, format!("no reply within {:?}", self.timeout)))
+        };
         until(self.timer(), request).await.unwrap_or_else(timed_out).map_err(|error| {
             self.close();
             self.named(error)

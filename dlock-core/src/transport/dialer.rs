@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::Connection;
 use super::login::Login;
 use crate::backend::{self, Backend, Event, Events};
+use crate::error::Reason;
 use crate::runtime::until;
 use crate::target::{Address, AddressMap, Credentials, Endpoint};
 use crate::{Error, Result, Runtime, Settings};
@@ -80,9 +81,9 @@ impl Dialer {
             dialed.credentials.override_with(provided);
         }
         let opening = self.open_under_any_name(runtime, announced, &dialed, events);
-        let opened = until(runtime.sleep(limit), opening)
-            .await
-            .unwrap_or_else(|| Err(Error::Unreachable(format!("no connection within {limit:?}"))));
+        let opened = until(runtime.sleep(limit), opening).await.unwrap_or_else(|| {
+            Err(Error::unreachable(Reason::NoAnswer, format!("no connection within {limit:?}")))
+        });
         let (connection, is_closed) = opened.map_err(|error| match (error, provider_error) {
             (Error::Refused(_), Some(provider_error)) => provider_error,
             (error, _) => error.map_cause(|cause| {
@@ -124,7 +125,9 @@ impl Dialer {
                     }
                     return Ok((connection, is_closed));
                 }
-                Err(error) if error.is_about_a_certificate() => first_error.get_or_insert(error),
+                Err(error) if error.reason() == Some(Reason::Certificate) => {
+                    first_error.get_or_insert(error)
+                }
                 Err(error) => return Err(error),
             };
         }

@@ -7,6 +7,7 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use parking_lot::Mutex;
 
+use crate::error::{Cause, Reason};
 use crate::runtime::until;
 use crate::settings::CredentialsProvider;
 use crate::target::Credentials;
@@ -35,7 +36,7 @@ impl Login {
         let (send, answer) = oneshot::channel();
         let (provider, last) = (self.provider.clone(), self.last.clone());
         let providing = async move {
-            let answer = (provider.0)().await.map_err(|error| format!("failed: {error}"));
+            let answer = (provider.0)().await;
             if let Ok(credentials) = &answer {
                 *last.lock() = Some(credentials.clone());
             }
@@ -44,12 +45,14 @@ impl Login {
         self.foreground.spawn(until(runtime.sleep(self.limit), providing).map(drop).boxed());
 
         let patience = if self.last.lock().is_some() { self.limit / 2 } else { self.limit };
+        let failure =
+            |how| Cause::new(Reason::Provider, format!("the provider of credentials {how}"));
         let cause = match until(runtime.sleep(patience), answer).await {
             Some(Ok(Ok(credentials))) => return Ok((credentials, None)),
-            Some(Ok(Err(cause))) => cause,
-            Some(Err(_)) | None => format!("gave no answer within {patience:?}"),
+            Some(Ok(Err(error))) => failure(format!("failed: {error}")).with_source(error),
+            Some(Err(_)) | None => failure(format!("gave no answer within {patience:?}")),
         };
-        let error = Error::Unreachable(format!("the provider of credentials {cause}"));
+        let error = Error::Unreachable(cause);
         match self.last.lock().clone() {
             Some(credentials) => Ok((credentials, Some(error))),
             None => Err(error),

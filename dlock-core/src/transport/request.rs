@@ -7,6 +7,7 @@ use futures::channel::oneshot;
 use crate::Error;
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
+use crate::error::Reason;
 use crate::protocol::script::Script;
 use crate::protocol::{Answer, Failure, Op, Outcome};
 
@@ -100,7 +101,7 @@ impl Request {
 }
 
 fn dropped() -> Failure {
-    Failure::unknown(Error::Unreachable("the connection was given up".into()))
+    Failure::unknown(Error::unreachable(Reason::Connection, "the connection was given up"))
 }
 
 /// Takes the answers that no caller awaits itself.

@@ -381,9 +381,10 @@ impl Builder {
             (Some((kind, backend)), Some(Choice::BuiltIn(chosen)), None) if chosen == kind => {
                 Ok(backend)
             }
-            (Some((kind, _)), ..) => Err(Error::BadInput(format!(
-                "a {kind} configuration sets the backend and the certificates itself"
-            ))),
+            (Some((kind, _)), ..) => Err(Error::BadInput(
+                format!("a {kind} configuration sets the backend and the certificates itself")
+                    .into(),
+            )),
         }
     }
 

@@ -120,7 +120,8 @@ impl Runtime {
             #[cfg(feature = "async-std")]
             Self::AsyncStd => Ok(Arc::new(dlock_async_std::AsyncStd)),
         };
-        started.map_err(|error| Error::Unreachable(format!("cannot start a thread: {error}")))
+        started
+            .map_err(|error| Error::Unreachable(format!("cannot start a thread: {error}").into()))
     }
 }
 
@@ -162,7 +163,7 @@ macro_rules! named {
             fn from_str(name: &str) -> Result<Self> {
                 Self::ALL.iter().copied().find(|it| it.name() == name).ok_or_else(|| {
                     let known: Vec<_> = Self::ALL.iter().map(|it| it.name()).collect();
-                    Error::BadInput(format!("{name:?} is not one of {}", known.join(", ")))
+                    Error::BadInput(format!("{name:?} is not one of {}", known.join(", ")).into())
                 })
             }
         }

@@ -18,7 +18,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::{Error, Result, Value, extend};
+use crate::{Result, Value, extend};
 
 /// A handle on a server inside the process. Its clones are the same server.
 #[derive(Clone, Debug, Default)]
@@ -66,10 +66,10 @@ impl Server {
     /// Runs one command, such as `["GET", "stock"]`, to set up or to check what fenced writes
     /// change. It works even while the server is down.
     ///
-    /// The server has the basic commands on strings and hashes. Any other is [`Error::Refused`].
+    /// The server has the basic commands on strings and hashes. Any other is [`Error::Refused`](crate::Error::Refused).
     pub fn command(&self, words: &[impl AsRef<[u8]>]) -> Result<Value> {
         match self.server.run(words) {
-            Value::Error(text) => Err(Error::from_server(&text)),
+            Value::Error(text) => Err(dlock_core::backend::server_error(&text)),
             reply => Ok(reply),
         }
     }

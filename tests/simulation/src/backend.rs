@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use dlock::error::{Cause, Reason};
 use dlock::extend::{Backend, Channel, Command, Connection, Endpoint, Event, Events, Runtime};
 use dlock::{Error, Result, Value};
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
@@ -70,7 +71,11 @@ impl Socket {
             callers.push_back(caller);
             self.executor.world.lock().send(self.id, request);
         }
-        replies.map_err(|_| Error::Unreachable("the connection was reset".into())).boxed()
+        replies
+            .map_err(|_| {
+                Error::Unreachable(Cause::new(Reason::Connection, "the connection was reset"))
+            })
+            .boxed()
     }
 }
 

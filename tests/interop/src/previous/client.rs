@@ -31,7 +31,7 @@ pub fn serve(arguments: &[String]) -> Result<()> {
 }
 
 fn answer(locks: &Client, guard: &mut Option<Guard>, words: &[&str]) -> Result<String> {
-    let bad = || Error::BadInput(format!("{words:?}"));
+    let bad = || Error::BadInput(format!("{words:?}").into());
     Ok(match *words {
         [verb @ ("try" | "take"), kind, name] => {
             let acquire = match kind {
