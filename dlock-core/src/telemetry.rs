@@ -108,7 +108,7 @@ impl Event {
                 tracing::warn!(target: "dlock", %error, "wake-ups are down; waiters poll meanwhile")
             }
             Self::SweepRefused(error) => {
-                tracing::warn!(target: "dlock", %error, "cannot clear what dead clients have left")
+                tracing::warn!(target: "dlock", %error, "cannot clear the keys that have run out")
             }
             Self::OutOfReach { server, error } => {
                 tracing::warn!(target: "dlock", server, %error, "the server is out of reach");

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use dlock_testkit::Server;
+use dlock_testkit::{Deployment, Proxy, Server, Topology};
 
 use crate::site::{Site, eventually};
 
@@ -61,4 +61,36 @@ fn a_holder_reads_its_password_file_anew() {
 #[test]
 fn a_misplaced_dotnet_string_is_not_quoted() {
     Site::at("").sh("dlock cache,password=hunter2 ls").exits(64).omits("hunter2");
+}
+
+#[test]
+fn an_announced_address_is_dialed_where_it_is_mapped() {
+    let site = Site::of(Deployment::start(Topology::Sentinel).unwrap());
+    let primary = site.deployment().primaries().unwrap()[0].port();
+    let forward = Proxy::start(primary).unwrap();
+    let pairs = format!("unused=unused,127.0.0.1:{primary}=127.0.0.1:{}", forward.port());
+    for line in [format!("dlock --map-address {pairs}"), format!("DLOCK_MAP_ADDRESS={pairs} dlock")]
+    {
+        forward.reset_counts();
+        site.sh(&format!("{line} run x true")).exits(0);
+        assert!(forward.script_calls() > 0);
+    }
+    site.sh("dlock ls --map-address primary").exits(64).mentions("FROM=TO");
+}
+
+#[test]
+fn sentinels_get_their_password_from_a_variable_or_a_file() {
+    let site = Site::of(Deployment::start(Topology::Sentinel).unwrap());
+    for sentinel in site.deployment().as_sentinel().unwrap().sentinels() {
+        sentinel.query::<()>(&["ACL", "SETUSER", "default", "resetpass", ">a b@c"]).unwrap();
+    }
+    site.sh("DLOCK_SENTINEL_PASSWORD=hunter2 dlock ls").exits(77).omits("hunter2");
+    site.sh("DLOCK_SENTINEL_PASSWORD='a b@c' dlock run x true").exits(0);
+    site.sh("dlock ls --sentinel-password-file secret")
+        .exits(64)
+        .mentions("--sentinel-password-file");
+    fs::write(site.path("secret"), "a b@c\n").unwrap();
+    site.sh("DLOCK_SENTINEL_PASSWORD=hunter2 dlock run --sentinel-password-file secret x true")
+        .exits(0);
+    site.sh("DLOCK_SENTINEL_PASSWORD_FILE=secret dlock run x true").exits(0);
 }

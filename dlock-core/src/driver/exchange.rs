@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
+
 use super::Driver;
 use super::node::{ConnectionSlot, Link, Node};
 use crate::backend::Value;
 use crate::clock::Instant;
 use crate::error::{Cause, Reason};
 use crate::protocol::term::{Record, TermId};
-use crate::protocol::{Answer, Failure, Outcome, expiry};
+use crate::protocol::{Answer, Failure, Outcome};
 use crate::runtime::{Lane, until};
 use crate::topology::{Conditions, address_has_moved};
 use crate::transport::{Answers, Batch, CallContext, Interest, Pipeline, Reply, Request, Work};
@@ -58,9 +60,6 @@ impl Driver {
         if batch.requests.is_empty() {
             return Ok(());
         }
-        if before.has_no_ttl {
-            self.list_expiries(node, lane, &mut batch.requests, before.server_ms);
-        }
         let is_durable = |it: &Request| !it.is_read() && before.durability.applies_to(it.as_op());
         let (waits, only_reads) =
             (batch.requests.iter().any(is_durable), batch.requests.iter().all(Request::is_read));
@@ -73,6 +72,8 @@ impl Driver {
             sharded: before.has_sharded_channels,
             has_no_ttl: before.has_no_ttl,
         };
+        let not_after_ms = context.not_after_ms(connection);
+        let listed = self.list_expiries(node, lane, &mut batch.requests, &context, not_after_ms);
         // The server is flushed, and B's acquire then finds A's lock free. The record has gone too,
         // so reading its head after the acquire shows that the grant is void.
         let term = before.term.as_ref().ok().filter(|_| !only_reads).map(|(term, _)| term);
@@ -84,6 +85,7 @@ impl Driver {
         let pipeline = Pipeline::new(&mut batch.requests, connection, &context);
         let (replies, after) =
             pipeline.send(connection, &batch.requests, trailer.collect()).await?;
+        OptionFuture::from(listed).await;
 
         let mut unconfirmed = None;
         if let Some((_, trust)) = before.term.as_ref().ok().filter(|_| waits) {
@@ -173,9 +175,6 @@ impl Driver {
                 }
                 (Work::Op(op, sender), Reply::Outcome(outcome, server_ms), _) => {
                     let outcome = conditions.vet(&op, outcome, now);
-                    if conditions.has_no_ttl && op.has_no_entry_after(&outcome) {
-                        node.ended.lock().push(expiry::member(op.entry, &op.lock.key));
-                    }
                     if sender.is_none() && op.waits_after(&outcome) {
                         waiting.push((op.lock.clone(), op.entry.number));
                     }

@@ -13,7 +13,6 @@ use super::Driver;
 use crate::backend::{Channel, Event};
 use crate::clock::Instant;
 use crate::machine::Machine;
-use crate::protocol::expiry::Member;
 use crate::runtime::{Lane, until};
 use crate::target::{Address, Endpoint};
 use crate::topology::{Durability, Topology, address_has_moved};
@@ -33,8 +32,6 @@ pub(super) struct Node {
     pub(super) durability: Mutex<Durability>,
     /// Heartbeats keep it open, so a renewal needs no new connection to a server that takes no more.
     pub(super) watchdog_connection: ConnectionSlot,
-    /// Members of the set of expiries whose entries have been released.
-    pub(super) ended: Mutex<Vec<Member>>,
     pub(super) subscriptions: Subscriptions,
     pub(super) subscriber: Mailbox<Channel>,
     close: Mutex<Option<oneshot::Sender<()>>>,
@@ -62,7 +59,6 @@ impl Node {
         let (close, closed) = (Mutex::new(Some(close)), closed.shared());
         Arc::new(Self {
             endpoint,
-            ended: Mutex::default(),
             batchers,
             durability,
             watchdog_connection,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::codes::{OpCode, Shortcut};
 use super::keys::Keyspace;
-use super::{Action, HoldSpec, Kind, Op, script};
+use super::{Action, HoldSpec, Kind, Op, expiry, script};
 use crate::backend::{Command, write_decimal};
 
 /// The most operations in one call, which bounds how long it occupies the server.
@@ -195,7 +195,10 @@ fn write_op<'a>(
             *token,
         ),
         Action::Leave(_) => (OpCode::Leave, hints, None, 0, 0),
-        Action::Detach(duration) => (OpCode::Detach, None, None, 0, millis(*duration)),
+        Action::Detach(duration) => {
+            let drops_ttl = expiry::reason(op, false).is_some();
+            (OpCode::Detach, None, None, drops_ttl.into(), millis(*duration))
+        }
         Action::Peek(spec) => (OpCode::Peek, on(spec), None, 0, 0),
         Action::Evict(field) => (OpCode::Evict, hints, Some(Argument::Text(field)), 0, 0),
     };

@@ -1,79 +1,103 @@
-//! Expiry on a server that evicts keys with a TTL. No key of ours has one there, so each is listed in
-//! one sorted set, under the time at which a client should look whether it has run out.
+//! Expiry for keys that have no TTL, because a server could evict them if they had. Each is listed in
+//! one sorted set, under a time at which some client is to look whether it has run out.
 //!
-//! A member is 24 bytes that tell it from others on the same key, and then the key. A release so
-//! removes its own member only, whoever has taken the lock since.
+//! A member is a time and some keys, each after its length. Only a look takes one off the list. A
+//! release cannot, since a copy of its acquire may arrive later and make the key again.
 
-use super::batch::millis;
-use super::{Action, EntryId, Op, script};
+use super::{Action, Kind, Op, script};
 use crate::backend::{Command, Value};
 
-/// The latest that a new entry is looked at. A waiter's runs out long before its lease.
-const FIRST_LOOK_MS: u64 = 10_000;
-/// And the earliest. A key is listed at 0, its script is sent again after a `NOSCRIPT` and makes it at 2,
-/// and a look at 1 would have found nothing and taken it off the list.
-pub(crate) const EARLIEST_LOOK_MS: u64 = 3_000;
-const ID_BYTES: usize = 24;
+/// These two bound a step of a sweep, and keep its commands under 4,000 arguments.
+const KEYS_PER_MEMBER: usize = 16;
+pub(crate) const MEMBERS_PER_STEP: usize = 100;
+/// Times are rounded up to this, so that a key in constant use has few members.
+const GRAIN_MS: u64 = 1_000;
+/// A key whose renewals come more often than this is never looked at.
+const AFTER_RENEWAL_MS: u64 = 10_500;
 
-pub(crate) type Member = Vec<u8>;
-
-pub(crate) fn member(id: EntryId, key: &str) -> Member {
-    [&id.to_bytes(), key.as_bytes()].concat()
+/// When to look at some keys, and which.
+pub(crate) struct Listing {
+    at_ms: u64,
+    member: Vec<u8>,
 }
 
-/// For a key that has been looked at. Clients that do so together make the same member.
-pub(crate) fn member_until(expires_ms: u64, key: &str) -> Member {
-    member(EntryId { client: [0; 16], number: expires_ms }, key)
+/// Why a request can leave its key with no TTL.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reason {
+    /// It makes what outlives its writer. That never has a TTL, since the server may be told to
+    /// evict while no client is there to see it.
+    Outlives,
+    Creates,
+    /// It takes the TTL off a key from before the server had a limit.
+    Renews,
 }
 
-pub(crate) fn key_of(member: &[u8]) -> Option<&str> {
-    str::from_utf8(member.get(ID_BYTES..)?).ok()
+/// `has_no_ttl` is whether ordinary holds go without one on this server.
+pub(crate) fn reason(op: &Op, has_no_ttl: bool) -> Option<Reason> {
+    match op.action {
+        _ if op.lock.kind == Kind::Redisson => None,
+        Action::Detach(_) => Some(Reason::Outlives),
+        Action::Leave(_) | Action::Peek(_) => None,
+        Action::Keep { .. } => has_no_ttl.then_some(Reason::Renews),
+        _ => has_no_ttl.then_some(Reason::Creates),
+    }
 }
 
-/// The member for an operation that can make a key, and in how many ms to look at that. A renewal
-/// counts, since it takes the TTL off a key from before the server began to evict.
-pub(crate) fn listing(op: &Op) -> Option<(u64, Member)> {
-    let (Action::Acquire { spec, .. }
-    | Action::Keep { spec, .. }
-    | Action::Resume { spec, .. }
-    | Action::Reclaim { spec, .. }
-    | Action::Install { spec, .. }) = &op.action
-    else {
-        return None;
-    };
-    Some((
-        millis(spec.lease).clamp(EARLIEST_LOOK_MS, FIRST_LOOK_MS),
-        member(op.entry, &op.lock.key),
-    ))
+/// Lists `keys` for a look after `after_ms`.
+pub(crate) fn listings(after_ms: u64, keys: &[&str]) -> impl Iterator<Item = Listing> {
+    let at_ms = (after_ms + 1).next_multiple_of(GRAIN_MS);
+    keys.chunks(KEYS_PER_MEMBER).map(move |keys| Listing { at_ms, member: member(at_ms, keys) })
 }
 
-/// Lists members, each with its time on the server's clock.
-pub(crate) fn add(set: &str, members: &[(u64, Member)]) -> Command {
-    members.iter().fold(Command::new("ZADD").arg(set), |command, (at_ms, member)| {
-        command.number(*at_ms).arg(member)
+/// Each renewal of a key puts off the same member.
+pub(crate) fn renewal(now_ms: u64, key: &str) -> Listing {
+    Listing { at_ms: now_ms + AFTER_RENEWAL_MS, member: member(0, &[key]) }
+}
+
+fn member(time_ms: u64, keys: &[&str]) -> Vec<u8> {
+    let mut member = time_ms.to_le_bytes().to_vec();
+    for key in keys {
+        member.extend((key.len() as u16).to_le_bytes());
+        member.extend(key.bytes());
+    }
+    member
+}
+
+pub(crate) fn keys_of(member: &[u8]) -> impl Iterator<Item = &str> {
+    let mut rest = member.get(size_of::<u64>()..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let length = u16::from_le_bytes(rest.split_off(..2)?.try_into().ok()?);
+        str::from_utf8(rest.split_off(..length.into())?).ok()
     })
 }
 
-pub(crate) fn remove(set: &str, members: &[Member]) -> Command {
-    members.iter().fold(Command::new("ZREM").arg(set), Command::arg)
+fn with_listings(command: Command, listings: &[Listing]) -> Command {
+    listings.iter().fold(command, |command, it| command.number(it.at_ms).arg(&it.member))
 }
 
-pub(crate) fn read_due(set: &str, now_ms: u64, most: usize) -> Command {
-    Command::new("ZRANGEBYSCORE")
-        .arg(set)
-        .arg("-inf")
-        .number(now_ms)
-        .arg("LIMIT")
-        .number(0)
-        .number(most as u64)
+pub(crate) fn add(set: &str, listings: &[Listing]) -> impl Iterator<Item = Command> {
+    listings.chunks(1000).map(move |it| with_listings(Command::new("ZADD").arg(set), it))
 }
 
-/// Deletes the key if it has run out.
-pub(crate) fn expire(key: &str) -> Command {
-    script::EXPIRE.call(1, key.len()).arg(key)
+/// Reads one member that is due, if there is any.
+pub(crate) fn first_due(set: &str, now_ms: u64) -> Command {
+    let command = Command::new("ZRANGEBYSCORE").arg(set).arg("-inf").number(now_ms);
+    command.arg("LIMIT").number(0).number(1)
 }
 
-/// When the key will run out; `None` if it is gone, or has a TTL.
-pub(crate) fn read_expiry(reply: &Value) -> Option<u64> {
-    reply.as_count().filter(|ms| *ms > 0)
+/// Replaces the members that are `done` by what is still `alive`, and claims the next that are due.
+pub(crate) fn step(set: &str, done: &[Vec<u8>], alive: &[Listing], claims: usize) -> Command {
+    let command = script::SWEEP.call(1, set.len()).arg(set);
+    let command = command.number(claims as u64).number(done.len() as u64);
+    with_listings(done.iter().fold(command, Command::arg), alive)
+}
+
+/// Deletes those of the keys that have run out. They must be able to share a call.
+pub(crate) fn expire(keys: &[&str]) -> Command {
+    keys.iter().fold(script::EXPIRE.call(keys.len(), 0), Command::arg)
+}
+
+/// When each key will run out, or 0 if it is gone.
+pub(crate) fn read_expiries(reply: &Value) -> Option<Vec<u64>> {
+    reply.as_array()?.iter().map(|ms| ms.as_count().filter(|ms| *ms < 1 << 53)).collect()
 }

@@ -21,6 +21,7 @@ const LEASE: u64 = 30_000;
 const FIRST: &[u8] = b"0123456789abcdef\x01\0\0\0\0\0\0\0";
 const SECOND: &[u8] = b"0123456789abcdef\x02\0\0\0\0\0\0\0";
 const THIRD: &[u8] = b"0123456789abcdef\x03\0\0\0\0\0\0\0";
+const NO_TTL: i64 = -1;
 const NOBODY: &[u8] = b"........................";
 const WHO: &[u8] = b"42 host label";
 
@@ -53,7 +54,7 @@ fn play(server: &mut TestServer, kind: Kind, number: u64, action: Action) {
 
 /// Each field with the parts of its value, and the key's time to live.
 #[track_caller]
-fn assert_stored(server: &mut TestServer, fields: &[(&[u8], &[&[u8]])], time_to_live: u64) {
+fn assert_stored(server: &mut TestServer, fields: &[(&[u8], &[&[u8]])], time_to_live: i64) {
     let shown = |bytes: &[u8]| bytes.escape_ascii().to_string();
     let hash = server.run(&command("HGETALL", &[KEY]));
     let texts: Vec<_> =
@@ -63,7 +64,7 @@ fn assert_stored(server: &mut TestServer, fields: &[(&[u8], &[&[u8]])], time_to_
         stored,
         fields.iter().map(|(field, parts)| (shown(field), shown(&parts.concat()))).collect()
     );
-    assert_eq!(server.time_to_live(KEY), time_to_live as i64);
+    assert_eq!(server.time_to_live(KEY), time_to_live);
 }
 
 #[test]
@@ -72,13 +73,13 @@ fn a_thin_mutex_its_last_write_and_the_mark() {
     let server = &mut TestServer::new(&process, &[]);
     play(server, Kind::Mutex, 1, acquire(1, 1));
     let state: &[&[u8]] = &[b"1T", FIRST, &doubles(&[TOKEN, NOW]), WHO];
-    assert_stored(server, &[(b"dlock", state)], LEASE);
+    assert_stored(server, &[(b"dlock", state)], LEASE as i64);
     assert_eq!(server.run(&command("GET", &["dlock:token"])).as_str(), Some("4102444800000000"));
 
     let write = script::fenced("return 1");
     let call = write.call(1, 0).arg(KEY).number(1).number(12).arg(FIRST).arg("").number(NOW);
     server.eval(&write.with_source(&call));
-    assert_stored(server, &[(b"dlock", state), (b"wrote", &[FIRST, b"12"])], LEASE);
+    assert_stored(server, &[(b"dlock", state), (b"wrote", &[FIRST, b"12"])], LEASE as i64);
 }
 
 #[test]
@@ -105,7 +106,7 @@ fn a_queue_of_each_kind() {
             (SECOND, &[b"w", &waiting, NOBODY, THIRD, WHO]),
             (THIRD, &[b"w", &waiting, SECOND, NOBODY, WHO]),
         ];
-        assert_stored(server, &fields, LEASE - 100);
+        assert_stored(server, &fields, (LEASE - 100) as i64);
 
         server.jump(100);
         let granted = server.now_ms;
@@ -121,7 +122,7 @@ fn a_queue_of_each_kind() {
             (b"dlock", &[form, &header, NOBODY, NOBODY]),
             (SECOND, &[b"d", &detached, NOBODY, NOBODY, WHO]),
         ];
-        assert_stored(server, &fields, 5800);
+        assert_stored(server, &fields, NO_TTL);
     }
     assert_eq!(WRITE_WEIGHT, 1_099_511_627_776);
 }
@@ -137,7 +138,11 @@ fn a_latch() {
     }
     assert_stored(
         server,
-        &[(b"dlock", &[b"1C", &doubles(&[2]), FIRST]), (b"byshard a", &[])],
-        60_000,
+        &[
+            (b"dlock", &[b"1C", &doubles(&[2]), FIRST]),
+            (b"byshard a", &[]),
+            (b"until", &[(NOW + 60_000).to_string().as_bytes()]),
+        ],
+        NO_TTL,
     );
 }

@@ -170,14 +170,6 @@ pub(crate) struct Op {
 }
 
 impl Op {
-    /// Whether its entry is certainly not on the server after this outcome.
-    pub(crate) fn has_no_entry_after(&self, outcome: &Outcome) -> bool {
-        matches!(
-            (&self.action, outcome),
-            (Action::Leave(_), Outcome::Done) | (Action::Acquire { .. }, Outcome::Busy { .. })
-        )
-    }
-
     /// Whether its sender goes on waiting after this outcome, and so needs wake-ups.
     pub(crate) fn waits_after(&self, outcome: &Outcome) -> bool {
         match outcome {

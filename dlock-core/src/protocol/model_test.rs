@@ -82,6 +82,7 @@ struct Table {
     /// Entries above this have not been sent yet.
     last_sent: u64,
     has_no_ttl: bool,
+    has_detached: bool,
 }
 
 fn lock_in(keyspace: &Keyspace, key: usize, kind: Kind) -> Arc<Lock> {
@@ -118,6 +119,7 @@ impl Table {
             last_entry: 0,
             last_sent: 0,
             has_no_ttl,
+            has_detached: false,
         }
     }
 
@@ -191,7 +193,10 @@ impl Table {
                 Action::Install { spec, token: self.token_ahead(), reserve: 2 }
             }
             19 if pick % 2 == 0 => reclaim(spec, pick / 2),
-            16 => Action::Detach(spec.lease),
+            16 => {
+                self.has_detached = true;
+                Action::Detach(spec.lease)
+            }
             17 => Action::Peek(spec),
             18 => {
                 let from = Box::new(std::mem::replace(&mut op.entry, self.fresh_id()));
@@ -378,12 +383,17 @@ impl Table {
             .map(|it| it.deadline - self.server.now_ms)
             .max();
         let state = self.server.run(&command("HGET", &[&lock.key, "dlock"]));
-        if self.has_no_ttl {
+        let mut entries = self.model.live(&lock.key, self.server.now_ms);
+        let has_ticket = entries.any(|it| it.role == Role::Detached);
+        if self.has_no_ttl || has_ticket && lock.hint_channel.is_none() {
             prop_assert!(left < 0, "it has a TTL");
         } else if state.as_bytes().is_some_and(|state| state.starts_with(b"1T")) {
             prop_assert_eq!(u64::try_from(left).ok(), last, "a thin key's TTL is its deadline");
         } else {
-            prop_assert!(left != -1 && u64::try_from(left).ok() >= last, "{left} ms, for {last:?}");
+            prop_assert!(
+                left == -1 && self.has_detached || left != -1 && u64::try_from(left).ok() >= last,
+                "{left} ms, for {last:?}"
+            );
         }
         Ok(())
     }

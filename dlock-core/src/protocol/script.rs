@@ -24,6 +24,8 @@ pub(crate) static LATCH: LazyLock<Arc<Script>> =
     LazyLock::new(|| Script::new(expand(lua!("latch"))));
 pub(crate) static EXPIRE: LazyLock<Arc<Script>> =
     LazyLock::new(|| Script::new(expand(lua!("expire"))));
+pub(crate) static SWEEP: LazyLock<Arc<Script>> =
+    LazyLock::new(|| Script::new(expand(lua!("sweep"))));
 pub(crate) static TERM: LazyLock<Arc<Script>> = LazyLock::new(|| Script::new(expand(lua!("term"))));
 
 /// Wraps a user's script so that it runs only while a hold stands.
@@ -41,6 +43,7 @@ fn expand(source: &str) -> String {
         Some("operation codes") => OpCode::lua() + "\n",
         Some("report codes") => Report::lua() + "\n",
         Some("batch") => lua!("batch").into(),
+        Some("ending") => lua!("ending").into(),
         Some("entry") => lua!("entry").into(),
         Some("finish") => lua!("finish").into(),
         Some("format") => lua!("format").into(),
@@ -83,9 +86,9 @@ mod tests {
     #[ignore = "needs luacheck; `cargo xtask lint` runs it"]
     fn every_script_passes_luacheck() {
         let fence = fenced("return KEYS, ARGV");
-        for script in [&*LOCK, &*STATUS, &*LATCH, &*TERM, &*EXPIRE, &fence] {
+        for script in [&*LOCK, &*STATUS, &*LATCH, &*TERM, &*EXPIRE, &*SWEEP, &fence] {
             // A script need not use every constant of a part that it shares with others.
-            let unused = if Arc::ptr_eq(script, &LOCK) { "211/LATCH.*" } else { "211" };
+            let unused = if Arc::ptr_eq(script, &LOCK) { "211/[A-Z_]+" } else { "211" };
             let options =
                 format!("- --std lua51 --read-globals redis struct KEYS ARGV --ignore {unused}");
             let mut luacheck = process::Command::new("luacheck");

@@ -66,8 +66,10 @@ pub(crate) struct Record {
     pub(crate) has_strays: bool,
     /// Whether some client trusts its holds with no replica having confirmed them.
     pub(crate) is_unconfirmed: bool,
-    /// Whether any key may have been written with no TTL, in this term or before.
-    pub(crate) has_expiries: bool,
+    /// Until when a held lock may have a TTL; `None` for as long as the server has no `maxmemory`.
+    pub(crate) ttls_until_ms: Option<u64>,
+    /// How many keys the server had evicted before. One more until then ends the term.
+    pub(crate) evictions: u64,
     /// The addresses of the linked replicas, and of those that have left lately.
     pub(crate) replicas: Vec<String>,
     pub(crate) missing: Vec<String>,

@@ -118,11 +118,10 @@ impl Topology {
         let server = self.servers.get_mut(address).ok_or_else(|| no_longer_primary(address))?;
         let facts = server.facts.as_mut().ok_or_else(|| no_longer_primary(address))?;
         let acks = heartbeat.replicas.map_or(0, |_| facts.take_wait(&next()));
-        let evicted = facts.info.evicts_only_volatile();
+        let was_unlimited = facts.info.is_unlimited;
         facts.take_info(next(), &self.settings)?;
-        self.outputs.extend(
-            (facts.info.evicts_only_volatile() != evicted).then_some(Output::EvictionChanged),
-        );
+        self.outputs
+            .extend((facts.info.is_unlimited != was_unlimited).then_some(Output::EvictionChanged));
         let has_fallen_short = heartbeat.replicas.is_some_and(|awaited| acks < awaited);
         server.answering = if has_fallen_short || facts.cannot_confirm() {
             acks

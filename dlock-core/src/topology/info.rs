@@ -24,6 +24,10 @@ pub(crate) struct Info {
     pub(crate) appends_to_file: bool,
     /// The policy, if the server may evict keys.
     pub(crate) eviction: Option<String>,
+    /// Whether it says that it has no `maxmemory`. Any other is one setting away from evicting.
+    pub(super) is_unlimited: bool,
+    /// How many keys it has evicted.
+    pub(super) evictions: u64,
     /// Its `run_id`, which is new at every start; empty if it hides that.
     pub(crate) run: String,
     pub(super) least_uptime: Duration,
@@ -70,6 +74,8 @@ impl Info {
             // A hosted server may leave `maxmemory` out, and still have a limit.
             eviction: (field("maxmemory") != "0" && policy != "noeviction")
                 .then(|| if policy.is_empty() { NOT_REPORTED } else { policy }.into()),
+            is_unlimited: field("maxmemory") == "0",
+            evictions: field("evicted_keys").parse().unwrap_or_default(),
             run: field("run_id").into(),
             // The server subtracts whole seconds, which can overstate by one.
             least_uptime: Duration::from_secs(number("uptime_in_seconds").saturating_sub(1).into()),

@@ -53,6 +53,14 @@ impl Evidence<'_> {
         record.run == self.info.run
             && (followed.is_empty() || *followed == record.followed)
             && self.epoch <= record.epoch
+            && !self.may_have_evicted(record)
+    }
+
+    /// Whether the server has evicted keys while locks of this term had a TTL, which is a loss of data.
+    fn may_have_evicted(&self, record: &Record) -> bool {
+        record.run == self.info.run
+            && self.info.evictions > record.evictions
+            && record.ttls_until_ms.is_none_or(|until_ms| self.now_ms < until_ms)
     }
 
     /// A new term. `found` is the record of another spell, if the server has one.
@@ -77,7 +85,8 @@ impl Evidence<'_> {
             links,
             has_strays: syncs != links || self.cannot_confirm,
             is_unconfirmed: self.cannot_confirm,
-            has_expiries: previous.is_some_and(|it| it.has_expiries),
+            ttls_until_ms: Some(0),
+            evictions: self.info.evictions,
             replicas: addresses,
             missing: Vec::new(),
             missing_until_ms: 0,
@@ -103,7 +112,11 @@ impl Evidence<'_> {
             record.cause = PauseCause::Failover;
             record.opens_ms = self.now_ms + ms(TRUST + self.lag);
             record.old_grants_until_ms = record.opens_ms;
-        } else if self.assumes_fsync && previous.is_some() && !had_copies && record.is_lone() {
+        } else if self.assumes_fsync
+            && previous.is_some_and(|it| !self.may_have_evicted(it))
+            && !had_copies
+            && record.is_lone()
+        {
             // `Failover` is a cause that no other client's knowledge lengthens.
             (record.cause, record.opens_ms) = (PauseCause::Failover, 0);
         } else if was_promoted || was_in_use {
@@ -188,7 +201,7 @@ impl Evidence<'_> {
             // Until a copy from before this is stale, its replica would take itself to be in step.
             self.doubt(&mut record);
         }
-        record.has_expiries |= self.info.evicts_only_volatile();
+        self.follow_memory_limit(&mut record);
         self.review_pause(&mut record);
         record.horizon_ms = record.horizon_ms.max(ms(self.horizon));
         // A node that is drained during its pause stops being a peer, so its pause is kept here.
@@ -221,6 +234,15 @@ impl Evidence<'_> {
         let longest_ms = self.now_ms + ms(DOUBT + self.lag + CLOCK_SLACK);
         if record.doubt_until_ms > longest_ms + ms(VOUCH) {
             record.doubt_until_ms = longest_ms;
+        }
+    }
+
+    fn follow_memory_limit(&self, record: &mut Record) {
+        if self.info.is_unlimited {
+            (record.ttls_until_ms, record.evictions) = (None, self.info.evictions);
+        } else {
+            // By then every holder has seen the limit and renewed, or has stopped trusting its lock.
+            record.ttls_until_ms.get_or_insert(self.now_ms + record.horizon_ms);
         }
     }
 

@@ -23,10 +23,10 @@ pub(crate) struct Conditions {
     /// The least that its clock reads.
     pub(crate) server_ms: u64,
     pub(crate) has_sharded_channels: bool,
-    /// Whether it evicts keys with a TTL, so that ours must have none.
+    /// Whether it could evict keys with a TTL, so that ours must have none.
     pub(crate) has_no_ttl: bool,
-    /// Whether the user accepts that, for a lock that has to have one.
-    accepts_eviction: bool,
+    /// Whether it does, and the user has not accepted that for a lock that has to have one.
+    refuses_ttls: bool,
     /// Its term and the trust in that, or why there is none.
     pub(crate) term: Result<(Arc<Term>, Trust)>,
     /// The slots that it has gained and may not grant in yet, and until when.
@@ -58,15 +58,15 @@ impl Topology {
                 .map_or_else(|| no_longer_primary(address), |it| self.why_not_trusted(address, it))
         };
         let objection = facts.and_then(|facts| self.objection(address, facts));
-        let has_no_ttl = facts.is_some_and(|facts| facts.info.evicts_only_volatile());
         let is_behind_proxy = self.keyspace.is_sharded && self.deployment() == Deployment::Plain;
         let answering = server.map_or(0, |server| server.answering);
         Conditions {
             server_ms: facts.map_or(0, |facts| facts.clock.at_least(now)),
             has_sharded_channels: facts
                 .is_some_and(|it| it.info.is_cluster && it.info.major_version >= 7),
-            has_no_ttl,
-            accepts_eviction: self.settings.accept_eviction,
+            has_no_ttl: facts.is_some_and(|it| !it.info.is_unlimited),
+            refuses_ttls: facts.is_some_and(|it| it.info.evicts_only_volatile())
+                && !self.settings.accept_eviction,
             durability: Durability {
                 // Behind a proxy that shards, the record shows the failover of one shard only.
                 required: self
@@ -170,11 +170,6 @@ impl Topology {
         Some(server.successor.is_none() && server.times.word >= since)
     }
 
-    /// Whether a server may have keys that only a client can expire.
-    pub(crate) fn has_expiries(&self, address: &Address) -> bool {
-        self.servers.get(address).and_then(Server::record).is_some_and(|record| record.has_expiries)
-    }
-
     /// The trust in a grant that the process `run` has pushed, if that counts with no more ado.
     pub(crate) fn trust_in_push(
         &self,
@@ -234,7 +229,7 @@ impl Conditions {
     pub(crate) fn bar_to_sending(&self, op: &Op) -> Option<Outcome> {
         match (&op.action, &self.term) {
             (Action::Leave(_) | Action::Peek(_) | Action::Evict(_), _) => None,
-            (Action::TakeForeign { .. }, _) if self.has_no_ttl && !self.accepts_eviction => {
+            (Action::TakeForeign { .. }, _) if self.refuses_ttls => {
                 Some(Outcome::Deferred(evicts_foreign_locks()))
             }
             // A node that has lost the slot has to be asked, to say where it went.

@@ -21,8 +21,15 @@ pub(crate) struct CallContext<'a> {
     pub(crate) may_grant: bool,
     pub(crate) must_write: bool,
     pub(crate) sharded: bool,
-    /// Whether the server evicts keys with a TTL, so that ours must have none.
+    /// Whether the server could evict keys with a TTL, so that ours must have none.
     pub(crate) has_no_ttl: bool,
+}
+
+impl CallContext<'_> {
+    /// After this, on the server's clock, a script refuses to make anything.
+    pub(crate) fn not_after_ms(&self, connection: &Connection) -> u64 {
+        self.server_ms + millis(connection.timeout)
+    }
 }
 
 pub(crate) struct Pipeline {
@@ -58,8 +65,8 @@ impl Pipeline {
         context: &CallContext<'_>,
     ) -> Self {
         requests.sort_by(|a, b| order(a, context).cmp(&order(b, context)));
-        let CallContext { keyspace, process, server_ms, must_write, sharded, .. } = *context;
-        let not_after_ms = server_ms + millis(connection.timeout);
+        let CallContext { keyspace, process, must_write, sharded, .. } = *context;
+        let not_after_ms = context.not_after_ms(connection);
         let share_a_call = |a: &Request, b: &Request| {
             (a.as_op().is_some() && b.as_op().is_some() && !a.route.alone)
                 && group(a, context) == group(b, context)
@@ -74,17 +81,7 @@ impl Pipeline {
                 Work::Call(call, _) if call.script.is_none() => (call.command.clone(), None),
                 Work::Call(call, _) => {
                     let publish = if sharded { "SPUBLISH" } else { "PUBLISH" };
-                    let ttl = call
-                        .creates
-                        .as_ref()
-                        .map(|_| if context.has_no_ttl { "no ttl" } else { "ttl" });
-                    (
-                        ttl.into_iter()
-                            .fold(call.command.clone(), Command::arg)
-                            .arg(publish)
-                            .number(not_after_ms),
-                        call.script.clone(),
-                    )
+                    (call.command.clone().arg(publish).number(not_after_ms), call.script.clone())
                 }
                 Work::Op(..) => {
                     let has_no_ttl = group(&requests[0], context).2;

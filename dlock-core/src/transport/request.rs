@@ -20,7 +20,7 @@ pub(crate) struct Call {
     pub(crate) slot: u16,
     /// Whether it writes something that must outlive its writer.
     pub(crate) writes: bool,
-    /// A key that it can make. Its script is then told, before those two, whether that may have a TTL.
+    /// A key that it can make, with its end in the field `until` and no TTL.
     pub(crate) creates: Option<Box<str>>,
     /// Whether it is the client's own housekeeping, which does not count as using the client.
     pub(crate) is_chore: bool,

@@ -9,7 +9,8 @@ local program, try = ARGV[1], redis.pcall
 local nonce, not_after, total, mark_index, thin_wanted, must_write, sharded, no_ttl, first_op =
   unpack_at('<ddHHHBBB', program)
 -- Code, shortcut, entry id, index of its arguments, index of the group's last
--- operation, and two numbers: tokens to reserve or ms of courtesy, and a token or a duration.
+-- operation, and two numbers: tokens to reserve, ms of courtesy, or 1 if a detach takes the TTL off;
+-- and a token or a duration.
 local OP, OP_BYTES = '<BBc24HHHd', 40
 -- Nonce, time in ms, and the token and reservation that thin grants share. Then the reports.
 local REPLY = '<ddddc0'

@@ -1,22 +1,18 @@
--- Does for a lock or a latch with no TTL what a TTL would do.
+-- Does for keys with no TTL what a TTL would do.
 --
--- KEYS[1]  the lock
--- Reply    when it runs out, in ms; 0 if it is gone now, or has a TTL
+-- KEYS   locks and latches
+-- Reply  for each, when it runs out, in ms; 0 if it is gone now
 
 --include format
+--include ending
 
-local key = KEYS[1]
-local stored = redis.pcall('HMGET', key, STATE, LATCH_END)
-local state, expiry = stored[1], tonumber(stored[2])
-if not state or call('PTTL', key) ~= -1 then
-  return 0
+local now, ends = clock(), {}
+for at, key in ipairs(KEYS) do
+  local ok, state, ends_at = pcall(read_if_alive, key, now)
+  -- One with a TTL stays listed too, since a renewal that takes that off may be on its way.
+  ends[at] = ok and state and (ends_at or now + call('PTTL', key)) or 0
+  if ends[at] < now then
+    ends[at] = 0
+  end
 end
-local form = sub(state, 1, 2)
-if form == MUTEX or form == RWLOCK or form == SEMAPHORE then
-  expiry = select(6, unpack_at(HEADER, state))
-end
-if expiry and expiry < clock() then
-  call('DEL', key)
-  return 0
-end
-return expiry or 0
+return ends

@@ -25,7 +25,7 @@ local NOBODY = '........................'
 local LAST_WRITE = 'wrote'
 -- Form, count, id of the call that set it.
 local LATCH, LATCH_FORM = '<c2dc24', '1C'
--- The field that says when a latch with no TTL runs out.
+-- The field that says when a latch runs out.
 local LATCH_END = 'until'
 
 local function clock()

@@ -32,6 +32,7 @@ local function run_key(lock_key, from, last, state)
         end
         promote()
       end
+      bare = bare or no_ttl == 1 and code <= KEEP or code == DETACH and reserve == 1
       if code <= WAIT then
         acquire(index, code, id, arguments, reserve)
       elseif code == LEAVE then

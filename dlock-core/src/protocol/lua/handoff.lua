@@ -112,10 +112,12 @@ local function hand_off(key, from, last, state)
     call('HDEL', key, unpack(gone, 1, gone_length))
   end
   call('HSET', key, unpack(writes, 1, length))
-  return expiry == stored_expiry or no_ttl == 1 and call('PERSIST', key) or call('PEXPIREAT', key, expiry)
+  if expiry ~= stored_expiry then
+    set_expiry(key, expiry, stored_expiry, no_ttl == 1 and from + leavers <= last)
+  end
+  return true
 end
 
-local is_done = true
 for at = 1, #deferred, 4 do
   local reported, pushed, ok, has_run = #reports, #pushes, false, false
   if mark_key and now <= not_after then

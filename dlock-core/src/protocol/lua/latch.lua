@@ -1,12 +1,13 @@
 -- The countdown latch.
 --
 -- KEYS[1]  the latch, and the channel on which its waiters are woken
--- ARGV     'read' | 'confirm' | 'set' id count lifetime ('ttl' | 'no ttl') | 'down' participant;
+-- ARGV     'read' | 'confirm' | 'set' id count lifetime | 'down' participant;
 --          then the command that publishes here, and not after
 -- Reply    form ('' if unset), count, the id of the call that set it
 
 --include format
 --include entry
+--include ending
 
 local key, verb = KEYS[1], ARGV[1]
 -- Long enough for every waiter's next poll to see the zero.
@@ -20,18 +21,10 @@ local function wake_waiters()
   redis.pcall(ARGV[#ARGV - 1], key, '0')
 end
 
-local state, ends_at = unpack(call('HMGET', key, STATE, LATCH_END))
-if ends_at and ends_at + 0 < clock() then
-  state, ends_at = not call('DEL', key), false
-end
+local state, ends_at = read_if_alive(key, clock())
 if not state and verb == 'set' then
   state = pack(LATCH, LATCH_FORM, ARGV[3], ARGV[2])
-  call('HSET', key, STATE, state)
-  if ARGV[5] == 'no ttl' then
-    call('HSET', key, LATCH_END, clock() + ARGV[4])
-  else
-    call('PEXPIRE', key, ARGV[4])
-  end
+  call('HSET', key, STATE, state, LATCH_END, clock() + ARGV[4])
   wake_waiters()
 elseif not state or form_of(state) ~= LATCH_FORM then
   return { state and form_of(state) or '', 0, '' }
@@ -47,8 +40,9 @@ elseif verb ~= 'read' then
     count = count - 1
     if count == 0 then
       if ends_at then
-        call('HSET', key, LATCH_END, math.max(ends_at + 0, clock() + LEAST_TTL_AT_ZERO))
+        call('HSET', key, LATCH_END, math.max(ends_at, clock() + LEAST_TTL_AT_ZERO))
       else
+        -- Version 0.1 has set it.
         call('PEXPIRE', key, math.max(call('PTTL', key), LEAST_TTL_AT_ZERO))
       end
       wake_waiters()

@@ -15,15 +15,22 @@
 --include thin
 
 if deferred then
-  --include operation codes
-  --include report codes
   --include report
-  --include handoff
+  local is_done = true
+  do
+    --include operation codes
+    --include report codes
+    --include handoff
+  end
 
   if not is_done then
-    -- In a function of its own, where Lua finds the names above without a search.
+    -- In a function of its own, where Lua finds the names above without a search. It may use 60
+    -- of them, so it has its own codes.
     local function run_general_path()
+      --include operation codes
+      --include report codes
       --include entry
+      --include ending
       --include store
       --include queue
       --include unqueued

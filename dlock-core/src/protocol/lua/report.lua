@@ -1,7 +1,7 @@
 -- What the paths after the thin one share.
 --
 -- Takes  batch
--- Gives  report, truncate, and the time in `now`
+-- Gives  report, truncate, set_expiry, and the time in `now`
 
 -- An operation's third argument: form, weight, limit, whether the lease is fixed.
 local SHAPE = '<c2ddB'
@@ -22,5 +22,16 @@ end
 local function truncate(list, length)
   for at = #list, length + 1, -1 do
     list[at] = nil
+  end
+end
+
+-- Gives a queue's key its TTL. `bare` takes that off instead, and the client has then listed the key.
+-- One that has none may have a ticket in it, until a sole holder or a hand-off brings its end nearer.
+local function set_expiry(key, expiry, stored_expiry, bare)
+  if bare then
+    call('PERSIST', key)
+  elseif expiry ~= stored_expiry
+    and (stored_expiry == 0 or no_ttl == 0 and expiry < stored_expiry or call('PTTL', key) ~= -1) then
+    call('PEXPIREAT', key, expiry)
   end
 end

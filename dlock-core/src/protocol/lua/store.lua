@@ -1,10 +1,12 @@
 -- One lock's hash, read on demand and written back once, with its waiters as a linked list.
 --
--- Takes  entry
+-- Takes  entry, ending
 -- Gives  open and save; between them the header as locals, and get, touch, enqueue, dequeue,
 --        set_holder_deadline, remove and sweep
 
 local key, existed, changed, stored_expiry
+-- Whether the key is to have no TTL.
+local bare
 local form, used, holders, waiters, earliest, expiry, head, tail
 -- By id: the entries read so far (false if absent), and which of them to write or delete.
 local entries, dirty
@@ -32,6 +34,9 @@ local function open(lock_key, state)
   if state == nil then
     state = call('HGET', lock_key, STATE)
   end
+  if state and sub(state, 1, 2) == LATCH_FORM then
+    state = read_if_alive(lock_key, now)
+  end
   key, existed, changed, entries, dirty = lock_key, state and true, false, {}, {}
   form, used, holders, waiters, earliest, expiry, head, tail = nil, 0, 0, 0, NEVER, 0, NOBODY, NOBODY
   if state then
@@ -44,7 +49,7 @@ local function open(lock_key, state)
       form, used, holders, waiters, earliest, expiry, head, tail = unpack_at(HEADER, state)
     end
   end
-  stored_expiry, newcomer = expiry, nil
+  stored_expiry, newcomer, bare = expiry, nil, false
 end
 
 local function call_in_chunks(command, values, length)
@@ -89,10 +94,8 @@ local function save()
   call_in_chunks('HSET', written, written_length)
   if thin then
     call('PEXPIRE', key, thin.deadline - now)
-  elseif no_ttl == 1 then
-    call('PERSIST', key)
-  elseif expiry ~= stored_expiry then
-    call('PEXPIREAT', key, expiry)
+  else
+    set_expiry(key, expiry, stored_expiry, bare)
   end
 end
 

@@ -188,10 +188,11 @@ impl World {
         let uptime = server.clock(self.now).as_secs()
             - (server.clock(process.started) - head_start).as_secs();
         let mut info = format!(
-            "redis_version:7.0.15\r\nrun_id:{:040x}\r\nuptime_in_seconds:{uptime}\r\nmaxmemory:1024\r\n\
+            "redis_version:7.0.15\r\nrun_id:{:040x}\r\nuptime_in_seconds:{uptime}\r\nmaxmemory:{}\r\n\
              maxmemory_policy:{}\r\nloading:{}\r\nsync_full:{}\r\nsync_partial_ok:{}\r\n\
              cluster_enabled:{}\r\nrole:{}\r\nconnected_slaves:{}\r\n",
             process.run,
+            if self.deployment.evicts { 1024 } else { 0 },
             if self.deployment.evicts { "volatile-lru" } else { "noeviction" },
             u8::from(server.is_loading),
             server.full_syncs,
