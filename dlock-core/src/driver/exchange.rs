@@ -1,5 +1,6 @@
 //! One round trip to one server: what the topology allows is sent, and what it allows is believed.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
@@ -9,6 +10,7 @@ use super::node::{ConnectionSlot, Link, Node};
 use crate::backend::Value;
 use crate::clock::Instant;
 use crate::error::{Cause, Reason};
+use crate::protocol::incarnation::Incarnation;
 use crate::protocol::term::{Record, TermId};
 use crate::protocol::{Answer, Failure, Outcome};
 use crate::runtime::{Lane, until};
@@ -22,6 +24,8 @@ struct Verdict {
     conditions: Conditions,
     /// Why what had to wait for replicas does not count.
     unconfirmed: Option<Error>,
+    /// Behind a proxy that shards, the slots that are not shown to have kept their data.
+    void_slots: BTreeSet<u16>,
 }
 
 impl Driver {
@@ -33,17 +37,42 @@ impl Driver {
         lane: Lane,
         mut batch: Batch,
     ) -> Result<()> {
-        let result = match self.link(node, slot, lane).await {
-            Ok(link) => {
-                self.round_trip(node, &link, lane, &mut batch).await.map_err(Failure::unknown)
+        let attempt = async {
+            let link = self.link(node, slot, lane).await.map_err(Failure::not_run)?;
+            if self.keyspace().is_behind_proxy() {
+                Box::pin(self.enlist(node, &link, &batch)).await.map_err(Failure::not_run)?;
             }
-            Err(error) => Err(Failure::not_run(error)),
+            self.round_trip(node, &link, lane, &mut batch).await.map_err(Failure::unknown)
         };
-        result.map_err(|failure| {
+        attempt.await.map_err(|failure| {
             self.suspect(node);
             batch.fail(&failure);
             failure.error
         })
+    }
+
+    /// The slots whose incarnations the replies to these requests depend on.
+    fn slots_to_check(&self, batch: &Batch) -> BTreeSet<u16> {
+        if !self.keyspace().is_behind_proxy() {
+            return BTreeSet::new();
+        }
+        batch.requests.iter().filter(|it| is_bound_to_term(it)).map(Request::slot).collect()
+    }
+
+    /// Learns what the term lists for the slots that this client has not used in it yet.
+    async fn enlist(self: &Arc<Self>, node: &Node, link: &Link, batch: &Batch) -> Result<()> {
+        let slots = self.slots_to_check(batch);
+        let enlistment = self.topology.lock().poll_enlistment(node.address(), &slots);
+        let Some(mut enlistment) = enlistment else { return Ok(()) };
+        let read = |slot: &u16| Incarnation::read(self.keyspace(), *slot);
+        let reads: Vec<_> = enlistment.slots().iter().map(read).collect();
+        let found = link.connection.send(&reads).await?;
+        let calls = self.topology.lock().enlist(&mut enlistment, found);
+        let listed = link.connection.send(&calls).await?;
+        self.update_topology(|topology, now| {
+            topology.handle_enlistment(now, node.address(), enlistment, listed)
+        });
+        Ok(())
     }
 
     async fn round_trip(
@@ -78,9 +107,16 @@ impl Driver {
         // so reading its head after the acquire shows that the grant is void.
         let term = before.term.as_ref().ok().filter(|_| !only_reads).map(|(term, _)| term);
         let replicas = Some(before.durability.replicas_to_await()).filter(|it| waits && *it > 0);
+        // The same goes for one shard behind a proxy, and the incarnations of its slots.
+        let mut slots = if term.is_some() { self.slots_to_check(batch) } else { BTreeSet::new() };
+        let expected = match slots.is_empty() {
+            true => BTreeMap::new(),
+            false => self.topology.lock().incarnations(node.address(), &slots),
+        };
         let trailer = term
             .map(|it| Record::read_head(&it.key))
             .into_iter()
+            .chain(expected.keys().map(|slot| Incarnation::read_again(self.keyspace(), *slot)))
             .chain(replicas.map(|it| connection.wait_for(it, false)));
         let pipeline = Pipeline::new(&mut batch.requests, connection, &context);
         let (replies, after) =
@@ -95,11 +131,14 @@ impl Driver {
                 met => met.err(),
             };
         }
-        let topology = self.topology.lock();
+        let mut topology = self.topology.lock();
         if !topology.is_current(node.address(), &link.run) {
             return Err(address_has_moved(node.address()));
         }
         let mut conditions = topology.conditions(self.now(), node.address());
+        let intact =
+            topology.handle_incarnations(node.address(), expected, after.iter().skip(1).cloned());
+        slots.retain(|slot| !intact.contains_key(slot));
         drop(topology);
         let is_in_term = conditions.trust().map(|it| it.term) == before.trust().map(|it| it.term)
             && term.is_some_and(|term| after[0].as_bytes() == Some(term.head.as_bytes()));
@@ -109,7 +148,8 @@ impl Driver {
                 connection.named(Error::unreachable(Reason::NotReady, "its term has changed")),
             );
         }
-        self.answer(node, link, lane, batch, replies, &Verdict { sent, conditions, unconfirmed });
+        let verdict = Verdict { sent, conditions, unconfirmed, void_slots: slots };
+        self.answer(node, link, lane, batch, replies, &verdict);
         Ok(())
     }
 
@@ -148,7 +188,7 @@ impl Driver {
         replies: Vec<Reply>,
         verdict: &Verdict,
     ) {
-        let Verdict { sent, conditions, unconfirmed } = verdict;
+        let Verdict { sent, conditions, unconfirmed, void_slots } = verdict;
         let (mut answers, mut waiting) = (Answers::with_capacity(replies.len()), Vec::new());
         let (trust, now, mut is_suspect) = (conditions.trust(), self.now(), false);
         for (request, reply) in std::mem::take(&mut batch.requests).into_iter().zip(replies) {
@@ -160,6 +200,11 @@ impl Driver {
                 if let Some(request) = self.redirect(lane, request, text, node.address()) {
                     answers.fail(request.work, failure);
                 }
+                continue;
+            }
+            if void_slots.contains(&request.slot()) && is_bound_to_term(&request) {
+                let error = Error::unreachable(Reason::NotReady, "a shard may have lost its data");
+                answers.fail(request.work, Failure::unknown(link.connection.named(error)));
                 continue;
             }
             let unconfirmed = unconfirmed.as_ref().filter(|_| {
@@ -211,6 +256,10 @@ impl Driver {
     fn suspect(self: &Arc<Self>, node: &Node) {
         self.update_topology(|topology, _| topology.handle_suspicion(node.address()));
     }
+}
+
+fn is_bound_to_term(request: &Request) -> bool {
+    !request.is_read() && !request.is_chore()
 }
 
 /// Answers the requests that may not be sent now.

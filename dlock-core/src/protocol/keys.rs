@@ -135,6 +135,18 @@ impl Keyspace {
         }
     }
 
+    /// Whether its one address leads to several shards, of which a client sees none.
+    pub(crate) fn is_behind_proxy(&self) -> bool {
+        self.is_sharded && self.deployment == Deployment::Plain
+    }
+
+    /// Where a slot behind a proxy that shards keeps its incarnation.
+    pub(crate) fn incarnation(&self, slot: u16) -> String {
+        let mut key = Vec::new();
+        self.write_in_slot("term", slot, &mut key);
+        String::from_utf8(key).unwrap_or_default()
+    }
+
     fn write_in_slot(&self, family: &str, slot: u16, out: &mut Vec<u8>) {
         out.extend_from_slice(self.prefix.as_bytes());
         out.extend_from_slice(family.as_bytes());

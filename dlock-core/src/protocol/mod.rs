@@ -7,6 +7,7 @@ mod differential_test;
 pub(crate) mod expiry;
 #[cfg(test)]
 mod format_test;
+pub(crate) mod incarnation;
 pub(crate) mod keys;
 #[cfg(test)]
 pub(crate) mod model;

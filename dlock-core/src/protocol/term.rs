@@ -49,6 +49,9 @@ pub(crate) struct Record {
     pub(crate) run: String,
     pub(crate) followed: String,
     pub(crate) epoch: u64,
+    /// Behind a proxy that shards, so does the incarnation of the record's own slot.
+    #[serde(default)]
+    pub(crate) incarnation: u64,
     /// Its `master_replid`, which a promoted replica shows as `master_replid2`.
     pub(crate) history: String,
     pub(crate) cause: PauseCause,

@@ -105,6 +105,7 @@ impl Topology {
             horizon: self.settings.horizon,
             lag: self.lag(address),
             epoch: self.word_for(address).epoch,
+            incarnation: facts.incarnation.map(|it| it.number),
             slots: &server.slots,
             cannot_confirm: facts.cannot_confirm(),
             assumes_fsync: self.settings.assume_fsync_always,

@@ -9,6 +9,7 @@ use super::timing::ServerClock;
 use super::{Output, Topology, address_has_moved, cluster, no_longer_primary};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
+use crate::protocol::incarnation::Incarnation;
 use crate::protocol::keys::Deployment;
 use crate::protocol::term::{Record, StoredRecord};
 use crate::target::Address;
@@ -73,6 +74,7 @@ impl Topology {
         let is_new = server.term.is_none() && facts.info.is_first_run;
         let info = if is_new { Command::new("INFO").arg("all") } else { Command::new("INFO") };
         let slots = (self.deployment() == Deployment::Cluster).then(cluster::View::question);
+        let incarnation = self.keyspace.is_behind_proxy().then(|| self.read_own_incarnation());
         let answering = match wanted {
             Some(_) if facts.refuses_wait() => 0,
             // Only a `WAIT` for one more than the last time shows the replicas that `INFO` hides.
@@ -84,7 +86,7 @@ impl Topology {
             calls: places.into_iter().map(call).collect(),
             replicas: (answering > 0 || facts.refuses_wait()).then_some(answering),
             is_census: facts.cannot_confirm(),
-            questions: [info].into_iter().chain(slots).collect(),
+            questions: [info].into_iter().chain(incarnation).chain(slots).collect(),
             server_ms: facts.clock.at_least(now),
             sent: now,
         })
@@ -122,6 +124,9 @@ impl Topology {
         facts.take_info(next(), &self.settings)?;
         self.outputs
             .extend((facts.info.is_unlimited != was_unlimited).then_some(Output::EvictionChanged));
+        if self.keyspace.is_behind_proxy() {
+            facts.incarnation = Some(Incarnation::decode(next())?);
+        }
         let has_fallen_short = heartbeat.replicas.is_some_and(|awaited| acks < awaited);
         server.answering = if has_fallen_short || facts.cannot_confirm() {
             acks

@@ -15,6 +15,7 @@ pub(crate) mod quorum;
 mod schedule;
 pub(crate) mod sentinel;
 mod server;
+mod sharding;
 mod status;
 mod succession;
 mod timing;
@@ -279,6 +280,7 @@ impl Topology {
     fn end_term(&mut self, address: &Address) {
         let Some(server) = self.servers.get_mut(address) else { return };
         (server.times, server.successor, server.peer_terms) = Default::default();
+        server.incarnations.clear();
         if let Some(term) = server.term.take() {
             self.former_terms.retain(|former| former.id != term.record.id);
             self.former_terms.push(term.record.clone());

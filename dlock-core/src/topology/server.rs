@@ -9,6 +9,7 @@ use super::timing::ServerClock;
 use crate::backend::Value;
 use crate::clock::Instant;
 use crate::error::{Cause, Reason};
+use crate::protocol::incarnation::Incarnation;
 use crate::protocol::slots::Slots;
 use crate::protocol::term::{Record, StoredRecord, TermId, TermUpdate};
 use crate::target::Address;
@@ -31,7 +32,9 @@ pub(super) struct Server {
     pub(super) former: Option<TermId>,
     /// In a Cluster, the terms that have stood beside its own, and so are not its predecessors.
     pub(super) peer_terms: BTreeSet<TermId>,
-    /// The last term whose record was seen to be deleted.
+    /// Behind a proxy that shards, the incarnations that its term is known to list, by slot.
+    pub(super) incarnations: BTreeMap<u16, u64>,
+    /// The last term that was seen to lose data while its record stayed, in a copy or on a shard.
     pub(super) wiped: Option<TermId>,
     pub(super) last_update: Option<TermUpdate>,
     pub(super) times: Times,
@@ -48,6 +51,8 @@ pub(super) struct Facts {
     /// As `INFO` has it, or else as the user has vouched.
     pub(super) replication: Replication,
     pub(super) clock: ServerClock,
+    /// Behind a proxy that shards, that of the slot of its record.
+    pub(super) incarnation: Option<Incarnation>,
     info_refusal: Option<String>,
     wait_refusal: Option<String>,
     /// When the latest new connection that led to this process was asked for.
@@ -106,6 +111,7 @@ impl Server {
             is_outdated: false,
             former: None,
             peer_terms: BTreeSet::new(),
+            incarnations: BTreeMap::new(),
             wiped: None,
             last_update: None,
             times: Times::default(),
@@ -144,6 +150,7 @@ impl Facts {
             info: Info::default(),
             replication: Replication::default(),
             clock: ServerClock { ms: 0, sent: asked_at, received: now },
+            incarnation: None,
             info_refusal: None,
             wait_refusal: None,
             connected_at: asked_at,
@@ -192,7 +199,8 @@ impl Facts {
     /// step, so that holds need no confirming.
     pub(super) fn cannot_confirm(&self) -> bool {
         let hides_replicas = self.info.replication.is_none() && !self.info.run.is_empty();
-        hides_replicas || self.refuses_wait() && self.replication.syncs > 0
+        let has_shards = self.incarnation.is_some();
+        hides_replicas || has_shards || self.refuses_wait() && self.replication.syncs > 0
     }
 
     pub(super) fn refuses_wait(&self) -> bool {
@@ -229,6 +237,11 @@ impl Facts {
             (_, Info { run, .. }, _) if run.is_empty() && settings.replicas.is_none() => {
                 unsafe_server(Reason::Hidden, format!("leaves its run_id out of INFO, so a failover would go unnoticed. {replicas}"))
             }
+            _ if self.incarnation.is_some_and(|it| !it.shows_run) && settings.replicas.is_none() => {
+                unsafe_server(Reason::Hidden, format!(
+                    "is a proxy whose shards hide their run_id from scripts, so the failover of one would go unnoticed. {replicas}"
+                ))
+            }
             (.., Some(refusal)) if settings.replicas > Some(0) => unsafe_server(Reason::Hidden, format!(
                 "refuses WAIT, so no replica can confirm a grant. Allow WAIT, or set .replicas(0) ({refusal})"
             )),
@@ -239,4 +252,24 @@ impl Facts {
 
 pub(super) fn not_primary(address: &Address) -> Error {
     Error::unreachable(Reason::NotReady, format!("{address} is a replica; locks need the primary"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_that_hide_their_run_id_have_to_be_vouched_for() {
+        let info = Value::Bytes(b"run_id:1\nmaxmemory:0".into());
+        let replies = [info, Value::Array(vec![Value::Int(1), Value::Int(0)]), Value::Int(0)];
+        let mut facts =
+            Facts::read(replies, Instant::ZERO, Instant::ZERO, &Settings::default()).unwrap();
+        let mut objects = |shows_run, replicas| {
+            facts.incarnation = Some(Incarnation { number: 1, shows_run });
+            let settings = Settings { replicas, ..Settings::default() };
+            facts.objection(&Address::Tcp("proxy".into(), 6379), &settings).is_some()
+        };
+        assert!(objects(false, None));
+        assert!(!objects(false, Some(0)) && !objects(true, None));
+    }
 }

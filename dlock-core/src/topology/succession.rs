@@ -25,6 +25,8 @@ pub(super) struct Evidence<'a> {
     /// How long the arbiter may go on naming an old primary.
     pub(super) lag: Duration,
     pub(super) epoch: u64,
+    /// Behind a proxy that shards, that of the slot of the record.
+    pub(super) incarnation: Option<u64>,
     pub(super) slots: &'a Slots,
     pub(super) assumes_fsync: bool,
     pub(super) cannot_confirm: bool,
@@ -53,6 +55,7 @@ impl Evidence<'_> {
         record.run == self.info.run
             && (followed.is_empty() || *followed == record.followed)
             && self.epoch <= record.epoch
+            && self.incarnation.is_none_or(|it| it == record.incarnation)
             && !self.may_have_evicted(record)
     }
 
@@ -74,6 +77,7 @@ impl Evidence<'_> {
             run: self.info.run.clone(),
             followed,
             epoch: self.epoch,
+            incarnation: self.incarnation.unwrap_or(0),
             history,
             cause: PauseCause::FirstUse,
             began_ms: self.now_ms,

@@ -58,7 +58,6 @@ impl Topology {
                 .map_or_else(|| no_longer_primary(address), |it| self.why_not_trusted(address, it))
         };
         let objection = facts.and_then(|facts| self.objection(address, facts));
-        let is_behind_proxy = self.keyspace.is_sharded && self.deployment() == Deployment::Plain;
         let answering = server.map_or(0, |server| server.answering);
         Conditions {
             server_ms: facts.map_or(0, |facts| facts.clock.at_least(now)),
@@ -68,11 +67,7 @@ impl Topology {
             refuses_ttls: facts.is_some_and(|it| it.info.evicts_only_volatile())
                 && !self.settings.accept_eviction,
             durability: Durability {
-                // Behind a proxy that shards, the record shows the failover of one shard only.
-                required: self
-                    .settings
-                    .replicas
-                    .map_or(if is_behind_proxy { answering } else { 0 }, u64::from),
+                required: self.settings.replicas.map_or(0, u64::from),
                 answering,
                 can_fail_over: term.as_ref().is_some_and(|(_, trust)| trust.can_fail_over),
             },
@@ -178,7 +173,10 @@ impl Topology {
         run: &str,
     ) -> Option<Trust> {
         let conditions = self.conditions(now, address);
-        let is_final = self.is_current(address, run) && conditions.durability.required == 0;
+        // A message does not show the incarnation of its slot.
+        let is_final = self.is_current(address, run)
+            && conditions.durability.required == 0
+            && !self.keyspace.is_behind_proxy();
         conditions.trust().filter(|_| is_final && conditions.bar_to_grant(None).is_none())
     }
 }

@@ -1,16 +1,20 @@
 //! Proxies that shard and look like one server.
 
-use dlock::Write;
+use dlock::{PauseCause, Write};
 use dlock_testkit::Proxy;
 use futures::future::try_join_all;
 
 use crate::harness::prelude::*;
+use crate::terms::wait_until_confirmed;
 
 pub fn tests() -> Vec<Test> {
     tests![
         SINGLE => [
             every_primitive_works_with_no_special_prefix,
             a_fenced_write_needs_the_slot_of_its_lock,
+            a_shard_that_is_emptied_pauses_new_locks,
+            a_shard_that_goes_back_to_a_snapshot_pauses_new_locks,
+            shards_that_forget_their_scripts_pause_nothing,
         ],
         &[Topology::Replicated], slow => [no_command_has_over_3999_arguments],
     ]
@@ -49,6 +53,71 @@ async fn a_fenced_write_needs_the_slot_of_its_lock(cx: Context) -> Result<()> {
     let elsewhere = guard.fenced(Write::command("INCR").key("count")).await;
     assert_matches!(elsewhere, Err(Error::BadInput(cause)) if cause.contains("hash tag"));
     Ok(())
+}
+
+/// Neither a client that has used the lock's slot nor a new one gets it, and its holder keeps it.
+async fn assert_is_claimed_back(guard: &dlock::Guard, contenders: [&Client; 2]) -> Result<()> {
+    for locks in contenders {
+        let attempt = locks.mutex("stock").try_lock().await;
+        assert_matches!(attempt, Err(Error::Paused { cause: PauseCause::DataLoss, .. }));
+    }
+    let is_back = async || {
+        let holders = contenders[0].mutex("stock").status().await?.holders;
+        Ok(holders.iter().map(|it| it.token).eq([Some(guard.token())]))
+    };
+    eventually("the server has the hold again", is_back).await?;
+    assert!(guard.is_held());
+    Ok(())
+}
+
+async fn a_shard_that_is_emptied_pauses_new_locks(cx: Context) -> Result<()> {
+    for is_newcomer_first in [true, false] {
+        let cx = sharded(&cx)?;
+        let ((holder, regular), newcomer) = (cx.pair().await?, cx.connect().await?);
+        let of_other_shard = cx.server().keys("*")?;
+        let guard = holder.mutex("stock").lock().await?;
+        wait_until_confirmed(&cx, &guard).await?;
+        assert!(regular.mutex("stock").try_lock().await?.is_none());
+
+        let mut emptying = dlock_testkit::redis::cmd("DEL");
+        emptying.arg(Vec::from_iter(
+            cx.server().keys("*")?.into_iter().filter(|it| !of_other_shard.contains(it)),
+        ));
+        emptying.exec(&mut cx.server().connection()?)?;
+        let order = if is_newcomer_first { [&newcomer, &regular] } else { [&regular, &newcomer] };
+        assert_is_claimed_back(&guard, order).await?;
+    }
+    Ok(())
+}
+
+async fn a_shard_that_goes_back_to_a_snapshot_pauses_new_locks(cx: Context) -> Result<()> {
+    for was_slot_in_use in [true, false] {
+        let cx = sharded(&cx)?;
+        // The proxy's own `INFO` says nothing of a shard's restart.
+        cx.proxy().hide_info_fields(&["run_id"]);
+        let connect = || cx.builder().replicas(0).connect();
+        let (holder, regular) = (connect().await?, connect().await?);
+        if was_slot_in_use {
+            regular.mutex("stock").lock().await?.release().await?;
+        }
+        cx.server().query::<()>(&["SAVE"])?;
+        let guard = holder.mutex("stock").lock().await?;
+        wait_until_confirmed(&cx, &guard).await?;
+
+        cx.server().restart()?;
+        assert_is_claimed_back(&guard, [&connect().await?, &regular]).await?;
+    }
+    Ok(())
+}
+
+async fn shards_that_forget_their_scripts_pause_nothing(cx: Context) -> Result<()> {
+    let cx = sharded(&cx)?;
+    let stock = cx.connect().await?.mutex("stock");
+    stock.lock().await?.release().await?;
+    cx.server().query::<()>(&["SCRIPT", "FLUSH"])?;
+    let guard = stock.try_lock().await?.context("it is busy")?;
+    cx.server().query::<()>(&["SCRIPT", "FLUSH"])?;
+    Ok(guard.release().await?)
 }
 
 async fn no_command_has_over_3999_arguments(cx: Context) -> Result<()> {

@@ -1,0 +1,44 @@
+//! Behind a proxy that shards, each slot in use has an incarnation: a number that changes whenever
+//! the slot may have lost data. The term's record, on a shard of its own, lists the first that it met.
+
+use super::keys::Keyspace;
+use super::script;
+use super::term::TermId;
+use crate::backend::{Command, Value};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Incarnation {
+    pub(crate) number: u64,
+    /// If not, the number changes only when the slot is emptied.
+    pub(crate) shows_run: bool,
+}
+
+impl Incarnation {
+    /// Brings its script along, since each shard has a cache of its own.
+    pub(crate) fn read(keyspace: &Keyspace, slot: u16) -> Command {
+        script::INCARNATION.with_source(&Self::read_again(keyspace, slot))
+    }
+
+    /// Fails if the shard has lost its scripts since [`Self::read`].
+    pub(crate) fn read_again(keyspace: &Keyspace, slot: u16) -> Command {
+        let key = keyspace.incarnation(slot);
+        script::INCARNATION.call(1, key.len()).arg(key)
+    }
+
+    pub(crate) fn decode(reply: Value) -> Result<Self> {
+        let reply = reply.into_result()?;
+        let read = || {
+            let [number, shows_run] = reply.as_array()? else { return None };
+            Some(Self { number: number.as_count()?, shows_run: shows_run.as_int()? == 1 })
+        };
+        read().ok_or_else(|| Error::unexpected_reply("a look at a shard"))
+    }
+
+    /// Its reply is the number that `term` lists for the slot: this one, unless it had another.
+    pub(crate) fn enlist(self, record_key: &str, term: TermId, slot: u16) -> Command {
+        let call = script::ENLIST.call(1, record_key.len()).arg(record_key);
+        let call = call.arg(format!("{term:x} ")).number(slot.into()).number(self.number);
+        script::ENLIST.with_source(&call)
+    }
+}
