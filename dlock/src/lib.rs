@@ -23,6 +23,7 @@
 //! | choose a leader | [`Client::election`] |
 //! | pass a hold to another process | [`Guard::detach`], [`Client::resume`] |
 //! | share a lock with Java | [`Client::redisson_lock`] |
+//! | share a lock with Python, Node or Go | [`Client::plain_lock`] |
 //! | do any of this without async | [`blocking`] |
 //!
 //! A process can be paused for longer than its lease, and no lock can stop it from carrying on

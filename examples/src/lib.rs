@@ -45,6 +45,7 @@ mod manual {
         multi_lock: "docs/multi-lock.md",
         mutex: "docs/mutex.md",
         once: "docs/once.md",
+        plain_lock: "docs/plain-lock.md",
         redisson: "docs/redisson.md",
         reference: "docs/reference.md",
         rwlock: "docs/rwlock.md",

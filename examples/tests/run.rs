@@ -32,6 +32,7 @@ examples! {
     multi_lock prints "100 transfers one way and 100 the other";
     mutex prints "2 times, as \"order 17\"\nthe next holder's token is higher: true";
     once prints "is down\ndelivery 2: Ran(\"charged\")\ndelivery 3: DoneBefore";
+    plain_lock prints "Python has the lock: false";
     rwlock prints "downgrade: true\na writer gets in after the downgrade: false";
     semaphore prints "2 permits are left\na third big export may start: false\nonce the first is done: true";
     sqlite_fence prints "the paused holder's write is accepted: false\nthe balance is 80";

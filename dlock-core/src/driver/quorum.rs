@@ -61,6 +61,7 @@ impl Driver {
         vote.ask(&op, 0..members.len());
         let outcome = match &op.action {
             Action::Acquire { spec, .. } => vote.acquire(&op, spec, sent).await,
+            Action::TakeForeign { .. } => vote.take(sent).await,
             Action::Keep { .. } => vote.renew(&op).await,
             _ => vote.release().await,
         };
@@ -167,12 +168,17 @@ impl<'a> Vote<'a> {
         }
     }
 
-    async fn acquire(&mut self, op: &Op, spec: &HoldSpec, sent: Instant) -> Outcome {
+    async fn take(&mut self, sent: Instant) -> Outcome {
         self.count(is_granted, is_busy).await;
-        let Some(grant) = self.tally.grant() else {
-            return self.tally.refusal(self.driver.now() - sent, || {
-                fastrand::Rng::with_seed(self.driver.lanes.random()).f32()
-            });
+        let random = || fastrand::Rng::with_seed(self.driver.lanes.random()).f32();
+        let refusal = || self.tally.refusal(self.driver.now() - sent, random);
+        self.tally.grant().map_or_else(refusal, Outcome::Granted)
+    }
+
+    async fn acquire(&mut self, op: &Op, spec: &HoldSpec, sent: Instant) -> Outcome {
+        let grant = match self.take(sent).await {
+            Outcome::Granted(grant) => grant,
+            refusal => return refusal,
         };
         // Only once a majority knows the token is every later one sure to be higher.
         let action = Action::Install {

@@ -66,6 +66,7 @@ impl Driver {
                     watch(channel.to_string(), sharded, Some(interest.clone()));
                 }
             }
+            (Kind::Plain, Some(channel)) => watch(channel.to_string(), false, Some(interest)),
             (Kind::Latch, _) | (_, Some(_)) => watch(lock.key.to_string(), sharded, Some(interest)),
             (_, None) => {
                 // Once it is subscribed to, an inbox delivers the grant itself.

@@ -18,7 +18,7 @@ const PAGE: usize = 1000;
 
 impl Client {
     /// The state of every name in use that matches a Redis glob `pattern`, sorted by name. Locks
-    /// shared with Redisson have no prefix to be found by, and are left out.
+    /// shared with another library have no prefix to be found by, and are left out.
     ///
     /// It scans in small steps and so never blocks the server, and is not a snapshot.
     ///

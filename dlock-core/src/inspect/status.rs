@@ -32,7 +32,7 @@ pub struct Status {
     /// Its holders, the oldest first.
     pub holders: Vec<Participant>,
     /// Its waiters, in order. Tasks that take turns at a plain mutex appear as one. A quorum keeps
-    /// no waiters, and neither does a latch or Redisson's Java client.
+    /// no waiters, and neither does a latch or another library.
     pub waiters: Vec<Participant>,
     /// A latch's count.
     pub count: Option<u32>,
@@ -49,15 +49,15 @@ impl Status {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Participant {
-    /// Its host name; `java` for a Redisson client, which records none.
+    /// Its host name; `java` for a Redisson client, and `other` for another library's plain lock.
     pub host: String,
     /// Its process id, if it is a dlock client.
     pub pid: Option<u32>,
-    /// Its label. For Java, Redisson's `client id:thread id`.
+    /// Its label. For Java, Redisson's `client id:thread id`; for a plain lock, the key's value.
     pub label: String,
     /// What it has, or asks for.
     pub access: Access,
-    /// How long it has held or waited, by the server's clock. Zero for Java, which records none.
+    /// How long it has held or waited, by the server's clock. Zero for other libraries.
     pub age: Duration,
     /// How long until the server forgets it, if it is not heard from.
     pub lease_left: Duration,
@@ -103,8 +103,8 @@ impl Client {
 impl Handle {
     pub(crate) async fn status(&self) -> Result<Status> {
         let mut status = self.read_status().await?;
-        if self.lock.kind == Kind::Redisson {
-            let queue = self.redisson_queue().read_status().await?;
+        if self.lock.kind.is_foreign() {
+            let queue = self.foreign_queue().read_status().await?;
             let has_passed =
                 |it: &Participant| status.holders.iter().any(|holder| holder.token == it.token);
             let next_to_take = queue.holders.into_iter().filter(|it| !has_passed(it));
@@ -112,7 +112,7 @@ impl Handle {
                 .map(|it| Participant { token: None, ..it })
                 .chain(queue.waiters)
                 .collect();
-            status.kind = status.is_locked().then_some(Kind::Redisson);
+            status.kind = status.is_locked().then_some(self.lock.kind);
         }
         Ok(status)
     }
@@ -139,7 +139,8 @@ impl Handle {
     async fn read_status(&self) -> Result<Status> {
         self.check_name()?;
         let (driver, lock) = (self.client.driver(), &self.lock);
-        let command = script::STATUS.call(1, lock.key.len()).arg(lock.key.as_bytes());
+        let command =
+            script::STATUS.call(1, lock.key.len()).arg(lock.key.as_bytes()).arg(lock.kind.as_str());
         let call =
             Call { script: Some(script::STATUS.clone()), slot: lock.slot, ..Call::read(command) };
         if !self.client.is_quorum() {
@@ -183,7 +184,7 @@ impl Handle {
             let count = u32::try_from(count.as_count()?).ok().filter(|_| kind == Some(Kind::Latch));
             let (mut holders, mut waiters) = (Vec::new(), Vec::new());
             for row in rows {
-                let (is_waiting, participant) = parse_row(row, kind)?;
+                let (is_waiting, participant) = parse_row(row, kind, self.lock.kind)?;
                 if is_waiting { &mut waiters } else { &mut holders }.push(participant);
             }
             holders.sort_by_key(|holder| holder.token);
@@ -195,14 +196,18 @@ impl Handle {
 }
 
 /// Returns whether it is a waiter, and who it is.
-fn parse_row(row: &Value, kind: Option<Kind>) -> Option<(bool, Participant)> {
+fn parse_row(row: &Value, kind: Option<Kind>, asked: Kind) -> Option<(bool, Participant)> {
     let [id, role, weight, age, left, token, who] = row.as_array()? else { return None };
     let (id, role, weight) = (id.as_bytes()?, role.as_str()?, weight.as_count()?);
     let millis = |value: &Value| Some(Duration::from_millis(value.as_int()?.max(0) as u64));
     let who = String::from_utf8_lossy(who.as_bytes()?);
     let mut who = who.splitn(3, ' ');
     let (pid, host, label) = match role {
-        "j" => (None, "java".into(), String::from_utf8_lossy(id).into()),
+        "j" => (
+            None,
+            if asked == Kind::Plain { "other" } else { "java" }.into(),
+            String::from_utf8_lossy(id).into(),
+        ),
         _ => (Some(who.next()?.parse().ok()?), who.next()?.into(), who.next()?.into()),
     };
     let participant = Participant {

@@ -65,6 +65,7 @@ impl Handle {
     pub(crate) fn new(client: &Client, name: &str, kind: Kind) -> Self {
         let lock = match kind {
             Kind::Redisson => client.keyspace().redisson_key(name),
+            Kind::Plain => client.keyspace().plain_key(name),
             _ => client.keyspace().lock(Keyspace::LOCKS, name, kind),
         };
         if let Some(grouping) = &client.driver().settings.grouping {
@@ -73,11 +74,14 @@ impl Handle {
         Self { client: client.clone(), lock, is_fair: kind != Kind::Mutex }
     }
 
-    /// The mutex in which dlock's own clients queue up for Redisson's key. Java deletes that whole
-    /// key, so a queue cannot be kept in it.
-    pub(crate) fn redisson_queue(&self) -> Self {
-        let lock =
-            self.client.keyspace().lock(Keyspace::REDISSON_QUEUES, self.lock.name(), Kind::Mutex);
+    /// The mutex in which dlock's own clients queue up for another library's key. That library
+    /// deletes the whole key, so a queue cannot be kept in it.
+    pub(crate) fn foreign_queue(&self) -> Self {
+        let family = match self.lock.kind {
+            Kind::Plain => Keyspace::PLAIN_QUEUES,
+            _ => Keyspace::REDISSON_QUEUES,
+        };
+        let lock = self.client.keyspace().lock(family, self.lock.name(), Kind::Mutex);
         Self { client: self.client.clone(), lock, is_fair: false }
     }
 
@@ -95,6 +99,7 @@ impl Handle {
             Kind::Semaphore => Some("a semaphore"),
             Kind::Latch => Some("a latch"),
             Kind::Redisson => Some("a lock shared with Redisson"),
+            Kind::Plain => None,
         };
         unsafe_on_quorum.map_or(Ok(()), |what| self.client.refuse_on_quorum(what))?;
         if let Some(lease) = options.fixed_lease {
@@ -121,7 +126,7 @@ impl Handle {
         options: &Options,
         wait_until: WaitUntil,
     ) -> Result<Option<Guard>> {
-        if self.lock.kind == Kind::Redisson {
+        if self.lock.kind.is_foreign() {
             return Box::pin(self.take_foreign(options, wait_until)).await;
         }
         self.queue(options, wait_until).await
@@ -129,7 +134,7 @@ impl Handle {
 
     /// Whether taking it is one request to the machine, and no more.
     pub(super) fn is_direct(&self, options: &Options) -> bool {
-        options.owner.is_none() && self.lock.kind != Kind::Redisson
+        options.owner.is_none() && !self.lock.kind.is_foreign()
     }
 
     pub(super) fn mode(&self, options: &Options, wait_until: WaitUntil) -> Mode {
@@ -150,15 +155,15 @@ impl Handle {
         options: &Options,
         wait_until: WaitUntil,
     ) -> Result<Option<Guard>> {
-        // Whoever is first in line for Redisson's key is still a waiter, and may be a dead one.
+        // Whoever is first in line for the key is still a waiter, and may be a dead one.
         let in_queue =
             Options { fixed_lease: None, longest_lease: WAITER_LEASE, ..options.clone() };
-        let queue = self.redisson_queue();
+        let queue = self.foreign_queue();
         loop {
             let Some(turn) = queue.queue(&in_queue, wait_until).await? else { return Ok(None) };
             let mode = Mode::TakeForeign { token: turn.token(), waits: wait_until.is_some() };
             let guard = self.request(options, mode, wait_until).await?;
-            // If the turn was lost on the way, a higher token may have taken Redisson's key first.
+            // If the turn was lost on the way, a higher token may have taken the key first.
             if turn.is_held() {
                 return Ok(guard);
             }

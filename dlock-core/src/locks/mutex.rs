@@ -1,4 +1,4 @@
-//! The mutex: plain, fair, or shared with Redisson.
+//! The mutex: ordinary, fair, or shared with another library.
 
 use super::attempt::Subject;
 use super::handle::{Handle, Options};
@@ -34,6 +34,21 @@ impl Client {
     /// prefix, and it has nothing to do with [`Self::mutex`] of the same name.
     pub fn redisson_lock(&self, name: impl AsRef<str>) -> Mutex {
         Mutex(Handle::new(self, name.as_ref(), Kind::Redisson))
+    }
+
+    /// The `SET name value NX PX` lock of redis-py, node-redlock, redsync and rslock, on one server
+    /// or a quorum. Its key is `name` itself, with no prefix, and it has nothing to do with
+    /// [`Self::mutex`] of the same name.
+    ///
+    /// ```
+    /// # use dlock_core as dlock;
+    /// # async fn example(locks: dlock::Client) -> dlock::Result<()> {
+    /// // In Python: with redis.lock("stock:42", timeout=30): ...
+    /// let guard = locks.plain_lock("stock:42").lock().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn plain_lock(&self, name: impl AsRef<str>) -> Mutex {
+        Mutex(Handle::new(self, name.as_ref(), Kind::Plain))
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{Client, Error, Guard, Held, Kind, Result, telemetry};
 const VERSION_TAG: &str = "dlock1.";
 const CHECKSUM_BYTES: usize = 8;
 /// A ticket names a kind by its place here.
-const KINDS: [Kind; 4] = [Kind::Mutex, Kind::RwLock, Kind::Semaphore, Kind::Redisson];
+const KINDS: [Kind; 5] = [Kind::Mutex, Kind::RwLock, Kind::Semaphore, Kind::Redisson, Kind::Plain];
 
 /// What a ticket says of one name.
 #[derive(Debug, PartialEq)]

@@ -4,6 +4,7 @@
 //! [`Machine::poll_timeout`].
 
 mod claim;
+mod courtesy;
 mod holding;
 mod queue;
 #[cfg(test)]
@@ -69,7 +70,7 @@ pub(crate) enum Mode {
     Queue,
     /// Shares a place, and a turn, with other tasks of this client.
     TakeTurns,
-    /// Takes Redisson's key, with the token of the turn that was had in dlock's own queue.
+    /// Takes another library's key, with the token of the turn that was had in dlock's own queue.
     TakeForeign { token: u64, waits: bool },
     /// Takes over a detached hold.
     Resume { from: Box<EntryId>, token: u64 },
@@ -95,6 +96,7 @@ pub(crate) struct Machine {
     spare_copies: HashMap<u64, u16>,
     /// The oldest first.
     unconfirmed_releases: VecDeque<UnconfirmedRelease>,
+    recent_holds: VecDeque<courtesy::RecentHold>,
     random: fastrand::Rng,
     timers: Timers,
     outputs: Vec<Output>,
@@ -114,6 +116,7 @@ impl Machine {
             releases: BTreeMap::new(),
             spare_copies: HashMap::default(),
             unconfirmed_releases: VecDeque::new(),
+            recent_holds: VecDeque::new(),
             random: fastrand::Rng::with_seed(
                 client.iter().fold(0, |seed, digit| seed << 4 ^ u64::from(*digit)),
             ),

@@ -22,8 +22,6 @@ const REFRESH_EVERY: Duration = Duration::from_secs(1);
 const LEAST_PUSHED_LEASE: Duration = Duration::from_secs(1);
 /// A single attempt waits out a pause that is no longer than this.
 const SHORT_PAUSE: Duration = Duration::from_secs(5);
-/// Long enough for a Java waiter on a local network to hear of a release and take the lock.
-const COURTESY_TO_JAVA_MS: u16 = 10;
 
 pub(super) struct LocalQueue {
     pub(super) lock: Arc<Lock>,
@@ -38,8 +36,8 @@ pub(super) struct LocalQueue {
     pub(super) trouble: Option<Box<Trouble>>,
     /// Waiters numbered up to this know that the lock is taken, and so ride out an outage.
     pub(super) informed_up_to: u64,
-    /// For Redisson's key: whether the last holder may have been dlock's, which makes it Java's turn.
-    owes_courtesy: bool,
+    /// For another library's key: since when dlock may have had it, which makes it that library's turn.
+    pub(super) ours_since: Option<Instant>,
     /// On a quorum: since when this client has had turn after turn.
     pub(super) streak_since: Option<Instant>,
     /// Resumes and claims, which are the only requests for a hold that are ever sent twice.
@@ -96,6 +94,7 @@ impl Machine {
         let is_new = !self.queues.contains(id);
         if is_new {
             self.queues.insert(LocalQueue {
+                ours_since: self.ours_since(now, &lock),
                 lock,
                 spec,
                 mode,
@@ -106,7 +105,6 @@ impl Machine {
                 alarm: Alarm::default(),
                 trouble: None,
                 informed_up_to: 0,
-                owes_courtesy: true,
                 streak_since: None,
                 unanswered_copies: 0,
                 in_doubt_until: Instant::ZERO,
@@ -152,9 +150,9 @@ impl Machine {
     pub(crate) fn handle_hint(&mut self, now: Instant, entry: u64) {
         let Some(&id) = self.queues_by_entry.get(&entry) else { return };
         match self.queues[id].phase {
-            Phase::Resting => self.join(now, id, Lane::Foreground),
+            Phase::Resting if self.queues[id].heeds_hints() => self.join(now, id, Lane::Foreground),
             Phase::Waiting { .. } => self.keep(now, id, Lane::Foreground),
-            Phase::Joining { .. } | Phase::Held(_) => {}
+            Phase::Resting | Phase::Joining { .. } | Phase::Held(_) => {}
         }
     }
 
@@ -179,9 +177,7 @@ impl Machine {
                 Action::Resume { spec, from, token }
             }
             Mode::TakeForeign { token, waits } => {
-                let courtesy_ms =
-                    if waits && queue.owes_courtesy { COURTESY_TO_JAVA_MS } else { 0 };
-                Action::TakeForeign { spec, waits, token, courtesy_ms }
+                Action::TakeForeign { spec, waits, token, courtesy_ms: queue.courtesy_ms(now) }
             }
             mode => {
                 let reserve = if others_wait || follows_a_turn { TURN_PASSES } else { 1 };
@@ -333,7 +329,8 @@ impl Machine {
                 }
             }
             Outcome::Busy { retry_in, used } if queue.mode.waits() => {
-                (queue.phase, queue.owes_courtesy) = (Phase::Resting, used > 0);
+                queue.phase = Phase::Resting;
+                queue.note_busy(sent, used);
                 self.note_contact(now, id);
                 self.set_due(id, now + retry_in.clamp(Duration::from_millis(1), REFRESH_EVERY));
             }

@@ -79,6 +79,7 @@ impl Machine {
         how: Ending,
         receipt: Option<Receipt>,
     ) {
+        self.note_end_of_hold(now, id);
         let queue = &self.queues[id];
         let action = match how {
             Ending::Detach(duration) => Action::Detach(duration),

@@ -86,10 +86,10 @@ pub(crate) fn encode<'a>(ops: &[&'a Op], envelope: &Envelope<'_>) -> Command {
     let (locks, key_bytes) =
         groups().fold((0, 0), |(locks, bytes), group| (locks + 1, bytes + group[0].lock.key.len()));
     let slot = ops[0].lock.slot;
-    // Redisson's key has no token, and the mark of a prefix with a hash tag is not in its slot.
+    // Another library's key draws no token, and the mark of a prefix with a hash tag is not in its slot.
     let needs_mark = |op: &&Op| {
-        envelope.may_grant && op.lock.kind != Kind::Redisson
-            || matches!(op.action, Action::Install { .. })
+        !op.lock.kind.is_foreign()
+            && (envelope.may_grant || matches!(op.action, Action::Install { .. }))
     };
     let has_mark = ops.iter().any(needs_mark);
 
@@ -148,6 +148,7 @@ fn shortcut(group: &[&Op]) -> Shortcut {
             .all(|op| matches!(op.action, Action::Leave(_)) && op.entry == earlier[0].entry)
     };
     match (last.lock.kind, earlier, &last.action) {
+        (Kind::Plain, ..) => Shortcut::PlainKey,
         (Kind::Mutex, [], Action::Acquire { .. }) => Shortcut::Take,
         (Kind::Mutex, _, Action::Acquire { .. }) if is_one_release() => Shortcut::Swap,
         (Kind::Mutex, [], Action::Install { .. }) => Shortcut::Overwrite,

@@ -38,8 +38,10 @@ codes! {
 }
 
 codes! {
-    /// What the operations on one key may do to a thin mutex. Those before `Free` write a holder.
+    /// What the operations on one key may do to a thin mutex. Those from `Take` to `Overwrite` write
+    /// a holder. `PlainKey` is none, on a key that is a string.
     Shortcut {
+        PlainKey = "PLAIN_KEY",
         None = "NO_SHORTCUT",
         Take = "TAKE",
         Swap = "SWAP",

@@ -4,7 +4,7 @@
 //! A member is a time and some keys, each after its length. Only a look takes one off the list. A
 //! release cannot, since a copy of its acquire may arrive later and make the key again.
 
-use super::{Action, Kind, Op, script};
+use super::{Action, Op, script};
 use crate::backend::{Command, Value};
 
 /// These two bound a step of a sweep, and keep its commands under 4,000 arguments.
@@ -35,7 +35,7 @@ pub(crate) enum Reason {
 /// `has_no_ttl` is whether ordinary holds go without one on this server.
 pub(crate) fn reason(op: &Op, has_no_ttl: bool) -> Option<Reason> {
     match op.action {
-        _ if op.lock.kind == Kind::Redisson => None,
+        _ if op.lock.kind.is_foreign() => None,
         Action::Detach(_) => Some(Reason::Outlives),
         Action::Leave(_) | Action::Peek(_) => None,
         Action::Keep { .. } => has_no_ttl.then_some(Reason::Renews),

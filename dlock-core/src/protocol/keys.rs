@@ -60,6 +60,8 @@ impl Keyspace {
     pub(crate) const LOCKS: &str = "lock:";
     /// Where dlock's own clients queue for a lock that is shared with Redisson.
     pub(crate) const REDISSON_QUEUES: &str = "redisson:";
+    /// And for a plain lock. Its releases are announced on a channel of the same name.
+    pub(crate) const PLAIN_QUEUES: &str = "plain:";
 
     pub(crate) fn lock(&self, family: &str, name: &str, kind: Kind) -> Arc<Lock> {
         let key = [&self.prefix, family, name].concat();
@@ -76,6 +78,11 @@ impl Keyspace {
         self.describe(name.into(), name, Kind::Redisson, Some(channel))
     }
 
+    pub(crate) fn plain_key(&self, name: &str) -> Arc<Lock> {
+        let channel = [&self.prefix, Self::PLAIN_QUEUES, name].concat();
+        self.describe(name.into(), name, Kind::Plain, Some(channel))
+    }
+
     fn describe(&self, key: String, name: &str, kind: Kind, hints: Option<String>) -> Arc<Lock> {
         Arc::new(Lock {
             digest: foldhash::fast::FixedState::default().hash_one(&key),
@@ -85,6 +92,7 @@ impl Keyspace {
             kind,
             group: OnceLock::new(),
             hint_channel: hints.map(Into::into),
+            is_on_quorum: self.deployment == Deployment::Quorum,
         })
     }
 

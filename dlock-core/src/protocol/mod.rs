@@ -43,6 +43,8 @@ pub enum Kind {
     Latch,
     /// A mutex shared with Redisson.
     Redisson,
+    /// A `SET NX PX` lock, shared with libraries in other languages.
+    Plain,
 }
 
 impl Kind {
@@ -54,13 +56,19 @@ impl Kind {
             Self::Semaphore => "semaphore",
             Self::Latch => "latch",
             Self::Redisson => "redisson",
+            Self::Plain => "plain",
         }
+    }
+
+    /// Whether its key is in another library's format.
+    pub(crate) fn is_foreign(self) -> bool {
+        matches!(self, Self::Redisson | Self::Plain)
     }
 
     /// How the stored state of this kind starts.
     pub(crate) fn form(self) -> &'static [u8; 2] {
         match self {
-            Self::Mutex | Self::Redisson => b"1M",
+            Self::Mutex | Self::Redisson | Self::Plain => b"1M",
             Self::RwLock => b"1R",
             Self::Semaphore => b"1S",
             Self::Latch => b"1C",
@@ -79,7 +87,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// One key on the server. A lock of kind `Redisson` is Redisson's own key.
+/// One key on the server. A lock of a foreign kind is the other library's own key.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Lock {
     pub(crate) digest: u64,
@@ -92,6 +100,7 @@ pub(crate) struct Lock {
     pub(crate) group: OnceLock<Box<str>>,
     /// Set where waiters have no queue, and listen here for a release.
     pub(crate) hint_channel: Option<Box<str>>,
+    is_on_quorum: bool,
 }
 
 impl Hash for Lock {
@@ -106,7 +115,7 @@ impl Lock {
     }
 
     pub(crate) fn is_on_quorum(&self) -> bool {
-        self.kind == Kind::Mutex && self.hint_channel.is_some()
+        self.is_on_quorum
     }
 
     pub(crate) fn lost(&self) -> Error {
@@ -188,7 +197,7 @@ impl Op {
 pub(crate) enum Action {
     /// Takes the lock with `reserve` tokens, or joins its queue if `waits`.
     Acquire { spec: HoldSpec, waits: bool, reserve: u16 },
-    /// Takes Redisson's key. If Java is waiting, a free one is left to it for `courtesy_ms`.
+    /// Takes another library's key, unless `courtesy_ms` has a free one left to that library.
     TakeForeign { spec: HoldSpec, waits: bool, token: u64, courtesy_ms: u16 },
     /// Extends a hold or a place in the queue. Never creates one.
     Keep { spec: HoldSpec, token: u64, held_for: Duration },
@@ -204,7 +213,7 @@ pub(crate) enum Action {
     Install { spec: HoldSpec, token: u64, reserve: u16 },
     /// Reads the weight in use.
     Peek(HoldSpec),
-    /// Removes a Java holder by its field.
+    /// Removes another library's holder, by the label that its status shows.
     Evict(Box<str>),
 }
 

@@ -36,8 +36,8 @@ pub(crate) struct Model {
     pub(crate) pushes: Vec<Push>,
     /// The channel of each release that is announced to waiters with no queue.
     pub(crate) hints: Vec<Box<str>>,
-    /// By key, the field and the deadline of a holder that is Redisson's.
-    pub(crate) java_holders: BTreeMap<Box<str>, (Box<str>, u64)>,
+    /// By key, the field and the deadline of a holder that is another library's.
+    pub(crate) foreign_holders: BTreeMap<Box<str>, (Box<str>, u64)>,
     pub(crate) is_java_waiting: bool,
 }
 
@@ -52,27 +52,36 @@ impl Model {
         if creates && now > not_after {
             return Outcome::Failed(Failure::not_run(Error::unreachable(Reason::NoAnswer, "late")));
         }
-        let outcome = self.meet_java(op, now).unwrap_or_else(|| self.run_on_entries(op, now));
+        let outcome =
+            self.meet_other_library(op, now).unwrap_or_else(|| self.run_on_entries(op, now));
         if outcome == Outcome::Done && matches!(op.action, Action::Leave(_) | Action::Evict(_)) {
             self.hints.extend(op.lock.hint_channel.clone());
         }
         outcome
     }
 
-    /// The outcome, if a Java holder or waiter decides it.
-    fn meet_java(&mut self, op: &Op, now: u64) -> Option<Outcome> {
-        self.java_holders.retain(|_, (_, deadline)| *deadline > now);
+    /// The outcome, if another library's holder or waiter decides it.
+    fn meet_other_library(&mut self, op: &Op, now: u64) -> Option<Outcome> {
+        self.foreign_holders.retain(|_, (_, deadline)| *deadline > now);
         let busy = |ms| Some(Outcome::Busy { retry_in: Duration::from_millis(ms), used: 0 });
         let is_free = self.live(&op.lock.key, now).next().is_none();
-        match (&op.action, self.java_holders.get(&op.lock.key)) {
+        let is_plain = op.lock.kind == Kind::Plain;
+        match (&op.action, self.foreign_holders.get(&op.lock.key)) {
+            (Action::TakeForeign { .. }, Some((_, deadline))) if is_plain => {
+                busy((deadline - now).min(25))
+            }
             (Action::TakeForeign { .. }, Some((_, deadline))) => busy(deadline - now),
+            (Action::TakeForeign { courtesy_ms: ours_for, .. }, None) if is_plain => {
+                let is_new_round = (now - u64::from(*ours_for)) / 1250 < now / 1250;
+                busy(260).filter(|_| is_free && is_new_round)
+            }
             (Action::TakeForeign { courtesy_ms: ms @ 1.., .. }, None)
                 if is_free && self.is_java_waiting =>
             {
                 busy((*ms).into())
             }
             (Action::Evict(field), Some((holder, _))) if field == holder => {
-                self.java_holders.remove(&op.lock.key);
+                self.foreign_holders.remove(&op.lock.key);
                 Some(Outcome::Done)
             }
             _ => None,

@@ -20,7 +20,8 @@ const CLIENT: ClientId = *b"0123456789abcdef";
 /// The keys before these are a mutex, a read-write lock and a semaphore.
 const QUORUM: usize = 3;
 const REDISSON: usize = 4;
-const KEYS: usize = 5;
+const PLAIN: usize = 5;
+const KEYS: usize = 6;
 /// No jumps add up to a lease: in its last millisecond a thin mutex stands, and an entry does not.
 const SHORT_LEASE_MS: u64 = 2007;
 /// Nor do they end within a second after one of these. Install and redisson see only whether there is a
@@ -32,7 +33,7 @@ const JAVA_FIELDS: [&str; 2] = ["java:1", "java:2"];
 #[derive(Clone, Debug)]
 enum Step {
     Jump(u64),
-    JavaLocks,
+    OthersLock,
     JavaWaits,
     Batch {
         moves: Vec<Move>,
@@ -62,7 +63,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let turnover = (0..3_usize, picks(), picks());
     let step = prop_oneof![
         5 => turnover.prop_map(|(key, leavers, newcomers)| Step::Turnover { key, leavers, newcomers }),
-        1 => prop_oneof![3 => Just(Step::JavaLocks), 1 => Just(Step::JavaWaits)],
+        1 => prop_oneof![3 => Just(Step::OthersLock), 1 => Just(Step::JavaWaits)],
         10 => batch.prop_map(|(moves, is_late)| Step::Batch { moves, is_late }),
         2 => prop::sample::select(&JUMPS_MS[..]).prop_map(Step::Jump),
     ];
@@ -89,6 +90,7 @@ fn lock_in(keyspace: &Keyspace, key: usize, kind: Kind) -> Arc<Lock> {
     let quorum = Keyspace { deployment: Deployment::Quorum, ..keyspace.clone() };
     match key {
         REDISSON => keyspace.redisson_key(&format!("{}redisson", keyspace.prefix)),
+        PLAIN => keyspace.plain_key(&format!("{}plain", keyspace.prefix)),
         QUORUM => quorum.lock(Keyspace::LOCKS, "quorum", Kind::Mutex),
         _ => keyspace.lock(Keyspace::LOCKS, &key.to_string(), kind),
     }
@@ -107,10 +109,11 @@ impl Table {
     /// Each case has its own channels, since the server may still count the last one's listeners.
     fn new(server: &Server, case: u32, has_no_ttl: bool) -> Self {
         let keyspace = Keyspace::new(&format!("{case}:"), Deployment::Plain);
-        let [quorum, redisson] = [QUORUM, REDISSON].map(|key| hint_channel(&keyspace, key));
+        let [quorum, redisson, plain] =
+            [QUORUM, REDISSON, PLAIN].map(|key| hint_channel(&keyspace, key));
         let (inbox, twin) = (keyspace.inbox(0, &CLIENT), format!("{redisson}:dlock"));
         Self {
-            server: TestServer::new(server, &[&inbox, &quorum, &redisson, &twin]),
+            server: TestServer::new(server, &[&inbox, &quorum, &redisson, &twin, &plain]),
             java: server.connection().unwrap(),
             keyspace,
             model: Model::default(),
@@ -158,6 +161,7 @@ impl Table {
             REDISSON => {
                 Action::TakeForeign { spec, waits, token, courtesy_ms: pick as u16 % 2 * 10 }
             }
+            PLAIN => Action::TakeForeign { spec, waits, token, courtesy_ms: pick as u16 % 3 * 400 },
             QUORUM if pick % 3 == 0 => Action::Install { spec, token, reserve },
             _ if key < QUORUM && pick % 13 == 0 => reclaim(spec, pick),
             _ => Action::Acquire { spec, waits, reserve },
@@ -188,7 +192,7 @@ impl Table {
                 token: 0,
                 held_for: Duration::ZERO,
             },
-            17 | 19 if key == REDISSON => Action::Evict(JAVA_FIELDS[pick % 2].into()),
+            17 | 19 if key >= REDISSON => Action::Evict(JAVA_FIELDS[pick % 2].into()),
             17 | 19 if key == QUORUM => {
                 Action::Install { spec, token: self.token_ahead(), reserve: 2 }
             }
@@ -218,14 +222,17 @@ impl Table {
         self.tokens.into_iter().fold(self.server.now_ms * 1000, u64::max) + 20
     }
 
-    /// Takes Redisson's key as Redisson does, if it is free.
-    fn java_locks(&mut self) {
-        let (redisson, field) = (self.lock(REDISSON, Kind::Redisson), JAVA_FIELDS[0]);
-        if self.server.time_to_live(&redisson.key) == -2 {
+    /// Takes a key as its own library does, if it is free.
+    fn other_library_locks(&mut self, key: usize) {
+        let (lock, holder) = (self.lock(key, Kind::Mutex), JAVA_FIELDS[0]);
+        if self.server.time_to_live(&lock.key) == -2 {
             let deadline = self.server.now_ms + SHORT_LEASE_MS;
-            self.server.run(&command("HSET", &[&redisson.key, field, "1"]));
-            self.server.run(&command("PEXPIREAT", &[&redisson.key]).number(deadline));
-            self.model.java_holders.insert(redisson.key.clone(), (field.into(), deadline));
+            self.server.run(&match key {
+                PLAIN => command("SET", &[&lock.key, holder]),
+                _ => command("HSET", &[&lock.key, holder, "1"]),
+            });
+            self.server.run(&command("PEXPIREAT", &[&lock.key]).number(deadline));
+            self.model.foreign_holders.insert(lock.key.clone(), (holder.into(), deadline));
         }
     }
 
@@ -336,7 +343,7 @@ impl Table {
     /// A release is announced if it leaves the lock free, and nothing else ever is.
     fn check_hints(&mut self, messages: &[(String, Vec<u8>)]) -> Result<(), TestCaseError> {
         let hints = std::mem::take(&mut self.model.hints);
-        for key in [QUORUM, REDISSON] {
+        for key in [QUORUM, REDISSON, PLAIN] {
             let (lock, channel) = (self.lock(key, Kind::Mutex), hint_channel(&self.keyspace, key));
             let real = messages.iter().filter(|it| *it.0 == *channel && it.1 == b"0").count();
             let releases = hints.iter().filter(|it| **it == channel).count();
@@ -353,7 +360,10 @@ impl Table {
     /// The same holders, and the same waiters in the same order.
     fn compare_state(&mut self, key: usize) -> Result<(), TestCaseError> {
         let lock = self.lock(key, Kind::Mutex);
-        let status = self.eval(&script::STATUS, &script::STATUS.call(1, 0).arg(&*lock.key));
+        let status = self.eval(
+            &script::STATUS,
+            &script::STATUS.call(1, 0).arg(&*lock.key).arg(lock.kind.as_str()),
+        );
         let row = |row: &Value| {
             let [id, role, ..] = row.as_array().unwrap() else { panic!("a short row") };
             let role = [("w", Role::Waiting), ("h", Role::Holding), ("d", Role::Detached)]
@@ -364,7 +374,7 @@ impl Table {
         let is_java = |row: &&Value| row.as_array().unwrap()[1].as_str() == Some("j");
         let (java, rows): (Vec<_>, Vec<_>) =
             status.as_array().unwrap()[2..].iter().partition(is_java);
-        let java_deadline = self.model.java_holders.get(&lock.key).map_or(0, |(_, at)| *at);
+        let java_deadline = self.model.foreign_holders.get(&lock.key).map_or(0, |(_, at)| *at);
         prop_assert_eq!(java.len(), usize::from(java_deadline > self.server.now_ms));
         let mut real: Vec<_> = rows.into_iter().map(row).collect();
         let mut expected: Vec<_> = self
@@ -387,7 +397,9 @@ impl Table {
         let has_ticket = entries.any(|it| it.role == Role::Detached);
         if self.has_no_ttl || has_ticket && lock.hint_channel.is_none() {
             prop_assert!(left < 0, "it has a TTL");
-        } else if state.as_bytes().is_some_and(|state| state.starts_with(b"1T")) {
+        } else if state.as_bytes().is_some_and(|state| state.starts_with(b"1T"))
+            || key == PLAIN && last.is_some()
+        {
             prop_assert_eq!(u64::try_from(left).ok(), last, "a thin key's TTL is its deadline");
         } else {
             prop_assert!(
@@ -439,15 +451,17 @@ fn play(has_no_ttl: bool) {
         for step in steps {
             match step {
                 Step::Jump(ms) => table.server.jump(ms),
-                // Redisson's key always has a TTL, and a call of its own.
-                Step::JavaLocks | Step::JavaWaits if has_no_ttl => {}
+                // Another library's key always has a TTL, and a call of its own.
+                Step::OthersLock | Step::JavaWaits if has_no_ttl => {}
                 Step::Batch { mut moves, is_late } if has_no_ttl => {
-                    moves.retain(|it| it.key != REDISSON);
+                    moves.retain(|it| it.key < REDISSON);
                     if !moves.is_empty() {
                         table.batch(moves, is_late)?
                     }
                 }
-                Step::JavaLocks => table.java_locks(),
+                Step::OthersLock => {
+                    [REDISSON, PLAIN].into_iter().for_each(|key| table.other_library_locks(key))
+                }
                 Step::JavaWaits => table.java_waits(),
                 Step::Batch { moves, is_late } => table.batch(moves, is_late)?,
                 Step::Turnover { key, leavers, newcomers } => {

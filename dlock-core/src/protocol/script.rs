@@ -53,6 +53,7 @@ fn expand(source: &str) -> String {
         Some("format") => lua!("format").into(),
         Some("general") => lua!("general").into(),
         Some("handoff") => lua!("handoff").into(),
+        Some("plain") => lua!("plain").into(),
         Some("queue") => lua!("queue").into(),
         Some("report") => lua!("report").into(),
         Some("store") => lua!("store").into(),

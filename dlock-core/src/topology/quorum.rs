@@ -99,6 +99,8 @@ impl Tally {
         let retry_in = |it: &Outcome| {
             if let Outcome::Busy { retry_in, .. } = it { Some(*retry_in) } else { None }
         };
+        let is_ours = |it: &Outcome| matches!(it, Outcome::Busy { used: 1.., .. });
+        let used = (self.count(is_ours) > 0).into();
         let is_taken = self.count(is_busy) >= self.majority() || self.count(is_granted) == 0;
         match self
             .outcomes()
@@ -106,9 +108,9 @@ impl Tally {
             .min()
             .filter(|_| self.count(is_answer) >= self.majority())
         {
-            Some(retry_in) if is_taken => Outcome::Busy { retry_in, used: 1 },
+            Some(retry_in) if is_taken => Outcome::Busy { retry_in, used },
             Some(_) => {
-                Outcome::Busy { retry_in: LEAST_JITTER.max(took * 4).mul_f32(random()), used: 1 }
+                Outcome::Busy { retry_in: LEAST_JITTER.max(took * 4).mul_f32(random()), used }
             }
             None => self.pause().map_or_else(|| self.failure(), Outcome::Paused),
         }

@@ -11,7 +11,7 @@ use crate::error::{Cause, Reason};
 use crate::protocol::keys::Deployment;
 use crate::protocol::slots::Slots;
 use crate::protocol::term::{Pause, PauseCause, TermId, TermUpdate, Trust};
-use crate::protocol::{Action, Failure, Kind, Op, Outcome, Release};
+use crate::protocol::{Action, Failure, Op, Outcome, Release};
 use crate::target::Address;
 use crate::{Error, Result};
 
@@ -270,12 +270,12 @@ impl Durability {
         let Some(op) = op else { return self.replicas_to_await() > 0 || self.can_fail_over };
         match op.action {
             Action::Peek(_) | Action::Leave(Release::First | Release::Repeat) => false,
-            // Tickets and `once` records outlive their writers, and Java knows no terms.
+            // Tickets and `once` records outlive their writers, and other libraries know no terms.
             Action::Detach(_)
             | Action::Resume { .. }
             | Action::Evict(_)
             | Action::Leave(Release::Forced) => self.applies_to(None),
-            _ if op.lock.kind == Kind::Redisson => self.applies_to(None),
+            _ if op.lock.kind.is_foreign() => self.applies_to(None),
             _ => self.required > 0,
         }
     }

@@ -9,7 +9,7 @@ use crate::backend::{Command, Value};
 use crate::protocol::batch::{self, Envelope, millis};
 use crate::protocol::keys::Keyspace;
 use crate::protocol::script::{self, Script};
-use crate::protocol::{Kind, Op, Outcome, reply};
+use crate::protocol::{Op, Outcome, reply};
 
 /// What every call of one pipeline has in common.
 pub(crate) struct CallContext<'a> {
@@ -183,10 +183,10 @@ fn order<'a>(request: &'a Request, context: &CallContext<'_>) -> impl Ord + use<
     (op.is_some(), group(request, context), op)
 }
 
-/// What the requests of one call have in common. Java relies on the TTL of Redisson's key.
+/// What the requests of one call have in common. Another library relies on the TTL of its key.
 fn group(request: &Request, context: &CallContext<'_>) -> (u16, Route, bool) {
     let has_no_ttl =
-        context.has_no_ttl && request.as_op().is_some_and(|op| op.lock.kind != Kind::Redisson);
+        context.has_no_ttl && request.as_op().is_some_and(|op| !op.lock.kind.is_foreign());
     (context.keyspace.shard_of(request.slot()), request.route, has_no_ttl)
 }
 

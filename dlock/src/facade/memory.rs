@@ -43,7 +43,7 @@ impl Server {
     /// Takes a lock from its holders, under any prefix, and returns whether the name was in use.
     ///
     /// Their fenced writes fail from now on, and [`lost`](crate::Held::lost) is ready in a moment.
-    /// The waiters queue anew, in any order. A lock that is shared with Redisson is not found.
+    /// The waiters queue anew, in any order. A lock that is shared with another library is not found.
     pub fn revoke(&self, name: &str) -> bool {
         let prefixes = self.prefixes.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let keys = prefixes.iter().map(|prefix| format!("{prefix}lock:{name}"));

@@ -23,7 +23,7 @@ pub fn tests() -> Vec<Test> {
             evicted_locks_are_claimed_back,
             a_late_copy_of_an_acquire_leaves_no_key,
             what_runs_out_behind_a_sharding_proxy_is_cleared,
-            a_lock_shared_with_redisson_is_refused_unless_eviction_is_accepted,
+            a_foreign_lock_is_refused_unless_eviction_is_accepted,
         ],
         ALL, slow => [no_key_has_a_ttl],
         SINGLE => [a_name_that_has_run_out_is_free_for_another_kind_before_it_is_cleared],
@@ -41,9 +41,10 @@ pub fn tests() -> Vec<Test> {
         semaphore::tests(),
         tickets::tests(),
     ];
-    let applies = |test: &Test| {
-        test.topologies.contains(&Topology::Single) && !test.name.contains("redisson")
-    };
+    let foreign = Primitive::ALL.into_iter().filter(|it| it.is_foreign());
+    let is_foreign =
+        |test: &Test| foreign.clone().any(|it| test.name.ends_with(&format!("::{}", it.name())));
+    let applies = |test: &Test| test.topologies.contains(&Topology::Single) && !is_foreign(test);
     own.into_iter()
         .chain(usual.into_iter().flatten().filter(applies).map(Test::on_full_cache))
         .collect()
@@ -77,9 +78,8 @@ async fn no_key_has_a_ttl(cx: Context) -> Result<()> {
         }
         Ok(())
     };
-    let is_offered = |it: &Primitive| {
-        *it != Primitive::Redisson && (!first.is_quorum() || it.is_offered_by_quorum())
-    };
+    let is_offered =
+        |it: &Primitive| !it.is_foreign() && (!first.is_quorum() || it.is_offered_by_quorum());
     for primitive in Primitive::ALL.into_iter().filter(is_offered) {
         let subject = primitive.on(&first, &primitive.name());
         let hold = subject.acquire().await?;
@@ -258,14 +258,16 @@ async fn a_name_that_has_run_out_is_free_for_another_kind_before_it_is_cleared(
     Ok(())
 }
 
-async fn a_lock_shared_with_redisson_is_refused_unless_eviction_is_accepted(
-    cx: Context,
-) -> Result<()> {
+async fn a_foreign_lock_is_refused_unless_eviction_is_accepted(cx: Context) -> Result<()> {
     let cx = with_policy(&cx, "volatile-lru")?;
-    let refused = soon("it fails", cx.connect().await?.redisson_lock("java").lock()).await?;
-    assert_matches!(refused, Err(Error::UnsafeServer(cause)) if cause.contains(".accept_eviction()"));
-    let guard =
-        cx.builder().accept_eviction().connect().await?.redisson_lock("java").lock().await?;
-    assert!(ttl_of(cx.server(), "java")? > 0);
-    Ok(guard.release().await?)
+    let (careful, accepting) =
+        (cx.connect().await?, cx.builder().accept_eviction().connect().await?);
+    for primitive in Primitive::ALL.into_iter().filter(|it| it.is_foreign()) {
+        let refused = soon("it fails", primitive.on(&careful, "theirs").acquire()).await?;
+        assert_matches!(refused, Err(Error::UnsafeServer(cause)) if cause.contains(".accept_eviction()"));
+        let hold = primitive.on(&accepting, "theirs").acquire().await?;
+        assert!(ttl_of(cx.server(), "theirs")? > 0);
+        hold.release().await?;
+    }
+    Ok(())
 }

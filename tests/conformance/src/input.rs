@@ -44,7 +44,9 @@ async fn any_name_is_a_lock_of_its_own(cx: Context) -> Result<()> {
 async fn any_name_works_for_every_primitive(cx: Context) -> Result<()> {
     let locks = cx.connect().await?;
     for name in ["{", "{}", "}{a}", "\0\r\né"].map(|name| cx.unique(name)) {
-        for primitive in [Primitive::Read, Primitive::Semaphore, Primitive::Redisson] {
+        for primitive in
+            [Primitive::Read, Primitive::Semaphore, Primitive::Redisson, Primitive::Plain]
+        {
             let subject = primitive.on(&locks, &name);
             let (hold, waiter) = (subject.acquire().await?, cx.spawn(subject.exclusive()));
             subject.wait_for_waiters(1).await?;

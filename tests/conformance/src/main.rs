@@ -24,6 +24,7 @@ mod multi;
 mod mutex;
 mod once;
 mod outages;
+mod plain;
 mod redisson;
 mod round_trips;
 mod rwlock;
@@ -55,6 +56,7 @@ fn main() -> std::process::ExitCode {
         mutex::tests(),
         once::tests(),
         outages::tests(),
+        plain::tests(),
         redisson::tests(),
         round_trips::tests(),
         rwlock::tests(),

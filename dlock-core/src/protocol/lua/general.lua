@@ -7,8 +7,9 @@ local function run_key(lock_key, from, last, state)
   local is_open = false
   key = lock_key
   for index = from, last do
-    local code, _, id, arguments, _, reserve, amount =
+    local code, shortcut, id, arguments, _, reserve, amount =
       unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
+    is_plain = shortcut == PLAIN_KEY
     if code <= RECLAIM and now > not_after then
       report(index, LATE)
     elseif code == INSTALL and no_ttl == 0 or code == TAKE_FOREIGN or code == EVICT then
@@ -16,12 +17,12 @@ local function run_key(lock_key, from, last, state)
         save()
       end
       is_open, state = false, nil
-      if code == INSTALL then
+      if code == INSTALL and not is_plain then
         install(index, id, arguments, reserve, amount)
       elseif code == EVICT then
-        evict_java(index, arguments)
+        evict_foreign(index, arguments)
       else
-        take_foreign(index, id, arguments, reserve, amount)
+        take_foreign(index, id, arguments, code == INSTALL and 0 or reserve, amount)
       end
     else
       if not is_open then

@@ -31,6 +31,7 @@ if deferred then
       --include report codes
       --include entry
       --include ending
+      --include plain
       --include store
       --include queue
       --include unqueued

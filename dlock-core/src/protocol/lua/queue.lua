@@ -146,9 +146,9 @@ local function reclaim(index, id, arguments, token)
   elseif entry then
     remove(id, entry)
   end
-  local is_javas = not existed and call('PTTL', key) ~= -2
+  local is_foreign = not existed and call('PTTL', key) ~= -2
   local has_room = holders + waiters == 0 or form == wanted_form and (form == SEMAPHORE or used + weight <= limit)
-  if is_javas or form == LATCH_FORM or not has_room and not displace(wanted_form, weight, limit, token) then
+  if is_foreign or form == LATCH_FORM or not has_room and not displace(wanted_form, weight, limit, token) then
     return report(index, BUSY, NEVER)
   end
   add_holder(index, id, arguments, token, now - ARGV[arguments + 3])
@@ -197,6 +197,7 @@ local function resume(index, id, arguments, token)
     return keep(index, id, arguments)
   end
   touch(detached_id, false)
+  entry.wrote = nil
   entry.role, entry.token, entry.reserved, entry.who = HOLDING, token, 1, ARGV[arguments + 1]
   set_holder_deadline(id, entry, now + ARGV[arguments])
   report_entry(index, id, entry)

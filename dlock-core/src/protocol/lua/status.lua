@@ -1,15 +1,18 @@
 -- Reads one lock. Writes nothing.
 --
 -- KEYS[1]  the lock
--- Reply    form ('' if free or Java's), a latch's count, then one row per
+-- ARGV[1]  its kind, as the client names it
+-- Reply    form ('' if free or another library's), a latch's count, then one row per
 --          holder and per waiter, the waiters in order:
---          id, role, weight, ms since, ms left, token, who. Java's holders have the role 'j'.
+--          id, role, weight, ms since, ms left, token, who. Another library's have the role 'j'.
 
 --include format
 --include entry
+--include plain
 
 local key = KEYS[1]
-local fields, values = call('HGETALL', key), {}
+local plain = ARGV[1] == 'plain' and call('GET', key)
+local fields, values = plain and {} or call('HGETALL', key), {}
 for at = 1, #fields, 2 do
   values[fields[at]] = fields[at + 1]
 end
@@ -23,7 +26,14 @@ local function add_row(id, entry)
   end
 end
 
-if not state then
+if plain then
+  local id, entry = plain_entry(key, plain)
+  if id then
+    add_row(id, entry)
+  else
+    reply[3] = { foreign_label(plain), 'j', 1, 0, left, 0, '' }
+  end
+elseif not state then
   for field in pairs(values) do
     reply[#reply + 1] = { field, 'j', 1, 0, left, 0, '' }
   end

@@ -1,12 +1,14 @@
 -- One lock's hash, read on demand and written back once, with its waiters as a linked list.
 --
--- Takes  entry, ending
+-- Takes  entry, ending, plain
 -- Gives  open and save; between them the header as locals, and get, touch, enqueue, dequeue,
 --        set_holder_deadline, remove and sweep
 
 local key, existed, changed, stored_expiry
 -- Whether the key is to have no TTL.
 local bare
+-- Whether it is a plain lock's string, which reads as a hash with one holder.
+local is_plain
 local form, used, holders, waiters, earliest, expiry, head, tail
 -- By id: the entries read so far (false if absent), and which of them to write or delete.
 local entries, dirty
@@ -16,7 +18,7 @@ local newcomer
 local function get(id)
   local entry = entries[id]
   if entry == nil then
-    local text = existed and call('HGET', key, id)
+    local text = existed and not is_plain and call('HGET', key, id)
     entry = text and read_entry(text)
     entries[id] = entry
   end
@@ -31,7 +33,11 @@ local function touch(id, entry)
 end
 
 local function open(lock_key, state)
-  if state == nil then
+  local id, holder
+  if is_plain then
+    id, holder = plain_entry(lock_key, call('GET', lock_key))
+    state = id and THIN
+  elseif state == nil then
     state = call('HGET', lock_key, STATE)
   end
   if state and sub(state, 1, 2) == LATCH_FORM then
@@ -42,7 +48,9 @@ local function open(lock_key, state)
   if state then
     form = form_of(state)
     if sub(state, 1, 2) == THIN then
-      local id, holder = thin_entry(key, state)
+      if not is_plain then
+        id, holder = thin_entry(key, state)
+      end
       entries[id], dirty[id] = holder, true
       used, holders, earliest, expiry = 1, 1, holder.deadline, holder.deadline
     elseif form ~= LATCH_FORM then
@@ -58,12 +66,25 @@ local function call_in_chunks(command, values, length)
   end
 end
 
+local function save_plain()
+  for id, entry in pairs(entries) do
+    if entry then
+      -- A full server lets a script write once it has deleted.
+      call('DEL', key)
+      call('SET', key, plain_text(id, entry))
+      call('PEXPIRE', key, entry.deadline - now)
+    end
+  end
+end
+
 local function save()
   if not changed then
     return
   elseif holders + waiters == 0 then
     call('DEL', key)
     return
+  elseif is_plain then
+    return save_plain()
   end
   expiry = expiry + -expiry % EXPIRY_STEP
   local header = pack(HEADER, form, used, holders, waiters, earliest, expiry, head, tail)
@@ -155,7 +176,7 @@ end
 
 -- Removes every expired entry.
 local function sweep()
-  local fields = call('HGETALL', key)
+  local fields = is_plain and {} or call('HGETALL', key)
   for at = 1, #fields, 2 do
     local id = fields[at]
     if #id == ID_BYTES and entries[id] == nil then

@@ -45,7 +45,7 @@ while op_index <= total do
     if arguments > 0 then
       try('PUBLISH', arguments_at[arguments], '0')
     end
-  elseif shortcut ~= NO_SHORTCUT and now <= not_after then
+  elseif shortcut > NO_SHORTCUT and now <= not_after then
     if shortcut == SWAP then
       _, _, id, arguments = unpack_at(OP, program, first_op + (last - 1) * OP_BYTES)
     end

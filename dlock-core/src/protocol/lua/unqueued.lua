@@ -1,10 +1,19 @@
--- Holds that are thin for life: one on Redisson's key, and a quorum's hold on one server.
+-- Holds that have no queue: one on another library's key, and a quorum's hold on one server.
 --
--- Takes  store's `key`, which must not be open
--- Gives  take_foreign, evict_java and install
+-- Takes  store's `key` and `is_plain`; the key must not be open
+-- Gives  take_foreign, evict_foreign and install
+
+-- The others poll a plain lock, by default at most 250 ms apart. So once in each round of the clock,
+-- whoever follows a holder of dlock's leaves it free for that long. We poll while they have it.
+local ROUND_MS, GAP_MS, POLL_MS = 1250, 260, 25
 
 local function install_thin(id, arguments, token)
-  call('HSET', key, STATE, thin_text(id, token, now, ARGV[arguments + 1]))
+  local who = ARGV[arguments + 1]
+  if is_plain then
+    call('SET', key, plain_text(id, { role = HOLDING, token = token, since = now, who = who }))
+  else
+    call('HSET', key, STATE, thin_text(id, token, now, who))
+  end
   call('PEXPIRE', key, ARGV[arguments])
 end
 
@@ -19,20 +28,35 @@ local function is_java_waiting(channel)
   return false
 end
 
--- Java counts any key as held. With a `courtesy`, it gets that many ms to take a free lock first.
+-- How long a free lock is left to the other library. See machine/courtesy.rs.
+local function courtesy_due(arguments, courtesy)
+  if is_plain then
+    return courtesy > now % ROUND_MS and GAP_MS
+  end
+  return courtesy > 0 and is_java_waiting(ARGV[arguments + 3]) and courtesy
+end
+
+-- The other library counts any key as held.
 local function take_foreign(index, id, arguments, courtesy, token)
-  local left, state = call('PTTL', key), call('HGET', key, STATE)
-  if left ~= -2 and not is_thin_hold(state, id) then
-    report(index, BUSY, left < 0 and NEVER or now + left, state and 1 or 0)
-  elseif left == -2 and courtesy > 0 and is_java_waiting(ARGV[arguments + 3]) then
-    report(index, BUSY, now + courtesy)
+  local left = call('PTTL', key)
+  local ours = is_plain and plain_entry(key, call('GET', key)) or not is_plain and call('HGET', key, STATE)
+  local wait = left == -2 and courtesy_due(arguments, courtesy)
+  if left ~= -2 and ours ~= id and not is_thin_hold(ours, id) then
+    wait = left < 0 and NEVER - now or left
+    wait = is_plain and not ours and math.min(wait, POLL_MS) or wait
+  end
+  if wait then
+    report(index, BUSY, now + wait, ours and 1 or 0)
   else
     install_thin(id, arguments, token)
   end
 end
 
-local function evict_java(index, arguments)
-  if call('HDEL', key, ARGV[arguments + 1]) == 0 then
+local function evict_foreign(index, arguments)
+  local holder, text = ARGV[arguments + 1], is_plain and call('GET', key)
+  if text and foreign_label(text) == holder then
+    call('DEL', key)
+  elseif is_plain or call('HDEL', key, holder) == 0 then
     return report(index, GONE)
   end
   announcements[#announcements + 1] = ARGV[arguments]

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use anyhow::Result;
-use dlock::{Acquire, Client, Error, Guard, Held, Leadership, Status};
+use dlock::{Acquire, Client, Error, Guard, Held, Leadership, Mutex, Status};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use serde::{Deserialize, Serialize};
@@ -19,11 +19,12 @@ pub enum Primitive {
     Semaphore,
     Multi,
     Redisson,
+    Plain,
     Election,
 }
 
 impl Primitive {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Mutex,
         Self::Fair,
         Self::Read,
@@ -31,6 +32,7 @@ impl Primitive {
         Self::Semaphore,
         Self::Multi,
         Self::Redisson,
+        Self::Plain,
         Self::Election,
     ];
 
@@ -39,7 +41,12 @@ impl Primitive {
     }
 
     pub fn is_offered_by_quorum(self) -> bool {
-        matches!(self, Self::Mutex | Self::Multi | Self::Election)
+        matches!(self, Self::Mutex | Self::Multi | Self::Plain | Self::Election)
+    }
+
+    /// Whether its key is in another library's format, and so has a TTL and no prefix.
+    pub fn is_foreign(self) -> bool {
+        matches!(self, Self::Redisson | Self::Plain)
     }
 
     pub fn on(self, locks: &Client, name: &str) -> Subject {
@@ -74,7 +81,7 @@ impl Subject {
             Primitive::Read | Primitive::Write => locks.rwlock(name).write(),
             Primitive::Semaphore => locks.semaphore(name, 3).acquire_many(2),
             Primitive::Multi => locks.multi([name.clone(), format!("{name}, too")]).lock(),
-            Primitive::Redisson => locks.redisson_lock(name).lock(),
+            Primitive::Redisson | Primitive::Plain => self.mutex().lock(),
         }
     }
 
@@ -96,18 +103,21 @@ impl Subject {
         }
     }
 
-    pub async fn status(&self) -> dlock::Result<Status> {
+    /// A mutex's status and forced unlock work whatever kind of lock its name is.
+    pub fn mutex(&self) -> Mutex {
         match self.primitive {
-            Primitive::Redisson => self.locks.redisson_lock(&self.name).status().await,
-            _ => self.locks.status(&self.name).await,
+            Primitive::Redisson => self.locks.redisson_lock(&self.name),
+            Primitive::Plain => self.locks.plain_lock(&self.name),
+            _ => self.locks.mutex(&self.name),
         }
     }
 
+    pub async fn status(&self) -> dlock::Result<Status> {
+        self.mutex().status().await
+    }
+
     pub async fn force_unlock(&self) -> dlock::Result<bool> {
-        match self.primitive {
-            Primitive::Redisson => self.locks.redisson_lock(&self.name).force_unlock().await,
-            _ => self.locks.force_unlock(&self.name).await,
-        }
+        self.mutex().force_unlock().await
     }
 
     /// A quorum shows no waiters, so there they are only given time to arrive.
