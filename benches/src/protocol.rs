@@ -72,8 +72,9 @@ pub enum Topology {
     Quorum,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Library {
     DlockRedisRs,
     DlockFred,
@@ -84,6 +85,8 @@ pub enum Library {
     RedissonLeased,
     Rueidislock,
     Redsync,
+    RedisPy,
+    NodeRedlock,
     /// A `PING` in place of the lock.
     RoundTrip,
     NoLock,
@@ -124,6 +127,9 @@ pub enum Primitive {
     MultiLock,
     #[value(skip)]
     RedissonLock,
+    /// `SET NX PX`, which is the mutex of the libraries that poll.
+    #[value(skip)]
+    PlainLock,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

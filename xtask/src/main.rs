@@ -23,7 +23,7 @@ enum Task {
     Chaos(bench::HarnessOptions),
     /// Run a flash sale without a lock, with dlock, and with holders that die and stall
     Demo(demo::Options),
-    /// Check that dlock and Redisson can share a lock (needs Java and Maven)
+    /// Check that dlock shares locks with other libraries (needs Java, Maven, Python, Node and Go)
     Interop(bench::HarnessOptions),
     /// Search for violations with the whole client, in virtual time
     Simulate(bench::HarnessOptions),

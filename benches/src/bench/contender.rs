@@ -121,6 +121,7 @@ impl Contender {
             (_, Workload::Hot | Workload::Stock | Workload::Relay) => true,
             (_, Workload::ReadWrite) => self == Self::Redisson || self.library() == Library::Rlock,
             (_, Workload::Semaphore) => self == Self::Redisson,
+            (_, Workload::Plain) => matches!(self.library(), Library::Rslock | Library::Redsync),
             (_, Workload::Hold) => self.renewals_per_lease().is_some(),
             (_, Workload::Scaling) => false,
         }

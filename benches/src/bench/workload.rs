@@ -26,6 +26,8 @@ pub enum Workload {
     ReadWrite,
     /// As hot on a semaphore of 8 permits
     Semaphore,
+    /// As stock, with dlock on the SET NX PX lock of the libraries that poll
+    Plain,
     /// Many locks, held for three leases
     Hold,
     /// Server time for each primitive, with few and with many holders or waiters
@@ -60,7 +62,7 @@ impl Workload {
             Self::Solo | Self::SoloAwaited => return (1, 1),
             Self::Spread | Self::Hold | Self::Scaling => (1, 256),
             Self::Relay => (16, 1),
-            Self::Hot | Self::Stock | Self::ReadWrite | Self::Semaphore => (4, 16),
+            Self::Hot | Self::Stock | Self::Plain | Self::ReadWrite | Self::Semaphore => (4, 16),
         };
         (sizes.clients.map_or(clients, usize::from), sizes.tasks.map_or(tasks, usize::from))
     }
@@ -78,6 +80,7 @@ impl Workload {
             Self::Relay => Primitive::FairMutex,
             Self::ReadWrite => Primitive::ReadWrite,
             Self::Semaphore => Primitive::Semaphore,
+            Self::Plain if contender.role() == Role::Dlock => Primitive::PlainLock,
             _ => Primitive::Mutex,
         };
         let (clients, tasks) = match contender.role() {
@@ -92,7 +95,7 @@ impl Workload {
             },
             write_every: (self == Self::ReadWrite).then_some(WRITE_EVERY),
             section: match self {
-                Self::Stock => Section::Stock,
+                Self::Stock | Self::Plain => Section::Stock,
                 _ if self.is_contended() => Section::Yield,
                 _ => Section::Empty,
             },

@@ -59,6 +59,7 @@ impl Locks for Dlock {
             Primitive::Semaphore => locks.semaphore(name, target.permits).acquire(),
             Primitive::MultiLock => locks.multi([0, 1].map(|part| target.child(part).name)).lock(),
             Primitive::RedissonLock => locks.redisson_lock(name).lock(),
+            Primitive::PlainLock => locks.plain_lock(name).lock(),
             Primitive::Latch => {
                 // Boxed, so that the other primitives' future stays small.
                 let latch = locks.latch(name);

@@ -1,7 +1,8 @@
-//! `cargo xtask interop`: dlock on one lock with its previous release, and with the real Redisson.
-//! For Redisson, the workers are those of the benchmarks.
+//! `cargo xtask interop`: dlock on one lock with its previous release, with the real Redisson, and
+//! with the libraries that use `SET NX PX`. Workers are those of the benchmarks, where they have one.
 
 mod checks;
+mod plain;
 mod previous;
 
 use anyhow::{Result, bail, ensure};
@@ -34,13 +35,15 @@ enum Peer {
     Previous,
     /// Needs Java and Maven
     Redisson,
+    /// redis-py, node-redlock, redsync and rslock; needs Python, Node and Go
+    Plain,
 }
 
-/// Check that dlock can share a lock with its previous release and with Redisson
+/// Check that dlock can share a lock with its previous release and with other libraries
 #[derive(clap::Args)]
 struct Options {
     /// Whom to share locks with
-    #[arg(long, value_delimiter = ',', default_values = ["previous", "redisson"])]
+    #[arg(long, value_delimiter = ',', default_values = ["previous", "redisson", "plain"])]
     with: Vec<Peer>,
     /// The Redisson releases to fetch from Maven
     #[arg(long, value_name = "VERSION", value_delimiter = ',', default_values = [REDISSON_VERSION, OLD_REDISSON_VERSION])]
@@ -77,6 +80,7 @@ fn run(options: &Options) -> Result<()> {
     for peer in &options.with {
         match peer {
             Peer::Previous => previous::run(&options.filter, &mut report)?,
+            Peer::Plain => plain::run(&options.filter, &mut report)?,
             Peer::Redisson => run_with_redisson(options, &mut report)?,
         }
     }
