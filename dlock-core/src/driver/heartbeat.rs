@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{join_all, join3};
+use futures::future::{join, join_all, join3};
 
 use super::node::Node;
 use super::{Driver, sweeper};
@@ -17,8 +17,8 @@ use crate::target::Address;
 use crate::topology::{Heartbeat, address_has_moved};
 use crate::transport::{Call, CallContext, Connection, Pipeline, Reply, Request};
 
-/// Most missing replicas are dead, and must not hold up a heartbeat for long.
-const ASK_MISSING_WITHIN: Duration = Duration::from_millis(300);
+/// A replica that is dead or out of reach must not hold up a heartbeat for long.
+const ASK_REPLICAS_WITHIN: Duration = Duration::from_millis(300);
 
 pub(super) async fn run(driver: Arc<Driver>, node: Arc<Node>) {
     struct Disconnect<'a>(&'a Node);
@@ -64,7 +64,7 @@ impl Driver {
     async fn heartbeat(self: &Arc<Self>, node: &Node) -> Result<()> {
         let address = node.address();
         let link = self.link(node, &node.watchdog_connection, Lane::Watchdog).await?;
-        self.ask_missing_replicas(node).await;
+        join(self.ask_missing_replicas(node), self.ask_linked_replicas(node)).await;
         let heartbeat = self.topology.lock().poll_heartbeat(self.now(), address, &link.run)?;
         // The server restarts with no reset, and this waits on a dead connection. A probe finds the
         // new process, whose first pause this client has to lengthen before it is over.
@@ -127,32 +127,52 @@ impl Driver {
     }
 
     async fn ask_missing_replicas(self: &Arc<Self>, node: &Node) {
-        let mut missing = self.topology.lock().poll_missing_replicas(self.now(), node.address());
-        // A hosted server may report an address that is a stranger's on this network.
-        let has_secret =
-            node.endpoint.credentials.password.is_some() || self.settings.credentials.is_some();
-        missing.retain(|it| !has_secret || it.is_on_host_of(node.address()));
+        let missing = self.topology.lock().poll_missing_replicas(self.now(), node.address());
         if missing.is_empty() {
             return;
         }
-        let ask = async |replica: Address| {
-            let endpoint = node.endpoint.at(replica.clone());
-            let connection = self
-                .dialer
-                .connect(self.lanes.runtime(Lane::Watchdog), &endpoint, |_| {})
-                .await
-                .ok()?;
-            let read = [(0, StoredRecord::read(&self.keyspace().term(0)))];
+        let read = [(0, StoredRecord::read(&self.keyspace().term(0)))];
+        let read = &read;
+        let ask = |connection: Connection| async move {
             let reply =
-                self.call_term_script(&connection, &read, 0, Vec::new()).await.ok()?.pop()?;
-            Some((replica, StoredRecord::decode(reply).ok()?))
+                self.call_term_script(&connection, read, 0, Vec::new()).await.ok()?.pop()?;
+            StoredRecord::decode(reply).ok()
         };
-        let answers =
-            join_all(missing.into_iter().map(|it| until(self.sleep(ASK_MISSING_WITHIN), ask(it))))
-                .await;
-        let answers = answers.into_iter().flatten().flatten().collect();
+        let answers = self.ask_replicas(node, missing, ask).await;
         self.update_topology(|topology, now| {
             topology.handle_missing_replicas(now, node.address(), answers)
         });
+    }
+
+    async fn ask_linked_replicas(&self, node: &Node) {
+        let linked = self.topology.lock().poll_linked_replicas(self.now(), node.address());
+        let Some((previous, linked)) = linked else { return };
+        let ask = |connection: Connection| async move {
+            connection.send(&[Command::new("INFO")]).await.ok()?.pop()
+        };
+        let infos = self.ask_replicas(node, linked, ask).await.into_iter().map(|(_, it)| it);
+        self.topology.lock().handle_linked_replicas(&previous, infos.collect());
+    }
+
+    /// Asks each on a new connection, and returns the answers that come in time.
+    async fn ask_replicas<T, F: Future<Output = Option<T>>>(
+        &self,
+        node: &Node,
+        mut replicas: Vec<Address>,
+        question: impl Fn(Connection) -> F,
+    ) -> Vec<(Address, T)> {
+        // A hosted server may report an address that is a stranger's on this network.
+        let has_secret =
+            node.endpoint.credentials.password.is_some() || self.settings.credentials.is_some();
+        replicas.retain(|it| !has_secret || it.is_on_host_of(node.address()));
+        let ask = async |replica: Address| {
+            let (runtime, endpoint) =
+                (self.lanes.runtime(Lane::Watchdog), node.endpoint.at(replica.clone()));
+            let connection = self.dialer.connect(runtime, &endpoint, |_| {}).await.ok()?;
+            Some((replica, question(connection).await?))
+        };
+        let answers =
+            replicas.into_iter().map(|it| until(self.sleep(ASK_REPLICAS_WITHIN), ask(it)));
+        join_all(answers).await.into_iter().flatten().flatten().collect()
     }
 }

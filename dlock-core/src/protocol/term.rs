@@ -87,12 +87,14 @@ pub(crate) struct Record {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Predecessor {
     pub(crate) id: TermId,
+    #[serde(default)]
+    pub(crate) run: String,
     pub(crate) links: u64,
     pub(crate) opens_ms: u64,
 }
 
 impl Record {
-    /// No other server has ever had a copy.
+    /// No replica has ever had a copy.
     pub(crate) fn is_lone(&self) -> bool {
         self.links == 0 && !self.has_strays
     }

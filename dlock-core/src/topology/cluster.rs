@@ -94,24 +94,33 @@ impl Cluster {
         self.views.retain(|node, view| view.asked_at >= oldest || kept(node));
     }
 
-    fn fresh_views(&self, fresh_from: Instant) -> impl Iterator<Item = &View> {
-        self.views.values().filter(move |view| view.asked_at >= fresh_from)
+    /// The latest of each distinct view since `fresh_from`, and how many nodes share it.
+    fn fresh_views(&self, fresh_from: Instant) -> impl Iterator<Item = (usize, &View)> {
+        let mut distinct = BTreeMap::new();
+        for view in self.views.values().filter(|view| view.asked_at >= fresh_from) {
+            let (count, latest) = distinct.entry(view.digest).or_insert((0, view));
+            *count += 1;
+            *latest = std::cmp::max_by_key(*latest, view, |it| it.asked_at);
+        }
+        distinct.into_values()
     }
 
     /// The view that most nodes share. A node that is cut off has one of its own.
     pub(super) fn shards(&self, fresh_from: Instant) -> Option<&[Shard]> {
-        let support = |view: &&View| {
-            (
-                self.fresh_views(fresh_from).filter(|it| it.digest == view.digest).count(),
-                view.asked_at,
-            )
-        };
-        self.fresh_views(fresh_from).max_by_key(support).map(|view| &view.shards[..])
+        let best = self.fresh_views(fresh_from).max_by_key(|(count, view)| (*count, view.asked_at));
+        best.map(|(_, view)| &view.shards[..])
     }
 
     /// Every node that any takes for a primary.
     pub(super) fn primaries(&self, fresh_from: Instant) -> BTreeSet<&Address> {
-        self.fresh_views(fresh_from).flat_map(|view| &view.primaries).collect()
+        self.fresh_views(fresh_from).flat_map(|(_, view)| &view.primaries).collect()
+    }
+
+    /// No node has a later word than this, whichever of the others name it.
+    pub(super) fn newest_possible_word(&self) -> Instant {
+        let fewest_voters = self.views.values().map(|it| it.primaries.len() - 1).min();
+        let times = self.views.values().map(|view| view.asked_at).collect();
+        Word::of(times, fewest_voters.unwrap_or(0).max(1)).half
     }
 
     pub(super) fn nodes(&self) -> BTreeSet<&Address> {

@@ -1,7 +1,7 @@
 //! Gathers what the client knows of all servers into the evidence for one server's record.
 
 use super::Topology;
-use super::server::Server;
+use super::server::{Facts, Server};
 use super::succession::Evidence;
 use super::timing::{CLOCK_SLACK, TRUST, ms};
 use crate::clock::Instant;
@@ -25,6 +25,7 @@ impl Topology {
             || evidence.info.is_replica
             || server.slots.is_empty()
             || is_blind
+            || server.facts.as_ref().is_some_and(Facts::has_unexplained_sync)
         {
             return None;
         } else if let Some(record) = own_record(server, &evidence) {
@@ -75,21 +76,13 @@ impl Topology {
             Some(peer.facts.as_ref()?.clock.at_least(now).saturating_sub(began_ms))
         };
         let peers = self.servers.iter().filter(|(other, _)| is_quorum && *other != address);
-        let has_its_data = |peer: &Address| {
-            let seen_since = |it: &&Server| it.times.contact >= server.slots_changed_at;
-            let record = self.servers.get(peer).filter(seen_since).and_then(Server::record);
-            record.is_some_and(|it| {
-                it.cause == PauseCause::FirstUse || it.opens_ms < facts.clock.at_least(now)
+        let cluster_peers = || self.cluster.peers_of(address).map(|peer| self.servers.get(peer));
+        let has_its_data = |peer: Option<&Server>| {
+            peer.is_some_and(|it| {
+                it.times.contact >= server.slots_changed_at && pause_left_ms(now, it) == Some(0)
             })
         };
-        let pause_left = |peer: &Address| {
-            let peer = self.servers.get(peer)?;
-            let record = peer.record()?;
-            let own_ms = if record.cause == PauseCause::FirstUse { 0 } else { record.opens_ms };
-            // Without the slack that it has added, or two nodes would extend each other for ever.
-            let opens_ms = own_ms.max(record.adopts_after_ms.saturating_sub(ms(CLOCK_SLACK)));
-            opens_ms.checked_sub(peer.facts.as_ref()?.clock.at_least(now))
-        };
+        let longest_pause_ms = cluster_peers().filter_map(|it| pause_left_ms(now, it?)).max();
         let claims_its_slots = |(other, it): (&Address, &Server)| {
             self.deployment() == Deployment::Cluster
                 && other != address
@@ -104,6 +97,7 @@ impl Topology {
             now_ms: facts.clock.at_most(now),
             horizon: self.settings.horizon,
             lag: self.lag(address),
+            named_for: self.sentinels.have_named_for(address, now - TRUST),
             epoch: self.word_for(address).epoch,
             incarnation: facts.incarnation.map(|it| it.number),
             slots: &server.slots,
@@ -114,17 +108,25 @@ impl Topology {
                 .filter_map(|(_, peer)| age_of(peer))
                 .max()
                 .map(|age| facts.clock.at_most(now).saturating_sub(age)),
-            may_adopt_slots: self.cluster.peers_of(address).all(has_its_data)
+            may_adopt_slots: cluster_peers().all(has_its_data)
                 && !self.servers.iter().any(claims_its_slots),
             abandoned: abandoned
                 .map(|(slots, until)| (slots, facts.clock.at_least(*until)))
                 .collect(),
-            peers_open_ms: (self.cluster.peers_of(address).filter_map(pause_left).max())
-                .map_or(0, |left| facts.clock.at_least(now) + left),
+            peers_open_ms: longest_pause_ms.map_or(0, |left| facts.clock.at_least(now) + left),
             stepped_down: self.stepped_down,
             is_superseded: server.successor.is_some(),
         })
     }
+}
+
+/// For how much longer a slot that comes from this Cluster node may have holders that it has lost.
+fn pause_left_ms(now: Instant, node: &Server) -> Option<u64> {
+    let record = node.record()?;
+    let own_ms = if record.cause == PauseCause::FirstUse { 0 } else { record.opens_ms };
+    // Without the slack that it has added, or two nodes would extend each other for ever.
+    let opens_ms = own_ms.max(record.adopts_after_ms.saturating_sub(ms(CLOCK_SLACK)));
+    Some(opens_ms.saturating_sub(node.facts.as_ref()?.clock.at_least(now)))
 }
 
 pub(super) fn own_record<'a>(server: &'a Server, evidence: &Evidence<'_>) -> Option<&'a Record> {

@@ -29,6 +29,7 @@ pub(crate) struct Heartbeat {
     pub(crate) is_census: bool,
     pub(crate) questions: Vec<Command>,
     pub(crate) server_ms: u64,
+    asks_statistics: bool,
     sent: Instant,
 }
 
@@ -71,8 +72,10 @@ impl Topology {
         }
         places.sort_unstable();
         places.dedup();
-        let is_new = server.term.is_none() && facts.info.is_first_run;
-        let info = if is_new { Command::new("INFO").arg("all") } else { Command::new("INFO") };
+        let asks_statistics =
+            server.term.is_none() && facts.info.is_first_run || facts.has_unexplained_sync();
+        let info = Command::new("INFO");
+        let info = if asks_statistics { info.arg("all") } else { info };
         let slots = (self.deployment() == Deployment::Cluster).then(cluster::View::question);
         let incarnation = self.keyspace.is_behind_proxy().then(|| self.read_own_incarnation());
         let answering = match wanted {
@@ -88,6 +91,7 @@ impl Topology {
             is_census: facts.cannot_confirm(),
             questions: [info].into_iter().chain(incarnation).chain(slots).collect(),
             server_ms: facts.clock.at_least(now),
+            asks_statistics,
             sent: now,
         })
     }
@@ -121,7 +125,7 @@ impl Topology {
         let facts = server.facts.as_mut().ok_or_else(|| no_longer_primary(address))?;
         let acks = heartbeat.replicas.map_or(0, |_| facts.take_wait(&next()));
         let was_unlimited = facts.info.is_unlimited;
-        facts.take_info(next(), &self.settings)?;
+        facts.take_info(next(), heartbeat.asks_statistics, &self.settings)?;
         self.outputs
             .extend((facts.info.is_unlimited != was_unlimited).then_some(Output::EvictionChanged));
         if self.keyspace.is_behind_proxy() {
@@ -179,7 +183,7 @@ impl Topology {
             Some(error) => Err(error),
             None => {
                 self.take_record(now, address, sent, acks);
-                self.review(now);
+                self.review(now, address);
                 Ok(())
             }
         }
@@ -254,36 +258,6 @@ impl Topology {
                 // A Sentinel may have learnt of a replica at any time until that one left.
                 let last_left = facts.clock.reaches(record.doubt_until_ms) - super::timing::DOUBT;
                 self.sentinels.list_only(address, &record.replicas, last_left)
-            }
-        }
-    }
-
-    /// Draws the conclusions from any input for every server, since one's record can depend on
-    /// another's, and on the arbiter.
-    pub(super) fn review(&mut self, now: Instant) {
-        for address in self.servers.keys().cloned().collect::<Vec<_>>() {
-            let (wanted, word) =
-                (self.wanted_record(now, &address, 0), self.word_for(&address).half);
-            let gains_slots = self
-                .servers
-                .values()
-                .any(|it| it.slots_changed_at > self.servers[&address].times.contact);
-            let Some(server) = self.servers.get_mut(&address) else { continue };
-            server.schedule.has_work =
-                wanted.is_some() && wanted.as_ref() != server.record() || gains_slots;
-            server.is_outdated = server
-                .term
-                .as_ref()
-                .is_some_and(|term| wanted.is_none_or(|it| it.head() != term.head));
-            if server.term.is_some() {
-                server.times.word = server.times.word.max(word);
-            }
-            let update = self.term_update(now, &address);
-            if let Some(server) =
-                self.servers.get_mut(&address).filter(|it| it.last_update != update)
-            {
-                server.last_update = update.clone();
-                self.outputs.extend(update.map(Output::Term));
             }
         }
     }

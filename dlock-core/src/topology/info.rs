@@ -36,6 +36,8 @@ pub(crate) struct Info {
     pub(super) is_first_run: bool,
     /// Known only from `INFO all`.
     pub(super) was_never_flushed: bool,
+    /// The same. How often it was asked for a backup, unless a replica has ever asked to sync.
+    pub(super) backups: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -85,6 +87,10 @@ impl Info {
                 .flatten(),
             is_first_run: field("config_file").ends_with(FIRST_RUN_CONFIG),
             was_never_flushed: text.contains("# Commandstats") && !text.contains("cmdstat_flush"),
+            // `redis-cli --rdb` sends `SYNC`, and a replica always starts with `PSYNC`.
+            backups: (field("cmdstat_sync").strip_prefix("calls="))
+                .and_then(|rest| rest.split(',').next()?.parse().ok())
+                .filter(|_| !fields.contains_key("cmdstat_psync")),
         }
     }
 

@@ -10,8 +10,9 @@ pub(crate) mod cluster;
 mod evidence;
 mod heartbeat;
 mod info;
-mod missing;
 pub(crate) mod quorum;
+mod replicas;
+mod review;
 mod schedule;
 pub(crate) mod sentinel;
 mod server;
@@ -62,8 +63,12 @@ pub(crate) struct Topology {
     /// The slots of Cluster nodes that were dropped without having given them up, and when every hold
     /// in them has run out.
     abandoned: Vec<(Slots, Instant)>,
-    /// The latest of the former terms whose server this client has seen to be a replica.
+    /// The latest term whose server this client has since seen to be a replica.
     stepped_down: Option<TermId>,
+    /// The latest time after which a write waits for the word on any server.
+    word_wanted_after: Instant,
+    /// Each server, as it was at the last review.
+    reviewed: Vec<review::Summary>,
     /// From when to when the client counts as in use.
     busy_since: Instant,
     busy_until: Instant,
@@ -122,6 +127,8 @@ impl Topology {
             former_terms: Vec::new(),
             abandoned: Vec::new(),
             stepped_down: None,
+            word_wanted_after: Instant::ZERO,
+            reviewed: Vec::new(),
             busy_since: Instant::ZERO,
             busy_until: Instant::ZERO,
             random: fastrand::Rng::with_seed(seed),
@@ -192,7 +199,7 @@ impl Topology {
                 self.end_term(address);
             }
         }
-        self.review(now);
+        self.review(now, address);
         Ok(run)
     }
 
@@ -203,12 +210,12 @@ impl Topology {
         view: sentinel::View,
     ) {
         let known = self.sentinels();
-        self.sentinels.add(sentinel, view);
+        self.sentinels.add(sentinel.clone(), view);
         if let Some(primary) = self.sentinels.primary(now - TRUST).cloned() {
             self.set_primary(&primary);
         }
         self.outputs.extend((self.sentinels() != known).then_some(Output::LayoutChanged));
-        self.review(now);
+        self.review(now, &sentinel);
     }
 
     /// `is_through_url` if a new connection to an address in the URL has given the view.
@@ -239,7 +246,7 @@ impl Topology {
             }
             self.set_layout(&shards, kept.into_iter().cloned().collect());
         }
-        self.review(now);
+        self.review(now, node);
     }
 
     /// A Cluster node has sent a request on to `address`.
@@ -273,6 +280,7 @@ impl Topology {
             _ = self.servers.entry(it).or_insert_with(|| Server::new(slots.clone()))
         });
         self.shards = shards.into();
+        self.reviewed.clear();
         self.outputs.push(Output::LayoutChanged);
     }
 

@@ -51,13 +51,15 @@ impl Topology {
         let is_refused =
             facts.is_none() && schedule.error.as_ref().is_some_and(|it| !it.is_transient());
         // In a Cluster, one node's heartbeat is the word on the others.
-        let is_awaited = |(other, it): (&Address, &Server)| {
-            (other == address || self.deployment() == Deployment::Cluster)
-                && it.schedule.word_wanted_after > schedule.heartbeat_at
+        let word_wanted_after = match self.deployment() {
+            Deployment::Cluster => self.word_wanted_after,
+            _ => schedule.word_wanted_after,
         };
-        let is_idle = now > self.busy_until;
+        // By the next idle heartbeat the word would be too old to begin a term, and with no term the
+        // new primary would look stale a minute later.
+        let is_idle = now > self.busy_until && !(schedule.can_begin && schedule.error.is_none());
         let gap = match schedule.unfinished {
-            _ if self.servers.iter().any(is_awaited) => LEAST_GAP,
+            _ if word_wanted_after > schedule.heartbeat_at => LEAST_GAP,
             0 if schedule.has_work || schedule.is_suspect => 4 * LEAST_GAP,
             0 | 8.. if is_idle => IDLE_HEARTBEAT_EVERY,
             0 => HEARTBEAT_EVERY,

@@ -19,6 +19,8 @@ pub(crate) struct View {
     asked_at: Instant,
     epoch: u64,
     primary: Address,
+    /// For how long it has named that one at least.
+    named_for: Duration,
     /// `None` if it knows of any that it does not list.
     replicas: Option<Vec<String>>,
     /// By their ids. It remembers dead ones too.
@@ -57,11 +59,17 @@ impl View {
                 (primary.as_array()?.first_chunk()?, replicas.as_array()?, peers.as_array()?);
             let listed: Vec<_> =
                 replicas.iter().filter_map(address).map(|it| it.to_string()).collect();
+            let primary = Address::Tcp(host.as_str()?.into(), port.as_int()?.try_into().ok()?);
+            // During a failover it names the new primary, and still describes the old.
+            let is_described = address(&state).as_ref() == Some(&primary)
+                && state.field("role-reported") == Some("master");
+            let named_for = number("role-reported-time").filter(|_| is_described).unwrap_or(0);
             Some(Self {
                 id,
                 asked_at,
                 epoch: number("config-epoch")?,
-                primary: Address::Tcp(host.as_str()?.into(), port.as_int()?.try_into().ok()?),
+                primary,
+                named_for: Duration::from_millis(named_for),
                 replicas: (listed.len() as u64 >= number("num-slaves")?).then_some(listed),
                 peers: peers
                     .iter()
@@ -111,6 +119,15 @@ impl Sentinels {
         let naming = || self.views.values().filter(|view| view.primary == *server);
         let epoch = naming().map(|view| view.epoch).max().unwrap_or(0);
         Word { epoch, ..Word::of(naming().map(|view| view.asked_at).collect(), self.members()) }
+    }
+
+    /// For how long a majority, heard since `fresh_from`, has named this server without a break.
+    pub(super) fn have_named_for(&self, server: &Address, fresh_from: Instant) -> Duration {
+        let naming =
+            self.views.values().filter(|it| it.primary == *server && it.asked_at >= fresh_from);
+        let mut lengths: Vec<_> = naming.map(|view| view.named_for).collect();
+        lengths.sort_unstable_by(|a, b| b.cmp(a));
+        lengths.get(majority_of(self.members()) - 1).copied().unwrap_or_default()
     }
 
     /// Whether every Sentinel has said, since `since`, that it could promote none but `replicas`.

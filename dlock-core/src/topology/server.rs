@@ -50,6 +50,8 @@ pub(super) struct Facts {
     pub(super) info: Info,
     /// As `INFO` has it, or else as the user has vouched.
     pub(super) replication: Replication,
+    /// How many of its syncs are known to have been backups. `None` once any may have been a replica.
+    backups: Option<u64>,
     pub(super) clock: ServerClock,
     /// Behind a proxy that shards, that of the slot of its record.
     pub(super) incarnation: Option<Incarnation>,
@@ -94,6 +96,8 @@ pub(super) struct Schedule {
     pub(super) outage_since: Option<Instant>,
     /// The record is to be changed, or another node waits to hear of this one.
     pub(super) has_work: bool,
+    /// It has no term, and the client could begin one or take one on.
+    pub(super) can_begin: bool,
     /// Something has happened that the next heartbeat may explain.
     pub(super) is_suspect: bool,
     /// A write counts only once the arbiter has named this server after this.
@@ -149,6 +153,7 @@ impl Facts {
         let mut facts = Self {
             info: Info::default(),
             replication: Replication::default(),
+            backups: Some(0),
             clock: ServerClock { ms: 0, sent: asked_at, received: now },
             incarnation: None,
             info_refusal: None,
@@ -156,7 +161,7 @@ impl Facts {
             connected_at: asked_at,
             connecting_took: now - asked_at,
         };
-        facts.take_info(info, settings)?;
+        facts.take_info(info, false, settings)?;
         facts.take_wait(&wait);
         if !facts.info.is_sentinel {
             facts.clock.ms = parse_time(&time.into_result()?)?.as_millis() as u64;
@@ -173,7 +178,13 @@ impl Facts {
         }
     }
 
-    pub(super) fn take_info(&mut self, reply: Value, settings: &Settings) -> Result<()> {
+    /// `has_statistics` if it is the reply to `INFO all`.
+    pub(super) fn take_info(
+        &mut self,
+        reply: Value,
+        has_statistics: bool,
+        settings: &Settings,
+    ) -> Result<()> {
         let info = Info::read(reply)?;
         self.info_refusal = info.as_ref().err().cloned();
         self.info = info.unwrap_or_default();
@@ -183,7 +194,24 @@ impl Facts {
             )
         };
         self.replication = self.info.replication.clone().unwrap_or_else(vouched);
+        let Replication { syncs, addresses, .. } = &self.replication;
+        if self.info.replication.is_none() || !addresses.is_empty() {
+            self.backups = None;
+        } else if has_statistics && self.backups.is_some() {
+            self.backups = Some(*syncs).filter(|it| *it == self.info.backups.unwrap_or(0));
+        }
+        // A backup cannot be promoted, so a server that has served nothing else is still lone.
+        if self.backups == Some(*syncs) {
+            let it = &mut self.replication;
+            (it.syncs, it.links, it.answering) = (0, 0, 0);
+        }
         Ok(())
+    }
+
+    /// Whether only `INFO all` can tell if its latest sync was a backup, or its first replica.
+    pub(super) fn has_unexplained_sync(&self) -> bool {
+        let syncs = self.info.replication.as_ref().map(|it| it.syncs);
+        self.backups.is_some() && self.backups != syncs
     }
 
     /// Returns how many replicas have confirmed.

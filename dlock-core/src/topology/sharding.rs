@@ -75,7 +75,7 @@ impl Topology {
         if has_lost_data {
             (server.wiped, server.schedule.is_suspect) = (Some(enlistment.term), true);
             self.end_term(address);
-            self.review(now);
+            self.review(now, address);
         }
     }
 

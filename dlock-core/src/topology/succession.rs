@@ -24,6 +24,8 @@ pub(super) struct Evidence<'a> {
     pub(super) horizon: Duration,
     /// How long the arbiter may go on naming an old primary.
     pub(super) lag: Duration,
+    /// For how long the arbiter is known to have named this server. Only Sentinels say.
+    pub(super) named_for: Duration,
     pub(super) epoch: u64,
     /// Behind a proxy that shards, that of the slot of the record.
     pub(super) incarnation: Option<u64>,
@@ -102,6 +104,7 @@ impl Evidence<'_> {
             adopts_after_ms: previous.map_or(0, |it| it.adopts_after_ms),
             previous: previous.map(|it| Predecessor {
                 id: it.id,
+                run: it.run.clone(),
                 links: it.links,
                 opens_ms: it.opens_ms,
             }),
@@ -112,6 +115,9 @@ impl Evidence<'_> {
         let had_copies = was_promoted || previous.is_some_and(|it| !it.is_lone());
         let horizon_ms = previous.map_or(0, |it| it.horizon_ms);
         let was_in_use = found.is_some_and(|it| is_in_use(it, self.now_ms));
+        // Every hold of the old primary has run out since, though nobody began a term to wait for it.
+        let is_long_in_charge = ms(self.named_for.min(self.info.least_uptime))
+            > horizon_ms.max(ms(self.horizon)) + ms(CLOCK_SLACK);
         if found.is_some_and(|copy| self.was_in_step(copy)) {
             record.cause = PauseCause::Failover;
             record.opens_ms = self.now_ms + ms(TRUST + self.lag);
@@ -123,7 +129,7 @@ impl Evidence<'_> {
         {
             // `Failover` is a cause that no other client's knowledge lengthens.
             (record.cause, record.opens_ms) = (PauseCause::Failover, 0);
-        } else if was_promoted || was_in_use {
+        } else if was_promoted && !is_long_in_charge || was_in_use {
             self.assume_data_loss(&mut record, horizon_ms, had_copies);
         } else if self.info.is_first_run && self.info.was_never_flushed {
             record.opens_ms = 0;
@@ -291,19 +297,22 @@ impl Evidence<'_> {
         }
     }
 
-    /// Once the old primary and all its replicas follow this one, it does not matter where the
-    /// address still leads.
     fn end_address_lag(&self, record: &mut Record) {
-        let Some(previous) = record.previous.as_ref().filter(|it| Some(it.id) == self.stepped_down)
-        else {
-            return;
-        };
-        let opens_ms = (self.now_ms + ms(TRUST)).max(previous.opens_ms);
-        if self.replication.answering >= previous.links
-            && opens_ms + ms(CLOCK_SLACK) < record.opens_ms
-        {
+        let has_stepped_down =
+            record.previous.as_ref().is_some_and(|it| Some(it.id) == self.stepped_down);
+        if let Some(opens_ms) = self.opens_without_lag_ms(record).filter(|_| has_stepped_down) {
             (record.opens_ms, record.old_grants_until_ms) = (opens_ms, opens_ms);
         }
+    }
+
+    /// When the term could open if the old primary is known to be a replica, unless that gains
+    /// nothing. Once it and all its replicas follow this one, it does not matter where the address
+    /// still leads.
+    pub(super) fn opens_without_lag_ms(&self, record: &Record) -> Option<u64> {
+        let previous = record.previous.as_ref().filter(|_| record.cause == PauseCause::Failover)?;
+        let opens_ms = (self.now_ms + ms(TRUST)).max(previous.opens_ms);
+        let have_all_followed = record.replicas.len() as u64 >= previous.links;
+        (have_all_followed && opens_ms + ms(CLOCK_SLACK) < record.opens_ms).then_some(opens_ms)
     }
 }
 

@@ -162,6 +162,7 @@ impl Topology {
             .get_mut(address)
             .filter(|it| it.record().is_some_and(|it| it.id == term))?;
         server.schedule.word_wanted_after = server.schedule.word_wanted_after.max(since);
+        self.word_wanted_after = self.word_wanted_after.max(since);
         Some(server.successor.is_none() && server.times.word >= since)
     }
 

@@ -223,6 +223,33 @@ fn a_restart_from_a_snapshot_names_the_earlier_history_as_a_promotion_does() -> 
 }
 
 #[test]
+fn a_backup_asks_with_sync_and_a_replica_with_psync() -> Result<()> {
+    let primary = Server::start()?;
+    let statistics = || primary.query::<String>(&["INFO", "all"]);
+    drop(start_backup(&primary)?);
+    assert!(statistics()?.contains("cmdstat_sync:calls=1,") && !statistics()?.contains("_psync"));
+    primary.set_config("repl-diskless-sync-delay", 0)?;
+    let _replica = add_replica(&primary)?;
+    assert!(statistics()?.contains("cmdstat_psync:"));
+    Ok(())
+}
+
+#[test]
+fn a_sentinel_times_the_role_of_a_primary_from_its_failover() -> Result<()> {
+    let deployment = Sentinel::start()?;
+    let began = std::time::Instant::now();
+    let port = deployment.failover()?.port().to_string();
+    for sentinel in deployment.sentinels() {
+        let describes_it = || Ok(primary_report(sentinel)?["port"] == port);
+        wait_until("the new primary to be described", PATIENCE, describes_it)?;
+        let timed =
+            primary_report(sentinel)?["role-reported-time"].parse().expect("it is a number");
+        assert!(Duration::from_millis(timed) <= began.elapsed());
+    }
+    Ok(())
+}
+
+#[test]
 fn a_primary_that_restarts_empty_wipes_its_replica() -> Result<()> {
     let deployment = Replicated::start(1)?;
     let (primary, replica) = (deployment.primary(), deployment.replicas()[0]);

@@ -64,8 +64,8 @@ impl Event {
             Backup | ReplicaJoins | SentinelsAreAway => 0,
             ReplicaDies | ReplicaHangs | ReplicaIsCutOff | ReplicaRestarts | ReplicaIsReplaced
             | ZoneReturns | FirstLock => 3,
-            // The lag is skipped only if a client happens to see the old primary step down.
-            PlannedFailover | CrashFailover | SlowCrashFailover => 5 + address_lag,
+            PlannedFailover => 5,
+            CrashFailover | SlowCrashFailover => 5 + address_lag,
             PrimaryRestarts | FlushAll | StaleReplicaIsPromoted => 30 + address_lag,
             PrimaryIsCutOff => return None,
         }))

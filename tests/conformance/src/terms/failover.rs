@@ -2,7 +2,7 @@
 
 use dlock_testkit::{Proxy, Replicated};
 
-use super::{wait_until_confirmed, wait_until_in_step};
+use super::{TRUST, wait_until_confirmed, wait_until_in_step};
 use crate::deployments::renews;
 use crate::harness::prelude::*;
 
@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
     tests![&[Topology::Replicated], slow => [
         a_primary_is_refused_once_its_replica_is_promoted_and_in_use,
         an_old_primary_that_returns_empty_as_a_replica_is_not_believed,
+        a_planned_failover_does_not_wait_for_the_address,
         a_client_that_only_reads_follows_the_address,
         a_latch_does_not_open_on_a_zero_that_is_not_confirmed,
     ]]
@@ -60,6 +61,23 @@ async fn an_old_primary_that_returns_empty_as_a_replica_is_not_believed(cx: Cont
     renews(&guard).await?;
     guard.release().await?;
     assert_eq!(new.keys(&cx.lock_key("stock"))?, [""; 0]);
+    Ok(())
+}
+
+async fn a_planned_failover_does_not_wait_for_the_address(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    let (old, new) = (replicated(&cx).primary(), replicated(&cx).replicas()[0]);
+    let in_use = cx.connect().await?.mutex("other").lock().await?;
+    wait_until_in_step(&cx).await?;
+    in_use.release().await?;
+    old.query::<()>(&["FAILOVER"])?;
+    eventually("the old primary follows", async || Ok(new.info("connected_slaves")? == "1"))
+        .await?;
+
+    // It has never seen the old primary.
+    let locks = cx.builder_for(new.url()).connect().await?;
+    let pause = locks.servers().await.remove(0).grants;
+    assert_matches!(pause, Err(Error::Paused { remaining, .. }) if *remaining < TRUST + SLACK);
     Ok(())
 }
 

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use dlock_testkit::Sentinel;
+use dlock::PauseCause;
+use dlock_testkit::{Proxy, Sentinel};
 
-use super::{Bystander, TRUST};
+use super::{Bystander, TRUST, wait_until_confirmed};
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
@@ -17,6 +18,7 @@ pub fn tests() -> Vec<Test> {
         a_hidden_replica_does_not_confirm_in_place_of_a_promoted_one,
         a_hold_that_no_replica_has_ends_when_the_sentinels_are_lost,
         a_replica_that_returns_does_not_confirm_in_place_of_a_promoted_one,
+        a_replica_that_is_promoted_before_it_has_synced_waits_for_earlier_holds,
     ]]
 }
 
@@ -111,7 +113,7 @@ async fn locks_go_on_when_a_replica_is_listed_twice(cx: Context) -> Result<()> {
     let cx = own(&cx.with_horizon(SHORT_HORIZON), 1)?;
     let bystander = Bystander::start(&cx).await?;
     let [primary, replica] = deployment(&cx).servers() else { anyhow::bail!("not two") };
-    let second_address = dlock_testkit::Proxy::start(replica.port())?;
+    let second_address = Proxy::start(replica.port())?;
     replica.set_config("replica-announce-port", second_address.port())?;
     primary.query::<()>(&["CLIENT", "KILL", "TYPE", "replica"])?;
     for sentinel in deployment(&cx).sentinels() {
@@ -172,5 +174,43 @@ async fn a_replica_that_returns_does_not_confirm_in_place_of_a_promoted_one(
     replica.restart()?;
     eventually("it is in sync", async || Ok(replica.info("master_link_status")? == "up")).await?;
     assert_grants_nothing(&locks).await;
+    Ok(())
+}
+
+async fn a_replica_that_is_promoted_before_it_has_synced_waits_for_earlier_holds(
+    cx: Context,
+) -> Result<()> {
+    let cx = own(&cx, 1)?;
+    let [primary, replica] = deployment(&cx).servers() else { anyhow::bail!("not two") };
+    // The holder cannot reach it, and so cannot say that there was an earlier term.
+    let nowhere = Proxy::start(replica.port())?;
+    nowhere.refuse();
+    let [known, dialled] = [replica.port(), nowhere.port()].map(|it| format!("127.0.0.1:{it}"));
+    let holder = cx.builder().map_address(known, dialled).connect().await?;
+    let guard = holder.mutex("stock").lock().await?;
+    wait_until_confirmed(&cx, &guard).await?;
+
+    primary.set_config("repl-diskless-sync", "yes")?;
+    primary.set_config("repl-diskless-sync-delay", 600)?;
+    replica.restart_empty()?;
+    let is_syncing = async || Ok(primary.info("slave0").is_ok_and(|it| it.contains("wait_bgsave")));
+    eventually("the replica waits for its copy", is_syncing).await?;
+    let sentinels = deployment(&cx).sentinels();
+    let fail_over = ["SENTINEL", "FAILOVER", Sentinel::SERVICE];
+    eventually("a failover begins", async || Ok(sentinels[0].query::<()>(&fail_over).is_ok()))
+        .await?;
+    for sentinel in sentinels {
+        let question = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Sentinel::SERVICE];
+        let names_it = async || Ok(sentinel.query::<(String, u16)>(&question)?.1 == replica.port());
+        eventually("the replica is named", names_it).await?;
+    }
+
+    assert_eq!(replica.keys(&cx.lock_key("stock"))?, [""; 0]);
+    let attempt = cx.connect().await?.mutex("stock").try_lock().await;
+    assert_matches!(
+        attempt,
+        Err(Error::Paused { cause: PauseCause::DataLoss, remaining })
+            if guard.is_held() && *remaining > guard.valid_for()
+    );
     Ok(())
 }

@@ -288,6 +288,7 @@ impl World {
     /// `redis-cli --rdb`: a full sync to something that never acknowledges.
     pub fn back_up(&mut self, host: Host, duration: Duration) {
         let id = self.open_link(host, None, false);
+        self.server(host).backups += 1;
         self.after(duration, move |world| world.server(host).links.retain(|link| link.id != id));
     }
 

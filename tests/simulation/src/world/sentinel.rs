@@ -22,6 +22,8 @@ pub struct Sentinel {
     pub primary: Host,
     pub is_retired: bool,
     epoch: u64,
+    /// Since when this process has named its primary.
+    named_at: Time,
     /// The primary and its replicas. None is ever forgotten.
     watched: BTreeMap<Host, Watched>,
     /// Dead ones too.
@@ -70,6 +72,7 @@ impl World {
                 primary,
                 is_retired: false,
                 epoch: 0,
+                named_at: self.now,
                 watched,
                 peers: BTreeMap::new(),
                 learnt_at,
@@ -85,6 +88,7 @@ impl World {
     pub fn restart_sentinel(&mut self, host: Host) {
         self.start(host);
         let (now, sentinel) = (self.now, self.sentinel(host));
+        sentinel.named_at = now;
         sentinel.watched.values_mut().for_each(|it| *it = Watched::since(now));
         sentinel.peers.values_mut().for_each(|it| *it = Peer { greeted_at: now, answered_at: now });
     }
@@ -218,7 +222,7 @@ impl World {
         let (now, sentinel) = (self.now, self.sentinel(host));
         sentinel.epoch = epoch;
         if std::mem::replace(&mut sentinel.primary, primary) != primary {
-            sentinel.yields_until = now;
+            (sentinel.named_at, sentinel.yields_until) = (now, now);
             sentinel.watched.insert(primary, Watched::since(now));
             sentinel.watched.values_mut().for_each(|it| *it = Watched::since(now));
             self.recoveries.push(now);
@@ -283,6 +287,8 @@ impl World {
             [b"SENTINEL", b"MASTER", _] => {
                 let fields = vec![
                     ("config-epoch", sentinel.epoch.to_string()),
+                    ("role-reported", "master".into()),
+                    ("role-reported-time", age(sentinel.named_at)),
                     ("num-slaves", replicas().count().to_string()),
                     ("num-other-sentinels", sentinel.peers.len().to_string()),
                     ("quorum", QUORUM.to_string()),

@@ -34,10 +34,12 @@ pub struct Server {
     pub(super) links: Vec<Link>,
     pub(super) full_syncs: u64,
     pub(super) partial_syncs: u64,
+    /// How many of the full ones were backups.
+    pub(super) backups: u64,
     pub(super) is_loading: bool,
     pub(super) cluster: Option<Member>,
     /// Its latest snapshot on disk, and the replication id and offset in it.
-    saved: (Snapshot, u64, u64),
+    pub saved: (Snapshot, u64, u64),
     clock_ahead: Duration,
 }
 
@@ -54,7 +56,7 @@ impl Server {
         FIRST_MOMENT + self.clock_ahead + Duration::from_micros(now.0)
     }
 
-    pub(super) fn save(&mut self) {
+    pub fn save(&mut self) {
         self.saved = (self.engine.snapshot(), self.stream.id, self.stream.offset);
     }
 }
@@ -78,6 +80,7 @@ impl World {
             links: Vec::new(),
             full_syncs: 0,
             partial_syncs: 0,
+            backups: 0,
             is_loading: false,
             cluster: upstream.and_then(|it| self.servers[&it].cluster.clone()),
             saved: Default::default(),
@@ -127,7 +130,7 @@ impl World {
             }
         }
         (server.uplink, server.links, server.is_loading) = (None, Vec::new(), false);
-        (server.full_syncs, server.partial_syncs) = (0, 0);
+        (server.full_syncs, server.partial_syncs, server.backups) = (0, 0, 0);
         server.cluster.iter_mut().for_each(|member| member.restart(now));
         if server.upstream.is_none() && restored != Restored::Everything {
             self.data = Data::PartlyLost;
@@ -219,5 +222,13 @@ impl World {
             u8::from(has_backlog)
         );
         info
+    }
+
+    /// What `INFO all` adds. A command that was never called has no line.
+    pub(super) fn command_statistics(&self, host: Host) -> String {
+        let Server { full_syncs, partial_syncs, backups, .. } = self.servers[&host];
+        let calls = [("sync", backups), ("psync", full_syncs + partial_syncs - backups)];
+        let lines = calls.into_iter().filter(|(_, calls)| *calls > 0);
+        lines.map(|(name, calls)| format!("cmdstat_{name}:calls={calls},usec=0\r\n")).collect()
     }
 }

@@ -1,9 +1,11 @@
-//! Replicas that have left the server behind a plain URL, and may have been promoted by hand.
+//! What only the replicas of the server behind a plain URL can say: whether one that has left was
+//! promoted by hand, and whether one that is linked is the old primary.
 
-use super::Topology;
 use super::timing::TRUST;
+use super::{Info, Topology};
+use crate::backend::Value;
 use crate::clock::Instant;
-use crate::protocol::term::StoredRecord;
+use crate::protocol::term::{Predecessor, StoredRecord};
 use crate::target::Address;
 
 impl Topology {
@@ -46,6 +48,26 @@ impl Topology {
         };
         server.successor =
             answers.into_iter().find(|(_, copy)| succeeds(copy)).map(|(replica, _)| replica);
-        self.review(now);
+        self.review(now, address);
+    }
+
+    /// The replicas to ask for their `INFO`, if the pause would be shorter with the old primary
+    /// among them.
+    pub(crate) fn poll_linked_replicas(
+        &self,
+        now: Instant,
+        address: &Address,
+    ) -> Option<(Predecessor, Vec<Address>)> {
+        let record = self.wanted_record(now, address, 0)?;
+        self.evidence(now, address)?.opens_without_lag_ms(&record)?;
+        let replicas = record.replicas.iter().filter_map(|it| Address::parse(it)).collect();
+        Some((record.previous?, replicas))
+    }
+
+    pub(crate) fn handle_linked_replicas(&mut self, previous: &Predecessor, infos: Vec<Value>) {
+        let mut infos = infos.into_iter().filter_map(|it| Info::read(it).ok()?.ok());
+        if infos.any(|it| it.is_replica && !it.run.is_empty() && it.run == previous.run) {
+            self.stepped_down = Some(previous.id);
+        }
     }
 }
