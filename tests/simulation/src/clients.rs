@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dlock::Client;
 use dlock::extend::Runtime;
+use dlock::{Builder, Client};
 use dlock_workload::clock::{Time, some_millis};
 use dlock_workload::history::{Log, Record};
 use dlock_workload::locks::{Lock, PREFIX};
@@ -110,6 +110,15 @@ pub fn start(
     executor.spawn(thread, main.boxed());
 }
 
+/// For a client of the world's deployment, as that is now.
+pub fn builder(runtime: &SimulatedRuntime) -> Builder {
+    let SimulatedRuntime { executor, thread, .. } = runtime.clone();
+    let urls = urls(&executor.world.lock());
+    let builder = if urls.len() == 1 { dlock::builder(&urls[0]) } else { dlock::quorum(urls) };
+    let backend = SimulatedBackend { executor, thread };
+    builder.prefix(PREFIX).custom_backend(backend).custom_runtime(runtime.clone())
+}
+
 fn urls(world: &World) -> Vec<String> {
     let nodes = |hosts: Vec<Host>| {
         hosts.iter().map(|&it| format!("node={}:6379", ip_of(it))).collect::<Vec<_>>().join("&")
@@ -150,12 +159,7 @@ impl Process {
         )
         .await;
         loop {
-            let urls = urls(&executor.world.lock());
-            let builder =
-                if urls.len() == 1 { dlock::builder(&urls[0]) } else { dlock::quorum(urls) };
-            let backend = SimulatedBackend { executor: executor.clone(), thread };
-            let mut builder =
-                builder.prefix(PREFIX).custom_backend(backend).custom_runtime(self.runtime.clone());
+            let mut builder = builder(&self.runtime);
             if let Some(lease) = plan.settings.lease {
                 builder = builder.lease(lease);
             }

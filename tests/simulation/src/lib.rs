@@ -12,6 +12,8 @@ mod faults;
 mod maintenance;
 mod plan;
 mod report;
+#[cfg(test)]
+mod scenarios;
 mod trial;
 mod world;
 

@@ -12,11 +12,11 @@ pub const ADDRESS: &str = "primary.example";
 pub struct MovingAddress {
     pub primary: Host,
     /// Where it leads each client.
-    resolved: [Host; BYSTANDER + 1],
+    pub resolved: [Host; BYSTANDER + 1],
 }
 
 impl MovingAddress {
-    pub(super) fn to(primary: Host) -> Self {
+    pub fn to(primary: Host) -> Self {
         Self { primary, resolved: [primary; BYSTANDER + 1] }
     }
 }

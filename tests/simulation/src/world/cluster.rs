@@ -53,7 +53,7 @@ fn slot_of(key: &[u8]) -> usize {
     usize::from(crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key))) % SLOTS
 }
 
-fn range_of(key: &[u8]) -> usize {
+pub fn range_of(key: &[u8]) -> usize {
     slot_of(key) * RANGES / SLOTS
 }
 
@@ -74,7 +74,7 @@ impl World {
         self.server(host).cluster.as_mut().expect("the server is in a Cluster")
     }
 
-    fn owner_of(&self, range: usize) -> Host {
+    pub fn owner_of(&self, range: usize) -> Host {
         self.servers
             .keys()
             .map(|&host| self.view(host).owners[range])
@@ -250,21 +250,37 @@ impl World {
         } else if self.can_talk(source, target) && is_ready(source) && is_ready(target) {
             self.member(target).importing = Some(range);
             self.member(source).migrating = Some((range, target));
-            let keys = self.servers[&source].engine.keys().filter(|key| range_of(key) == range);
-            let keys: Vec<Vec<u8>> = keys.map(Into::into).collect();
-            if keys.is_empty() {
+            if !self.migrate_keys(range, source, target, 2) {
                 return self.finish_resharding(range, source, target);
-            }
-            for key in self.random.choose_multiple(keys, 2) {
-                let moved = self.server(source).engine.export(&key);
-                self.server(target).engine.apply(&moved);
-                [source, target].into_iter().for_each(|host| self.propagate(host));
             }
         }
         self.after_some(10..300, move |world| world.go_on_resharding(range, beside));
     }
 
-    fn finish_resharding(&mut self, range: usize, source: Host, target: Host) {
+    /// Moves up to `most` keys of a range. Returns false if there was none.
+    pub fn migrate_keys(&mut self, range: usize, source: Host, target: Host, most: usize) -> bool {
+        let keys = self.servers[&source].engine.keys().filter(|key| range_of(key) == range);
+        let keys: Vec<Vec<u8>> = keys.map(Into::into).collect();
+        if keys.is_empty() {
+            return false;
+        }
+        for key in self.random.choose_multiple(keys, most) {
+            let moved = self.server(source).engine.export(&key);
+            self.server(target).engine.apply(&moved);
+            [source, target].into_iter().for_each(|host| self.propagate(host));
+        }
+        true
+    }
+
+    /// A primary with no slots yet.
+    #[cfg(test)]
+    pub fn add_node(&mut self) -> Host {
+        let (member, host) = (self.view(self.owner_of(0)).clone(), self.add_server(None));
+        self.server(host).cluster = Some(member);
+        host
+    }
+
+    pub fn finish_resharding(&mut self, range: usize, source: Host, target: Host) {
         self.epoch += 1;
         let claim = (self.epoch, target);
         for member in self.servers.values_mut().filter_map(|it| it.cluster.as_mut()) {

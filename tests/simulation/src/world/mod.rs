@@ -21,9 +21,11 @@ use dlock_workload::clock::{Time, some_millis};
 use dlock_workload::locks::WORKERS;
 use fastrand::Rng;
 
-pub use self::address::ADDRESS;
-use self::address::MovingAddress;
+pub use self::address::{ADDRESS, MovingAddress};
+
 pub use self::cluster::RANGES;
+#[cfg(test)]
+pub use self::cluster::range_of;
 use self::network::Network;
 pub use self::network::{ConnectionId, Impairment, Inbound, Request};
 pub use self::sentinel::SERVICE;

@@ -1,0 +1,52 @@
+//! A pause is no longer than what is known of the old primary requires.
+
+use super::*;
+
+/// What a new client needs to connect and to begin a term.
+const START: Duration = Duration::from_millis(500);
+
+#[test]
+fn the_address_is_not_waited_for_once_the_old_primary_follows_the_new() {
+    let (scene, [old, new]) = Scene::new(Topology::Plain, 1);
+    scene.take(C, "other");
+    scene.isolate(&[C]);
+    scene.switch_over(old, new);
+    assert!(scene.take(B, STOCK) < Duration::from_secs(4) + START);
+}
+
+#[test]
+fn an_idle_client_begins_the_term_after_a_failover() {
+    // The failover falls at several points between two of its heartbeats.
+    for seconds in (20..33).step_by(3) {
+        let (scene, [old, new]) = Scene::new(Topology::Plain, 1);
+        scene.start_idle(A);
+        scene.wait(seconds);
+        scene.switch_over(old, new);
+        scene.wait(PAST_DOUBT);
+        assert!(scene.take(B, STOCK) < START, "after {seconds} s");
+    }
+}
+
+#[test]
+fn a_backup_leaves_a_server_lone() {
+    let (scene, [server]) = Scene::new(Topology::Plain, 0);
+    scene.take_confirmed(A);
+    scene.world().back_up(server, Duration::from_secs(3));
+    scene.wait(2);
+    assert!(scene.valid_for(A) > Duration::from_secs(15));
+    scene.wait(3);
+    scene.world().stop(server, State::Crashed);
+    scene.wait(15);
+    scene.world().restart_server(server, Restored::Nothing);
+    assert!(scene.take(B, "other") < Duration::from_secs(31) + START);
+    assert!(scene.valid_for(A) > Duration::ZERO);
+}
+
+#[test]
+fn a_promotion_that_the_sentinels_made_long_ago_causes_no_long_pause() {
+    let (scene, []) = Scene::new(Topology::Sentinel, 1);
+    let [sentinel, ..] = scene.sentinels();
+    scene.world().fail_over_by_sentinel(sentinel);
+    scene.wait(40);
+    assert!(scene.take(A, STOCK) < Duration::from_secs(3) + START);
+}

@@ -1,0 +1,166 @@
+//! A slot takes its pause along when it moves, and gets none from the move itself.
+
+use dlock_workload::locks::PREFIX;
+
+use super::*;
+use crate::world::{RANGES, range_of};
+
+/// The range of [`STOCK`], its node, and the other two primaries.
+fn cluster(replicas: usize) -> (Scene, usize, [Host; 3]) {
+    let (scene, mut nodes) = Scene::new(Topology::Cluster, replicas);
+    let range = range_of(format!("{PREFIX}lock:{STOCK}").as_bytes());
+    let owner = scene.world().owner_of(range);
+    nodes.sort_by_key(|node| *node != owner);
+    (scene, range, nodes)
+}
+
+impl Scene {
+    fn move_range(&self, range: usize, target: Host) {
+        let mut world = self.world();
+        let source = world.owner_of(range);
+        while world.migrate_keys(range, source, target, 100) {}
+        world.finish_resharding(range, source, target);
+    }
+
+    fn drain(&self, source: Host, target: Host) {
+        let is_of_source = |range: &usize| self.world().owner_of(*range) == source;
+        (0..RANGES).filter(is_of_source).for_each(|range| self.move_range(range, target));
+    }
+
+    /// Has `node` lose the hold of `A`, who is cut off. `C` notices, and is then cut off too.
+    fn flush_under_holder(&self, node: Host) {
+        self.isolate(&[A]);
+        self.world().flush(node);
+        self.wait(2);
+        self.isolate(&[C]);
+    }
+}
+
+/// Every term is older than the horizon, `A` holds [`STOCK`], and `C` watches.
+fn cluster_in_use(replicas: usize) -> (Scene, usize, [Host; 3]) {
+    let (scene, range, nodes) = cluster(replicas);
+    scene.take(C, "other");
+    scene.wait(35);
+    scene.take_confirmed(A);
+    (scene, range, nodes)
+}
+
+#[test]
+fn a_promoted_replica_that_missed_the_arrival_of_a_slot_waits() {
+    let (scene, range, [_, target, _]) = cluster_in_use(1);
+    let is_its_replica = |it: &Host| scene.world().servers[it].upstream == Some(target);
+    let replicas = scene.world().replicas();
+    let replica = replicas.into_iter().find(is_its_replica).expect("it has one");
+    scene.isolate(&[A, C]);
+    scene.unlink(target, replica);
+    scene.move_range(range, target);
+    scene.world().take_over(replica);
+    scene.assert_is_handed_over(A, B);
+}
+
+#[test]
+fn a_slot_does_not_move_out_of_a_pause() {
+    let (scene, range, [source, target, _]) = cluster_in_use(0);
+    scene.flush_under_holder(source);
+    scene.move_range(range, target);
+    scene.assert_is_handed_over(A, B);
+}
+
+#[test]
+fn a_slot_is_not_adopted_while_its_old_node_cannot_be_seen() {
+    let (scene, range, [source, target, _]) = cluster_in_use(0);
+    scene.isolate(&[A, C]);
+    scene.world().flush(source);
+    scene.move_range(range, target);
+    scene.cut(&[B], &[source]);
+    scene.ask(B, STOCK);
+    scene.wait(30);
+    scene.heal(B);
+    scene.await_grant(B);
+    scene.assert_no_overlap(A, B);
+}
+
+#[test]
+fn a_pause_outlasts_the_draining_of_its_node() {
+    let (scene, _, [source, target, _]) = cluster_in_use(0);
+    scene.flush_under_holder(source);
+    scene.drain(source, target);
+    scene.wait(1);
+    scene.assert_is_handed_over(A, B);
+}
+
+#[test]
+fn a_pause_follows_its_slot_to_a_node_that_has_joined_since() {
+    let (scene, range, [source, middle, _]) = cluster_in_use(0);
+    scene.flush_under_holder(source);
+    scene.drain(source, middle);
+    let newcomer = scene.world().add_node();
+    scene.wait(1);
+    scene.move_range(range, newcomer);
+    scene.wait(1);
+    scene.assert_is_handed_over(A, B);
+}
+
+#[test]
+fn a_node_in_a_pause_does_not_cut_short_that_of_a_slot_it_gains() {
+    let (scene, range, [source, target, _]) = cluster_in_use(0);
+    scene.world().flush(target);
+    scene.wait(20);
+    scene.isolate(&[A]);
+    scene.world().flush(source);
+    scene.wait(2);
+    scene.move_range(range, target);
+    scene.assert_is_handed_over(A, B);
+}
+
+#[test]
+fn the_slots_of_a_dead_node_wait_on_the_node_that_is_given_them() {
+    let (scene, _, [source, target, _]) = cluster_in_use(0);
+    scene.isolate(&[A]);
+    let mut world = scene.world();
+    world.retire(source);
+    let ranges: Vec<_> = (0..RANGES).filter(|it| world.owner_of(*it) == source).collect();
+    ranges.into_iter().for_each(|range| world.finish_resharding(range, source, target));
+    drop(world);
+    scene.wait(8);
+    scene.assert_is_handed_over(A, B);
+}
+
+#[test]
+fn a_pause_that_is_over_does_not_return_when_a_slot_moves() {
+    let (scene, range, [source, ..]) = cluster(0);
+    scene.take(C, "other");
+    scene.world().flush(source);
+    scene.wait(40);
+    let newcomer = scene.world().add_node();
+    scene.move_range(range, newcomer);
+    scene.wait(8);
+    assert!(scene.take(B, STOCK) < Duration::from_secs(1));
+}
+
+#[test]
+fn a_node_that_is_drained_and_removed_causes_no_pause() {
+    let (scene, _, [source, target, _]) = cluster(0);
+    scene.start_idle(C);
+    scene.wait(40);
+    // So another node is the first to say that this one has no slots left.
+    scene.world().network.impairments.push((source, C, Impairment::Delay(LOOK_EVERY)));
+    scene.drain(source, target);
+    scene.wait(15);
+    scene.world().retire(source);
+    assert!(scene.take(B, STOCK) < Duration::from_secs(1));
+}
+
+#[test]
+fn a_new_node_is_not_paused_by_the_slots_of_one_that_leaves() {
+    let (scene, _, [source, ..]) = cluster(0);
+    scene.take(C, "other");
+    scene.wait(35);
+    let newcomer = scene.world().add_node();
+    let first = (0..RANGES).find(|it| scene.world().owner_of(*it) == source);
+    scene.move_range(first.expect("it has slots") + 1, newcomer);
+    scene.wait(5);
+    scene.drain(source, newcomer);
+    scene.wait(8);
+    assert!(scene.take(B, STOCK) < Duration::from_secs(1));
+}
