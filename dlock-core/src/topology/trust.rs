@@ -29,8 +29,8 @@ pub(crate) struct Conditions {
     refuses_ttls: bool,
     /// Its term and the trust in that, or why there is none.
     pub(crate) term: Result<(Arc<Term>, Trust)>,
-    /// The slots that it has gained and may not grant in yet, and until when.
-    paused_slots: Option<(Slots, Pause)>,
+    /// The slots that it has gained and may not grant in yet, and their pause if they have one.
+    gained_slots: Option<(Slots, Option<Pause>)>,
     /// Why it may not grant, apart from a pause.
     objection: Option<Error>,
     pub(super) is_fresh: bool,
@@ -71,7 +71,7 @@ impl Topology {
                 answering,
                 can_fail_over: term.as_ref().is_some_and(|(_, trust)| trust.can_fail_over),
             },
-            paused_slots: standing.and_then(|server| paused_slots(now, server)),
+            gained_slots: standing.and_then(|server| gained_slots(now, server)),
             objection: objection.or_else(|| (!is_fresh).then(why_not)),
             term: term.ok_or_else(why_not),
             is_fresh,
@@ -182,12 +182,11 @@ impl Topology {
     }
 }
 
-fn paused_slots(now: Instant, server: &Server) -> Option<(Slots, Pause)> {
+fn gained_slots(now: Instant, server: &Server) -> Option<(Slots, Option<Pause>)> {
     let record = server.record().filter(|record| record.slots != server.slots)?;
     let until = server.facts.as_ref()?.clock.reaches(record.new_slots_open_ms());
-    (now < until).then(|| {
-        (server.slots.without(&record.slots), Pause { cause: PauseCause::DataLoss, until })
-    })
+    let pause = (now < until).then_some(Pause { cause: PauseCause::DataLoss, until });
+    Some((server.slots.without(&record.slots), pause))
 }
 
 fn evicts_foreign_locks() -> Error {
@@ -233,8 +232,9 @@ impl Conditions {
             }
             // A node that has lost the slot has to be asked, to say where it went.
             (action, _) if action.admits() => self.bar_to_grant(None).or_else(|| {
-                let (slots, pause) = self.paused_slots.as_ref()?;
-                slots.contains(op.lock.slot).then_some(Outcome::Paused(*pause))
+                let slot = op.lock.slot;
+                let (_, pause) = self.gained_slots.as_ref().filter(|(it, _)| it.contains(slot))?;
+                pause.map(Outcome::Paused).or_else(|| self.bar_to_grant(Some(slot)))
             }),
             (_, Err(error)) => Some(Outcome::Deferred(error.clone())),
             (_, Ok(_)) => None,
