@@ -65,7 +65,7 @@ pub struct Participant {
     pub token: Option<u64>,
     /// Whether the hold was [detached](crate::Guard::detach), as a ticket or a finished `once`.
     pub is_detached: bool,
-    id: Vec<u8>,
+    pub(crate) id: Vec<u8>,
 }
 
 /// How much of a lock a participant has, or asks for.
@@ -74,7 +74,7 @@ pub struct Participant {
 pub enum Access {
     /// A mutex, or a read-write lock for writing.
     Exclusive,
-    /// A read-write lock for reading.
+    /// A read-write lock for reading, or a [share of a mutex](crate::Mutex::lock_shared).
     Shared,
     /// This many permits of a semaphore.
     Permits(u32),
@@ -217,6 +217,8 @@ fn parse_row(row: &Value, kind: Option<Kind>, asked: Kind) -> Option<(bool, Part
         access: match kind {
             Some(Kind::Semaphore) => Access::Permits(weight.try_into().ok()?),
             Some(Kind::RwLock) if weight < WRITE_WEIGHT => Access::Shared,
+            // A fraction, which the reply has rounded down.
+            Some(Kind::Mutex) if weight == 0 => Access::Shared,
             _ => Access::Exclusive,
         },
         age: millis(age)?,

@@ -10,7 +10,7 @@ use crate::limits::{self, check};
 use crate::machine::{Mode, Request};
 use crate::protocol::keys::Keyspace;
 use crate::protocol::{HoldSpec, Kind, Lock, WAITER_LEASE};
-use crate::{Client, Result};
+use crate::{Client, Error, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Handle {
@@ -102,6 +102,11 @@ impl Handle {
             Kind::Plain => None,
         };
         unsafe_on_quorum.map_or(Ok(()), |what| self.client.refuse_on_quorum(what))?;
+        if self.lock.kind == Kind::Mutex && options.limit > 1 && options.owner.is_some() {
+            return Err(Error::bad_input(
+                "a share of a mutex cannot be re-entered, so it takes no owner",
+            ));
+        }
         if let Some(lease) = options.fixed_lease {
             check("a fixed lease", lease, limits::LEASE)?;
         }

@@ -2,7 +2,8 @@
 
 use super::attempt::Subject;
 use super::handle::{Handle, Options};
-use crate::{Acquire, Client, Kind, Result, Status, TryAcquire};
+use crate::protocol::MUTEX_SHARES;
+use crate::{Acquire, Client, Error, Kind, Result, Status, TryAcquire};
 
 /// A lock that one holder has at a time. Making one does no I/O.
 ///
@@ -66,6 +67,21 @@ impl Mutex {
     /// Takes the lock if it is free and nobody is waiting for it.
     pub fn try_lock(&self) -> TryAcquire {
         TryAcquire::new(Subject::One(self.0.clone()), Options::weighing(1, 1))
+    }
+
+    /// Waits in the same line as [`Self::lock`], and then holds the mutex together with the others that
+    /// have asked this way. It is for a reader of a name that other programs take as a mutex, as
+    /// `dlock run -s` is. Where you choose for all of them, use a [read-write lock](Client::rwlock).
+    ///
+    /// It is not offered on a quorum, or for a lock that is shared with another library.
+    pub fn lock_shared(&self) -> Acquire {
+        let subject = match self.0.lock.kind.is_foreign() || self.0.client.is_quorum() {
+            true => Subject::Invalid(Error::bad_input(
+                "a quorum, or a lock in another library's format, has no shared holds",
+            )),
+            false => Subject::One(Handle { is_fair: true, ..self.0.clone() }),
+        };
+        Acquire::new(subject, Options::weighing(1, MUTEX_SHARES))
     }
 
     /// Who holds it and who waits for it.

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 
 use super::guard::await_receipts;
 use super::handle::{Handle, Options};
@@ -15,7 +15,7 @@ use crate::error::{Cause, Reason};
 use crate::limits::{self, check};
 use crate::machine::Mode;
 use crate::protocol::EntryId;
-use crate::{Client, Error, Guard, Held, Kind, Result, telemetry};
+use crate::{Client, Error, Guard, Held, Kind, Participant, Result, telemetry};
 
 const VERSION_TAG: &str = "dlock1.";
 const CHECKSUM_BYTES: usize = 8;
@@ -131,14 +131,8 @@ impl Client {
     /// Dropping it either leaves the ticket good or releases the hold.
     pub async fn resume(&self, ticket: impl AsRef<str>) -> Result<Guard> {
         self.refuse_on_quorum("a ticket")?;
-        let request = |Stub { kind, entry, token, weight, name, key_start }| {
-            let handle = Handle::new(self, &name, kind);
-            if handle.lock.key[..handle.lock.name_at] != key_start {
-                return Err(bad_ticket(
-                    Reason::Ticket,
-                    "the ticket was made by a client with another prefix",
-                ));
-            }
+        let request = |stub: Stub| {
+            let (handle, Stub { entry, token, weight, .. }) = (self.handle_of(&stub)?, stub);
             let mode = Mode::Resume { from: Box::new(entry), token };
             let claiming = handle.request(&Options::weighing(weight, weight), mode, None);
             Ok(async move { claiming.await?.ok_or_else(|| handle.lock.lost()) })
@@ -162,6 +156,47 @@ impl Client {
         };
         self.driver().spawn(all.map(|all| drop(sender.send(all))).boxed());
         resumed.await.unwrap_or(Err(Error::ShutDown))
+    }
+
+    /// Finds a ticket's hold, however often it has been resumed and detached since. Gives its present
+    /// holder and, if it is detached, the ticket that resumes it now. So the steps of a pipeline can
+    /// all be given the first ticket.
+    ///
+    /// Fails with [`Error::Lost`] if the hold has ended.
+    pub async fn follow_ticket(
+        &self,
+        ticket: impl AsRef<str>,
+    ) -> Result<(Participant, Option<String>)> {
+        self.refuse_on_quorum("a ticket")?;
+        let follow = async |stub: Stub| {
+            let handle = self.handle_of(&stub)?;
+            // Until it is resumed, the server has the token of the first task in its turn.
+            let is_it =
+                |it: &Participant| it.token == Some(stub.token) || it.id == stub.entry.to_bytes();
+            let holder = handle.status().await?.holders.into_iter().find(is_it);
+            let found = holder
+                .and_then(|it| Some((Stub { entry: EntryId::from_bytes(&it.id)?, ..stub }, it)));
+            found.ok_or_else(|| handle.lock.lost())
+        };
+        let found = try_join_all(decode(ticket.as_ref())?.into_iter().map(follow)).await?;
+        let (stubs, holders): (Vec<_>, Vec<_>) = found.into_iter().unzip();
+        let holder = holders
+            .into_iter()
+            .min_by_key(|it| (it.is_detached, it.lease_left))
+            .ok_or_else(damaged)?;
+        let ticket = holder.is_detached.then(|| encode(&stubs));
+        Ok((holder, ticket))
+    }
+
+    fn handle_of(&self, stub: &Stub) -> Result<Handle> {
+        let handle = Handle::new(self, &stub.name, stub.kind);
+        if handle.lock.key[..handle.lock.name_at] != stub.key_start {
+            return Err(bad_ticket(
+                Reason::Ticket,
+                "the ticket was made by a client with another prefix",
+            ));
+        }
+        Ok(handle)
     }
 }
 

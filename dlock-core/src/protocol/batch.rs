@@ -149,6 +149,7 @@ fn shortcut(group: &[&Op]) -> Shortcut {
     };
     match (last.lock.kind, earlier, &last.action) {
         (Kind::Plain, ..) => Shortcut::PlainKey,
+        (_, _, Action::Acquire { spec, .. }) if spec.limit > 1 => Shortcut::None,
         (Kind::Mutex, [], Action::Acquire { .. }) => Shortcut::Take,
         (Kind::Mutex, _, Action::Acquire { .. }) if is_one_release() => Shortcut::Swap,
         (Kind::Mutex, [], Action::Install { .. }) => Shortcut::Overwrite,
@@ -219,8 +220,9 @@ fn push_spec(command: &mut Command, process: &str, kind: Kind, spec: &HoldSpec) 
     });
     command.push_with(|out| {
         out.extend(kind.form());
-        out.extend((spec.weight as f64).to_le_bytes());
-        out.extend((spec.limit as f64).to_le_bytes());
+        let unit = if kind == Kind::Mutex { spec.limit as f64 } else { 1.0 };
+        out.extend((spec.weight as f64 / unit).to_le_bytes());
+        out.extend((spec.limit as f64 / unit).to_le_bytes());
         out.push(spec.is_fixed.into());
     });
 }

@@ -145,6 +145,10 @@ pub(crate) struct HoldSpec {
 /// A writer's weight, and the limit of a read-write lock. A reader weighs 1.
 pub(crate) const WRITE_WEIGHT: u64 = 1 << 40;
 
+/// The limit of a hold that shares a mutex, and weighs 1. A mutex's is 1 on the server, so the weight is
+/// a fraction there.
+pub(crate) const MUTEX_SHARES: u64 = 1 << 30;
+
 /// How long a waiter's entry lasts with no refresh. The model test holds the Lua to it.
 pub(crate) const WAITER_LEASE: Duration = Duration::from_millis(3500);
 

@@ -100,6 +100,12 @@ impl Model {
     }
 }
 
+/// A hold's weight and limit. A mutex's limit is 1, and those that share it weigh a fraction.
+fn scaled(kind: Kind, spec: &HoldSpec) -> (f64, f64) {
+    let (weight, limit) = (spec.weight as f64, spec.limit as f64);
+    if kind == Kind::Mutex { (weight / limit, 1.0) } else { (weight, limit) }
+}
+
 struct Open<'a> {
     entries: Vec<Entry>,
     now: u64,
@@ -171,8 +177,13 @@ impl Open<'_> {
         self.entries.iter().filter(|entry| entry.role != Role::Waiting)
     }
 
-    fn used(&self) -> u64 {
-        self.holders().map(|entry| entry.spec.weight).sum()
+    fn used(&self) -> f64 {
+        self.holders().map(|entry| scaled(entry.kind, &entry.spec).0).sum()
+    }
+
+    fn has_room(&self, kind: Kind, spec: &HoldSpec) -> bool {
+        let (weight, limit) = scaled(kind, spec);
+        self.used() + weight <= limit
     }
 
     fn first_waiter(&self) -> Option<usize> {
@@ -188,7 +199,7 @@ impl Open<'_> {
     }
 
     fn busy(&self) -> Outcome {
-        Outcome::Busy { retry_in: self.next_expiry(), used: self.used() }
+        Outcome::Busy { retry_in: self.next_expiry(), used: self.used() as u64 }
     }
 
     fn report(&self, at: usize) -> Outcome {
@@ -200,7 +211,7 @@ impl Open<'_> {
     }
 
     fn acquire(&mut self, op: &Op, spec: &HoldSpec, waits: bool, reserve: u16) -> Outcome {
-        let is_free = self.first_waiter().is_none() && self.used() + spec.weight <= spec.limit;
+        let is_free = self.first_waiter().is_none() && self.has_room(op.lock.kind, spec);
         if !is_free && !waits {
             return self.busy();
         }
@@ -223,12 +234,12 @@ impl Open<'_> {
 
     fn reclaim(&mut self, op: &Op, spec: &HoldSpec, token: u64, held_for: u64) -> Outcome {
         self.entries.retain(|entry| entry.id != op.entry);
-        let kind = op.lock.kind;
+        let (kind, (weight, limit)) = (op.lock.kind, scaled(op.lock.kind, spec));
         let is_in_the_way = |it: &Entry| {
             it.kind != kind
                 || kind != Kind::Semaphore
                     && it.role != Role::Waiting
-                    && it.spec.weight + spec.weight > spec.limit
+                    && scaled(kind, &it.spec).0 + weight > limit
         };
         if self.entries.iter().any(|entry| is_in_the_way(entry) && entry.token > token) {
             return Outcome::Busy { retry_in: Duration::MAX, used: 0 };
@@ -265,7 +276,7 @@ impl Open<'_> {
 
     fn promote(&mut self) {
         while let Some(at) = self.first_waiter()
-            && self.used() + self.entries[at].spec.weight <= self.entries[at].spec.limit
+            && self.has_room(self.entries[at].kind, &self.entries[at].spec)
         {
             self.admit(at, self.entries[at].deadline);
             let Entry { id, token, reserved, deadline, .. } = self.entries[at];

@@ -142,6 +142,7 @@ impl Table {
         let (weight, limit) = match kind {
             Kind::RwLock => ([1, 1, WRITE_WEIGHT][pick % 3], WRITE_WEIGHT),
             Kind::Semaphore => (1 + pick as u64 % 3, 3 + pick as u64 / 3 % 2),
+            _ if key < QUORUM && pick % 4 == 1 => (1, MUTEX_SHARES),
             _ => (1, 1),
         };
         let lease = if key < QUORUM && pick % 5 == 0 {

@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         an_owner_that_writes_may_read,
         an_upgrade_is_an_error,
         a_downgrade_admits_readers_and_no_writer,
+        neighbours_in_a_mutexs_line_can_share_it,
     ]];
     [general, on_one_server].concat()
 }
@@ -155,5 +156,31 @@ async fn readers_can_enter_once_an_owner_has_released_its_write(cx: Context) -> 
     cx.proxy().on_next_script(Fault::DelayRequest(A_WHILE / 2));
     writing.release().await?;
     assert_matches!(theirs.try_read().await, Ok(Some(_)));
+    Ok(())
+}
+
+async fn neighbours_in_a_mutexs_line_can_share_it(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let mutex = ours.fair_mutex("a");
+    drop(mutex.lock_shared().await?);
+    let (first, mut line) = (theirs.mutex("a").lock().await?, Vec::new());
+    for request in [mutex.lock_shared(), mutex.lock_shared(), mutex.lock(), mutex.lock_shared()] {
+        line.push(cx.spawn(request));
+        wait_for_waiters(&ours, "a", line.len()).await?;
+    }
+    let Ok([one, other, mut alone, mut last]) = <[_; 4]>::try_from(line) else { unreachable!() };
+    first.release().await?;
+    let (one, other) = soon("two share it", try_join(one, other)).await??;
+    assert!(mutex.status().await?.holders.iter().all(|it| it.access == Access::Shared));
+    one.release().await?;
+    assert!(stays_pending(&mut alone).await);
+    other.release().await?;
+    let alone = soon("the next is served", alone).await??;
+    assert!(stays_pending(&mut last).await);
+    alone.release().await?;
+    let _last = soon("the last is served", last).await??;
+    let _newcomer = soon("one more joins it", mutex.lock_shared()).await??;
+    assert_matches!(theirs.mutex("a").try_lock().await, Ok(None));
+    assert_matches!(mutex.lock_shared().owner(&ours.owner()).await, Err(Error::BadInput(_)));
     Ok(())
 }

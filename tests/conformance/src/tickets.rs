@@ -9,6 +9,7 @@ pub fn tests() -> Vec<Test> {
                 of_two_who_resume_a_ticket_one_gets_it,
                 a_hold_that_is_never_resumed_runs_out,
                 a_resumed_hold_is_renewed,
+                the_first_ticket_leads_to_the_latest,
             ],
             SINGLE, each_primitive => [a_ticket_keeps_the_hold_and_resumes_once],
             SINGLE => [
@@ -170,4 +171,18 @@ async fn a_detach_that_fails_leaves_no_name(cx: Context) -> Result<()> {
     assert!(theirs.force_unlock("b").await?);
     assert_matches!(guard.detach().await, Err(Error::Lost(_)));
     cx.wait_until_no_keys().await
+}
+
+async fn the_first_ticket_leads_to_the_latest(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let first = ours.multi(["a", "b"]).lock().await?.detach().await?;
+    assert_eq!(theirs.follow_ticket(&first).await?.1.as_ref(), Some(&first));
+    let guard = theirs.resume(&first).await?;
+    assert_matches!(ours.follow_ticket(&first).await, Ok((holder, None)) if !holder.is_detached);
+    let latest = guard.detach().await?;
+    assert_eq!(ours.follow_ticket(&first).await?.1.as_ref(), Some(&latest));
+    ours.resume(latest).await?.release().await?;
+    ours.multi(["a", "b"]).lock().await?.detach().await?;
+    assert_matches!(ours.follow_ticket(&first).await, Err(Error::Lost(_)));
+    Ok(())
 }

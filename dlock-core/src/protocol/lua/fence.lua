@@ -14,26 +14,26 @@ if now > tonumber(ARGV[#ARGV]) then
   return redis.error_reply('LATE the request reached the server too late')
 end
 
-local form, plain
+local is_held, is_alone, plain
 for at = locks, 1, -1 do
   local state, id = redis.pcall('HGET', KEYS[at], STATE), ARGV[2 + at]
-  form, plain = nil, nil
+  is_held, is_alone, plain = true, true, nil
   if state and state.err then
     local holder, entry = plain_entry(KEYS[at], call('GET', KEYS[at]))
     plain = holder == id and entry.role == HOLDING and entry
-  elseif is_thin_hold(state, id) then
-    form = MUTEX
-  else
+    is_held = plain
+  elseif not is_thin_hold(state, id) then
     local text = call('HGET', KEYS[at], id)
     local entry = text and read_entry(text)
-    form = entry and entry.role == HOLDING and entry.deadline > now and form_of(state)
+    is_held = entry and entry.role == HOLDING and entry.deadline > now
+    is_alone = is_held and form_of(state) == MUTEX and entry.weight == 1
   end
-  if not form and not plain then
+  if not is_held then
     return { 0 }
   end
 end
 
-local field = form == MUTEX and LAST_WRITE or LAST_WRITE .. ARGV[3]
+local field = is_alone and LAST_WRITE or LAST_WRITE .. ARGV[3]
 local last = plain and ARGV[3] .. plain.wrote or call('HGET', KEYS[1], field)
 if last and sub(last, 1, ID_BYTES) == ARGV[3] and tonumber(sub(last, ID_BYTES + 1)) >= number then
   return redis.error_reply('REPEATED this write, or a later one, has already run')

@@ -43,7 +43,7 @@ local function hand_off(key, from, last, state)
     end
     used, holders, gone_length = used - weight, holders - 1, gone_length + 1
     gone[gone_length] = ids[at]
-    if form ~= MUTEX then
+    if form ~= MUTEX or weight < 1 then
       gone_length = gone_length + 1
       gone[gone_length] = LAST_WRITE .. ids[at]
     end
@@ -54,7 +54,7 @@ local function hand_off(key, from, last, state)
   end
 
   local text = texts[1]
-  while waiters > 0 and not (form == MUTEX and used > 0) do
+  while waiters > 0 and not (form == MUTEX and used >= 1) do
     text = text or call('HGET', key, head)
     local _, weight, limit, lease, deadline, _, _, wanted, _, following, who_at = unpack_at(ENTRY, text)
     if deadline <= now or length > CALL_ARGUMENTS then

@@ -12,7 +12,7 @@ end
 
 -- Grants to waiters from the front for as long as they fit, and tells each one's client.
 local function promote()
-  while head ~= NOBODY and mark_key and not (form == MUTEX and used > 0) do
+  while head ~= NOBODY and mark_key and not (form == MUTEX and used >= 1) do
     local id, entry = head, get(head)
     if entry.deadline <= now then
       remove(id, entry)

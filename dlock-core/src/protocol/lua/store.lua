@@ -89,7 +89,7 @@ local function save()
   expiry = expiry + -expiry % EXPIRY_STEP
   local header = pack(HEADER, form, used, holders, waiters, earliest, expiry, head, tail)
   local thin = no_ttl == 0 and form == MUTEX and waiters == 0 and entries[newcomer]
-  thin = thin and thin.role == HOLDING and thin
+  thin = thin and thin.role == HOLDING and thin.weight == 1 and thin
   if thin then
     header, entries[newcomer] = thin_text(newcomer, thin.token, thin.since, thin.who), false
   end
@@ -100,12 +100,8 @@ local function save()
       written[written_length + 1], written[written_length + 2] = id, entry_text(entry)
       written_length = written_length + 2
     else
-      deleted_length = deleted_length + 1
-      deleted[deleted_length] = id
-      if form ~= MUTEX then
-        deleted_length = deleted_length + 1
-        deleted[deleted_length] = LAST_WRITE .. id
-      end
+      deleted[deleted_length + 1], deleted[deleted_length + 2] = id, LAST_WRITE .. id
+      deleted_length = deleted_length + 2
     end
   end
   -- A full server lets a script write once it has deleted, even if it deleted nothing.
