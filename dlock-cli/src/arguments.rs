@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::connection::{self, Connection};
-use crate::{inspect, latch, run, unlock};
+use crate::{inspect, latch, run, ticket, unlock};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -38,6 +38,12 @@ pub struct Arguments {
 pub enum Subcommand {
     /// Run a command under a lock: flock(1) across machines
     Run(run::Run),
+    /// Take a lock for a time, and print a ticket to it
+    Acquire(ticket::Acquire),
+    /// Move the end of a ticket's hold
+    Extend(ticket::Extend),
+    /// End a ticket's hold
+    Release(ticket::Release),
     /// List the locks that are in use
     #[command(alias = "list")]
     Ls(inspect::List),

@@ -2,6 +2,7 @@
 
 use std::env::{self, VarError};
 use std::future::{Ready, ready};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, iter};
@@ -164,6 +165,11 @@ impl Connection {
             (Some(cert), key) => Ok(builder
                 .tls_identity(read("--cert", cert)?, read("--key", key.as_ref().unwrap_or(cert))?)),
         }
+    }
+
+    /// Tells this deployment and prefix from most others.
+    pub fn fingerprint(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((self.urls().ok(), &self.prefix))
     }
 
     /// An empty URL is an error: falling back on this host's own server would exclude nobody.

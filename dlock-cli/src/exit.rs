@@ -58,7 +58,17 @@ pub fn report(error: &anyhow::Error) -> u8 {
     // The message of dlock's own error already has those of its sources.
     let depth = error.chain().position(|it| it.is::<Error>()).unwrap_or(usize::MAX - 1);
     warn(error.chain().take(depth + 1).map(ToString::to_string).collect::<Vec<_>>().join(": "));
+    if let Some(Error::Unreachable(_)) = error.downcast_ref() {
+        exit_at_once(UNREACHABLE);
+    }
     error.downcast_ref().map_or(LOCAL_ERROR, code_of)
+}
+
+/// An ordinary exit has the library wait for the answers to its releases, past any timeout.
+#[expect(unsafe_code, reason = "only `_exit` skips the handlers of `atexit`")]
+fn exit_at_once(code: u8) -> ! {
+    // SAFETY: It only ends the process, and all output has been flushed.
+    unsafe { nix::libc::_exit(code.into()) }
 }
 
 /// Writes one line to standard error, which may be closed.

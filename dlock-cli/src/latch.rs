@@ -46,7 +46,10 @@ pub enum Latch {
 
 impl Latch {
     pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
-        let locks = connection.connect().await?;
+        let locks = match &self {
+            Self::Wait { patience, .. } => patience.connect(connection.builder()?).await?,
+            _ => connection.connect().await?,
+        };
         match self {
             Self::Set { name, count, lifetime } => {
                 let latch = lifetime.into_iter().fold(locks.latch(&name), dlock::Latch::lifetime);
@@ -64,12 +67,16 @@ impl Latch {
             }
             Self::Wait { name, patience } => {
                 let latch = locks.latch(&name);
-                let wait = patience.limit().into_iter().fold(latch.wait(), |it, t| it.timeout(t));
+                let deadline = patience.deadline();
+                let wait = patience.persist(deadline, async || match patience.limit() {
+                    Some(_) => latch.wait().timeout(deadline.left()).await,
+                    None => latch.wait().await,
+                });
                 let describe = async || match latch.count().await? {
-                    Some(count) => Ok(format!("{count} to go")),
-                    None => Ok("not set yet".into()),
+                    Some(count) => Ok(format!("{name}: {count} to go")),
+                    None => Ok(format!("{name}: not set yet")),
                 };
-                match waiting::show_during(wait, &name, describe).await {
+                match waiting::show_during(wait, describe).await {
                     Err(Error::TimedOut(_)) => return Ok(patience.exit_code(exit::NO)),
                     waited => waited?,
                 }

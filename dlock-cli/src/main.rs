@@ -12,8 +12,10 @@ mod inspect;
 mod latch;
 mod manual;
 mod process;
+mod request;
 mod run;
 mod text;
+mod ticket;
 mod unlock;
 mod waiting;
 
@@ -33,6 +35,9 @@ fn start(Arguments { connection, subcommand }: Arguments) -> anyhow::Result<u8> 
     let outcome = runtime.block_on(async {
         match subcommand {
             Subcommand::Run(run) => run.execute(&connection).await,
+            Subcommand::Acquire(acquire) => acquire.execute(&connection).await,
+            Subcommand::Extend(extend) => extend.execute(&connection).await,
+            Subcommand::Release(release) => release.execute(&connection).await,
             Subcommand::Ls(list) => list.execute(&connection).await,
             Subcommand::Show(show) => show.execute(&connection).await,
             Subcommand::Top(top) => top.execute(&connection).await,

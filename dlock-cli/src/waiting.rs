@@ -3,14 +3,20 @@
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
+use dlock::error::{Cause, Reason};
+use dlock::{Builder, Client, Error};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use nix::unistd::{getpgrp, tcgetpgrp};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::duration;
+use crate::process::signals::{Interrupted, Signals};
 use crate::text::escape;
 
 const REDRAW_EVERY: Duration = Duration::from_millis(500);
+pub const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// Past a timeout. The library takes up to 500 ms to tell a busy lock from a server that is down.
+const LAST_ANSWER_WITHIN: Duration = Duration::from_millis(750);
 
 #[derive(clap::Args)]
 pub struct Patience {
@@ -32,9 +38,70 @@ impl Patience {
         if self.nonblock { Some(Duration::ZERO) } else { self.timeout }
     }
 
+    pub fn deadline(&self) -> Deadline {
+        Deadline(self.limit().and_then(|limit| Instant::now().checked_add(limit)))
+    }
+
+    /// With a timeout, a server that is not up yet is waited for like a lock that is taken.
+    pub async fn connect(&self, builder: Builder) -> dlock::Result<Client> {
+        match self.limit() {
+            None | Some(Duration::ZERO) => builder.connect().await,
+            Some(_) => builder.connect_lazy(),
+        }
+    }
+
+    /// Repeats `attempt` while the server is out of reach, for as long as `-w` allows. Whatever hangs,
+    /// it ends soon after that.
+    pub async fn persist<T>(
+        &self,
+        deadline: Deadline,
+        attempt: impl AsyncFn() -> dlock::Result<T>,
+    ) -> dlock::Result<T> {
+        if deadline.0.is_none() || self.limit() == Some(Duration::ZERO) {
+            return attempt().await;
+        }
+        let mut cause = Cause::new(Reason::NoAnswer, "no answer within the timeout");
+        let attempts = async {
+            loop {
+                match attempt().await {
+                    Err(Error::Unreachable(latest)) if deadline.left() > RETRY_AFTER => {
+                        cause = latest
+                    }
+                    outcome => return outcome,
+                }
+                sleep(RETRY_AFTER).await;
+            }
+        };
+        let outcome = timeout(deadline.left().saturating_add(LAST_ANSWER_WITHIN), attempts).await;
+        outcome.unwrap_or(Err(Error::Unreachable(cause)))
+    }
+
     pub fn exit_code(&self, default: u8) -> u8 {
         self.conflict_exit_code.unwrap_or(default)
     }
+}
+
+/// The end of a wait, if it has one.
+#[derive(Clone, Copy)]
+pub struct Deadline(Option<Instant>);
+
+impl Deadline {
+    pub fn left(self) -> Duration {
+        self.0.map_or(Duration::MAX, |end| end - Instant::now())
+    }
+}
+
+/// A signal drops `taking`, and its place in the queue is given up before the process ends.
+pub async fn unless_interrupted<T>(
+    locks: &Client,
+    signals: &mut Signals,
+    taking: impl Future<Output = T>,
+) -> Result<T, Interrupted> {
+    let taken = signals.interrupt(taking).await;
+    if taken.is_err() {
+        locks.shutdown().await;
+    }
+    taken
 }
 
 /// Whether a person sees standard error: not so under cron, or in a job in the background.
@@ -45,7 +112,6 @@ pub fn is_watched() -> bool {
 /// Keeps one line on the terminal up to date while `wait` lasts, and then erases it.
 pub async fn show_during<T>(
     wait: impl Future<Output = T>,
-    name: &str,
     describe: impl AsyncFn() -> dlock::Result<String>,
 ) -> T {
     let show = async {
@@ -55,7 +121,7 @@ pub async fn show_during<T>(
             if is_watched() {
                 let state = describe().await.unwrap_or_else(|error| error.to_string());
                 let waited = duration::brief(started.elapsed());
-                let message = format!("{name}: {state}; waited {waited}");
+                let message = format!("{state}; waited {waited}");
                 line.get_or_insert_with(new_line).set_message(escape(&message).into_owned());
             }
         }

@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use dlock::error::Reason;
-use dlock::{Client, Error};
+use dlock::{Client, Error, Status};
 use tokio::time::{sleep, timeout};
 
 use super::finding::Finding;
+use crate::inspect::cycles;
 
 const TOPIC: &str = "ACL";
 const ALLOW: &str = "allow this user dlock's commands, and the keys and channels under its prefix";
@@ -14,6 +15,7 @@ const ALLOW: &str = "allow this user dlock's commands, and the keys and channels
 const SETTLE: Duration = Duration::from_millis(100);
 /// A hand-off that takes longer came of a poll, or else of a busy machine.
 const PROMPT: Duration = Duration::from_millis(100);
+const SCAN_WITHIN: Duration = Duration::from_secs(3);
 const ROUNDS: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -39,11 +41,24 @@ pub async fn run(holder: &Client, waiter: &Client, round_trip: Duration) -> Vec<
         false => Finding::warn("wake-ups", format!("{took}, by polling"))
             .fix("allow this user to publish and subscribe on the channels under dlock's prefix"),
     });
-    // The first step of a scan shows whether it is allowed.
-    if let Ok(Err(error)) = timeout(settle, holder.list(&name)).await {
-        findings.push(Finding::warn("ls and top", error.to_string()).fix("allow SCAN"));
-    }
+    findings.extend(match timeout(SCAN_WITHIN, holder.list("*")).await {
+        Ok(Ok(statuses)) => deadlocks(&statuses),
+        Ok(Err(error)) => vec![Finding::warn("ls and top", error.to_string()).fix("allow SCAN")],
+        Err(_) => {
+            vec![Finding::ok("deadlocks", "not looked for among so many keys; `dlock ls` does")]
+        }
+    });
     findings
+}
+
+fn deadlocks(statuses: &[Status]) -> Vec<Finding> {
+    let cycles = cycles::find(statuses);
+    if cycles.is_empty() {
+        return vec![Finding::ok("deadlocks", "no processes wait for each other")];
+    }
+    let fix =
+        "end one of them, and have all take these locks together, as a multi-lock or with --and";
+    cycles.into_iter().map(|cycle| Finding::warn("deadlocks", cycle).fix(fix)).collect()
 }
 
 fn failure(step: &str, error: &Error) -> Finding {

@@ -43,7 +43,7 @@ pub fn participant_cells(participant: &Participant) -> [String; 5] {
     ]
 }
 
-/// Java records neither a process id nor a time.
+/// Other libraries record neither a process id nor a time.
 pub fn age(participant: &Participant) -> String {
     participant.pid.map_or(NOTHING.into(), |_| brief(participant.age))
 }
@@ -70,11 +70,14 @@ pub fn holders(status: &Status) -> String {
     words
 }
 
+pub fn is_this_process(participant: &Participant) -> bool {
+    participant.pid == Some(std::process::id())
+        && nix::unistd::gethostname().is_ok_and(|host| host == *participant.host)
+}
+
 /// This process's place in line, and the holders.
 pub fn wait(status: &Status) -> String {
-    let host = nix::unistd::gethostname().unwrap_or_default();
-    let is_ours = |it: &Participant| it.pid == Some(std::process::id()) && host == *it.host;
-    match status.waiters.iter().position(is_ours) {
+    match status.waiters.iter().position(is_this_process) {
         Some(ahead) => {
             format!("{} of {} in line, {}", ahead + 1, status.waiters.len(), holders(status))
         }

@@ -3,16 +3,17 @@
 use dlock::Status;
 
 use super::describe::{self, NOTHING};
-use super::json;
+use super::{cycles, json};
 use crate::connection::Connection;
 use crate::{exit, text};
 
 const AFTER_HELP: &str = "\
 The table shows the oldest holder of each lock; --json and `dlock show` give them all.
+Processes that wait for each other in a cycle are pointed out on standard error.
 
 Examples:
   dlock ls 'stock:*'
-  dlock ls --json | jq -r '.[] | select(.waiters != []) | .name'";
+  dlock ls --waiting --json | jq -r '.[].name'";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
@@ -23,11 +24,15 @@ pub struct List {
     /// Print a JSON array
     #[arg(long)]
     json: bool,
+    /// Only locks that somebody waits for
+    #[arg(long)]
+    waiting: bool,
 }
 
 impl List {
     pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
-        let statuses = super::connect_to_look(connection).await?.list(&self.pattern).await?;
+        let mut statuses = super::connect_to_look(connection).await?.list(&self.pattern).await?;
+        statuses.retain(|status| !self.waiting || !status.waiters.is_empty());
         text::print(|output| {
             if self.json {
                 let locks: Vec<_> = statuses.iter().map(json::Lock::from).collect();
@@ -37,6 +42,7 @@ impl List {
                 [&["NAME", "KIND", "HOLDERS", "WAITERS"], &describe::PARTICIPANT_HEADER[..]];
             text::write_table(output, &header.concat(), statuses.iter().map(row))
         })?;
+        cycles::find(&statuses).iter().for_each(exit::warn);
         Ok(exit::SUCCESS)
     }
 }

@@ -1,5 +1,6 @@
 //! `dlock ls`, `dlock show` and `dlock top`
 
+pub mod cycles;
 pub mod describe;
 mod json;
 mod list;
@@ -27,14 +28,35 @@ async fn connect_to_look(connection: &Connection) -> anyhow::Result<Client> {
 pub struct Named {
     /// The lock's name
     pub name: String,
+    #[command(flatten)]
+    pub family: Family,
+}
+
+/// Whose format a lock is in.
+#[derive(Clone, Copy, clap::Args)]
+#[group(multiple = false)]
+pub struct Family {
     /// Use the lock that Java's Redisson calls getLock(NAME)
     #[arg(long)]
     redisson: bool,
+    /// Use the SET NX PX lock of redis-py, node-redlock, redsync and rslock
+    #[arg(long)]
+    plain: bool,
 }
 
 impl Named {
-    /// A mutex's status and forced unlock work whatever kind of lock its name is.
     pub fn on(&self, locks: &Client) -> Mutex {
-        if self.redisson { locks.redisson_lock(&self.name) } else { locks.mutex(&self.name) }
+        self.family.lock(locks, &self.name)
+    }
+}
+
+impl Family {
+    /// A mutex's status and forced unlock work whatever kind of lock its name is.
+    pub fn lock(self, locks: &Client, name: &str) -> Mutex {
+        match self {
+            Self { redisson: true, .. } => locks.redisson_lock(name),
+            Self { plain: true, .. } => locks.plain_lock(name),
+            _ => locks.mutex(name),
+        }
     }
 }

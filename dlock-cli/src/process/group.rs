@@ -23,12 +23,16 @@ impl Group {
         let _ = killpg(self.0, signal);
     }
 
+    pub fn terminate(self) {
+        self.signal(Signal::SIGTERM);
+        // A stopped process cannot act on it.
+        self.signal(Signal::SIGCONT);
+    }
+
     /// Sends TERM, and at `kill_at` KILL. Blocks until the group is gone, and returns whether it is.
     pub fn end(self, kill_at: Moment) -> bool {
         if !kill_at.remaining().is_zero() {
-            self.signal(Signal::SIGTERM);
-            // A stopped process cannot act on it.
-            self.signal(Signal::SIGCONT);
+            self.terminate();
             if self.is_gone_by(kill_at) {
                 return true;
             }

@@ -6,6 +6,7 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use nix::sys::signal::Signal::{self, *};
+use nix::sys::signal::kill;
 use nix::unistd::{Pid, getpgrp};
 use rustix::process::{WaitOptions, wait};
 use tokio::signal::unix::{self, SignalKind};
@@ -23,7 +24,6 @@ const STRAGGLERS_GET: Duration = Duration::from_millis(250);
 pub struct Job {
     group: Group,
     keeper: Keeper,
-    grace: Duration,
     deadline: Moment,
     terminal: Option<Terminal>,
     child_changes: unix::Signal,
@@ -40,7 +40,7 @@ pub enum Change {
 
 impl Job {
     #[expect(unsafe_code, reason = "only `pre_exec` runs code between fork and exec")]
-    pub fn start(mut command: Command, grace: Duration, deadline: Moment) -> io::Result<Self> {
+    pub fn start(command: &mut Command, grace: Duration, deadline: Moment) -> io::Result<Self> {
         // Orphans then come to us to be reaped, even in a container with no init.
         #[cfg(target_os = "linux")]
         let _ = nix::sys::prctl::set_child_subreaper(true);
@@ -68,7 +68,7 @@ impl Job {
             .spawn()
             .inspect_err(|_| lent.iter().for_each(|terminal| terminal.give_to(getpgrp())))?;
         let group = Group(Pid::from_raw(child.id() as i32));
-        Ok(Self { group, keeper, grace, deadline, terminal, child_changes, stop_requests })
+        Ok(Self { group, keeper, deadline, terminal, child_changes, stop_requests })
     }
 
     pub fn time_left(&self) -> Duration {
@@ -130,15 +130,28 @@ impl Job {
         self.group.signal(SIGCONT);
     }
 
-    /// Ends what is left of the group after its leader. Returns whether it is gone.
-    pub fn finish(self) -> bool {
-        let patience = STRAGGLERS_GET.min(self.time_left().saturating_sub(self.grace));
-        self.group.is_gone_by(Moment::now() + patience) || self.end()
+    /// Waits a moment for what is left of the group after its leader, but keeps `notice` for ending
+    /// it. Returns whether it is gone.
+    pub fn lets_stragglers_finish(&self, notice: Duration) -> bool {
+        self.is_gone_within(STRAGGLERS_GET.min(self.time_left().saturating_sub(notice)))
     }
 
-    /// Sends TERM, and KILL after the grace period or at the deadline. Returns whether it is gone.
-    pub fn end(self) -> bool {
-        self.group.end(self.deadline.min(Moment::now() + self.grace))
+    pub fn is_gone_within(&self, time: Duration) -> bool {
+        self.group.is_gone_by(Moment::now() + time)
+    }
+
+    /// A daemon tells its own workers.
+    pub fn signal_leader(&self, signal: Signal) {
+        let _ = kill(self.group.0, signal);
+    }
+
+    pub fn terminate(&self) {
+        self.group.terminate();
+    }
+
+    /// Sends TERM, and KILL after `grace` or at the deadline. Returns whether it is gone.
+    pub fn end(&self, grace: Duration) -> bool {
+        self.group.end(self.deadline.min(Moment::now() + grace))
     }
 
     fn lent_terminal(&self) -> Option<&Terminal> {

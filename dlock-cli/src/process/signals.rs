@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::mem::MaybeUninit;
+use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 use std::{fmt, io, ptr};
@@ -31,18 +32,26 @@ impl fmt::Display for Interrupted {
 
 impl std::error::Error for Interrupted {}
 
-pub struct Signals(Vec<(Signal, unix::Signal)>);
+pub fn asks_to_stop(signal: Signal) -> bool {
+    matches!(signal, SIGINT | SIGQUIT | SIGTERM)
+}
+
+pub struct Signals {
+    listeners: Vec<(Signal, unix::Signal)>,
+    /// Whether they are meant for a command, so that a reload does not end the wait for its start.
+    pub are_forwarded: bool,
+}
 
 impl Signals {
     pub fn catch(signals: &[Signal]) -> io::Result<Self> {
         let wanted = signals.iter().filter(|signal| !is_ignored(**signal));
         let listen = |&signal| Ok((signal, unix::signal((signal as i32).into())?));
-        wanted.map(listen).collect::<io::Result<_>>().map(Self)
+        Ok(Self { listeners: wanted.map(listen).collect::<io::Result<_>>()?, are_forwarded: false })
     }
 
     pub async fn next(&mut self) -> Signal {
         poll_fn(|context| {
-            let mut arrived = self.0.iter_mut().filter_map(|(signal, listener)| {
+            let mut arrived = self.listeners.iter_mut().filter_map(|(signal, listener)| {
                 listener.poll_recv(context).is_ready().then_some(*signal)
             });
             arrived.next().map_or(Poll::Pending, Poll::Ready)
@@ -52,10 +61,15 @@ impl Signals {
 
     /// Drops `work` if a signal comes first.
     pub async fn interrupt<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Interrupted> {
-        tokio::select! {
-            biased;
-            signal = self.next() => Err(Interrupted(signal)),
-            output = work => Ok(output),
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                signal = self.next() => if !self.are_forwarded || asks_to_stop(signal) {
+                    return Err(Interrupted(signal));
+                },
+                output = &mut work => return Ok(output),
+            }
         }
     }
 }

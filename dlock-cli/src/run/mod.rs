@@ -1,112 +1,143 @@
 //! `dlock run`
 
+mod ancestors;
 mod options;
 mod supervise;
 mod take;
 
-use std::io::ErrorKind;
-use std::os::unix::process::ExitStatusExt;
+use std::io::{self, ErrorKind};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
 
-use dlock::{Client, Error, Mutex};
+use dlock::{Client, Error};
+use nix::sys::signal::Signal::SIGTERM;
 
+pub use self::ancestors::Ancestors;
 pub use self::options::Run;
 use self::supervise::{Ending, Timing};
-use self::take::Hold;
+use self::take::{Hold, Wanted};
 use crate::connection::Connection;
-use crate::inspect::describe;
 use crate::process::signals::{self, ENDING, Interrupted, Reach, Signals};
 use crate::{exit, waiting};
 
 impl Run {
     pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
-        let timing = Timing::new(self.lease, connection.horizon, self.grace)?;
         let mut signals = Signals::catch(&ENDING)?;
-        let builder = connection.builder()?.lease(self.lease);
-        // With a timeout, a server that is not up yet is waited for like a lock that is taken.
-        let locks = match self.patience.limit().filter(|limit| !limit.is_zero()) {
-            Some(_) => builder.connect_lazy()?,
-            None => signals.interrupt(builder.connect()).await??,
+        signals.are_forwarded = self.forward_signals;
+        let outcome = self.take_and_run(connection, &mut signals).await;
+        let has_ended_by_term = match &outcome {
+            Ok(code) => *code == exit::by_signal(SIGTERM as i32),
+            Err(error) => matches!(error.downcast_ref(), Some(Interrupted(SIGTERM))),
         };
-        let outcome = self.take_and_run(&locks, timing, &mut signals).await;
-        if outcome.is_err() {
-            // This sees a place in the queue given up, even if a signal is to end the process.
-            locks.shutdown().await;
+        if self.forward_signals && has_ended_by_term {
+            // To systemd that is a clean stop, and the exit code 143 a failure.
+            signals::suffer(SIGTERM, Reach::Process);
         }
         outcome
     }
 
     async fn take_and_run(
         &self,
-        locks: &Client,
-        timing: Timing,
+        connection: &Connection,
         signals: &mut Signals,
     ) -> anyhow::Result<u8> {
-        let lock = self.lock.on(locks);
-        let state = async || describe_wait(locks, &lock).await;
-        let taking = waiting::show_during(self.take(locks, timing), lock.name(), state);
-        match signals.interrupt(taking).await?? {
-            Some(hold) => self.run_under(hold, timing, signals).await,
-            None => {
-                if (self.verbose || waiting::is_watched())
-                    && let Ok(status) = signals.interrupt(lock.status()).await?
-                {
-                    exit::warn(format!("{:?} is {}", lock.name(), describe::holders(&status)));
-                }
-                // That another host runs the job is the normal course of a shared crontab.
-                let default = if self.once_per.is_some() { exit::SUCCESS } else { exit::NO };
-                Ok(self.patience.exit_code(default))
-            }
+        let (request, deadline) = (&self.request, self.request.patience.deadline());
+        let builder = connection.builder()?.lease(self.lease);
+        let locks = &signals.interrupt(request.patience.connect(builder)).await??;
+        let timing = Timing::new(self.lease, connection.horizon, self.grace);
+        let ancestors = Ancestors::read(connection);
+
+        let mut tokens = Vec::new();
+        for name in request.names().into_iter().filter(|_| !self.ticket) {
+            let look = async || ancestors.token_of(locks, request, name).await;
+            let inherited = match self.once_per {
+                Some(_) => None,
+                None => signals.interrupt(request.patience.persist(deadline, look)).await??,
+            };
+            tokens.push((name, inherited));
         }
+        let names: Vec<_> = tokens.iter().filter(|it| it.1.is_none()).map(|it| it.0).collect();
+        if names.is_empty() && !self.ticket {
+            // In this very process, so that it stays in the group that the ancestor ends.
+            let mut command =
+                self.command_under(tokens.iter().filter_map(|it| Some((it.0, it.1?))));
+            let error = command.exec();
+            return Ok(report_failed_start(&command, &error));
+        }
+
+        let wanted =
+            Wanted { locks, names: &names, label: ancestors.label(self.label()), deadline };
+        let taking = request.patience.persist(deadline, async || self.take(&wanted, timing).await);
+        let taking = request.show_during(locks, &names, taking);
+        let Some(hold) = waiting::unless_interrupted(locks, signals, taking).await?? else {
+            signals.interrupt(request.explain_refusal(locks, &names)).await?;
+            // That another host runs the job is the normal course of a shared crontab.
+            let default = if self.once_per.is_some() { exit::SUCCESS } else { exit::NO };
+            return Ok(request.patience.exit_code(default));
+        };
+
+        let held = hold.held();
+        let in_order =
+            tokens.iter().filter_map(|(name, token)| Some((*name, token.or(held.token_of(name))?)));
+        let mut command = self.command_under(in_order.chain(held.tokens().filter(|_| self.ticket)));
+        ancestors.pass_on(&mut command, held);
+        let outcome = run_under(locks, command, hold, timing, signals).await;
+        if outcome.is_err() {
+            locks.shutdown().await;
+        }
+        outcome
     }
 
-    async fn run_under(
-        &self,
-        hold: Hold,
-        timing: Timing,
-        signals: &mut Signals,
-    ) -> anyhow::Result<u8> {
-        let (name, token) = (&self.lock.name, hold.held().token());
-        if self.verbose {
+    fn command_under<'a>(&self, holds: impl Iterator<Item = (&'a str, u64)>) -> Command {
+        let (names, tokens): (Vec<_>, Vec<_>) =
+            holds.map(|(name, token)| (name, token.to_string())).unzip();
+        for (name, token) in names.iter().zip(&tokens).filter(|_| self.request.verbose) {
             exit::warn(format!("took {name:?} with token {token}"));
         }
         let mut command = self.command();
-        command.env("DLOCK_NAME", name).env("DLOCK_TOKEN", token.to_string());
-        let program = command.get_program().to_owned();
-        match supervise::run(command, hold.held(), timing, signals).await {
-            Ending::Exited(status) => {
-                hold.end(status.success()).await?;
-                Ok(status.signal().map_or(status.code().unwrap_or(0) as u8, exit::by_signal))
+        command.env("DLOCK_NAME", names[0]).env("DLOCK_TOKEN", &tokens[0]);
+        command.env("DLOCK_TOKENS", tokens.join(" "));
+        command
+    }
+}
+
+async fn run_under(
+    locks: &Client,
+    mut command: Command,
+    hold: Hold,
+    timing: Timing,
+    signals: &mut Signals,
+) -> anyhow::Result<u8> {
+    let code = |status: ExitStatus| {
+        status.signal().map_or(status.code().unwrap_or(0) as u8, exit::by_signal)
+    };
+    match supervise::run(&mut command, hold.held(), timing, signals).await {
+        Ending::Exited(status) => {
+            Ok(hold.end(locks, status.success()).await.map(|()| code(status))?)
+        }
+        // Its work is not done, whatever its exit code.
+        Ending::Stopped(status) => Ok(hold.end(locks, false).await.map(|()| code(status))?),
+        Ending::NotStarted(error) => {
+            let code = report_failed_start(&command, &error);
+            Ok(hold.end(locks, false).await.map(|()| code)?)
+        }
+        Ending::Signalled(signal, reach) => {
+            let _ = hold.end(locks, false).await;
+            if let Reach::Group = reach {
+                signals::send(signal, reach);
             }
-            Ending::NotStarted(error) => {
-                exit::warn(format!("cannot run {}: {error}", program.display()));
-                hold.end(false).await?;
-                let is_missing = error.kind() == ErrorKind::NotFound;
-                Ok(if is_missing { exit::NOT_FOUND } else { exit::CANNOT_EXECUTE })
-            }
-            Ending::Signalled(signal, reach) => {
-                let _ = hold.end(false).await;
-                if let Reach::Group = reach {
-                    signals::send(signal, reach);
-                }
-                Err(Interrupted(signal).into())
-            }
-            Ending::Lost(why) => {
-                let lost = anyhow::Error::new(Error::Lost(name.into()));
-                let cause = hold.held().trouble();
-                Err(lost.context(format!(
-                    "ended the command, as {why}{}",
-                    cause.map_or(String::new(), |it| format!(" ({it})"))
-                )))
-            }
+            Err(Interrupted(signal).into())
+        }
+        Ending::Lost(why) => {
+            let name = hold.held().tokens().next().map_or("", |(name, _)| name);
+            let lost = anyhow::Error::new(Error::Lost(hold.held().loss().unwrap_or(name.into())));
+            let cause = hold.held().trouble().map_or(String::new(), |it| format!(" ({it})"));
+            Err(lost.context(format!("ended the command, as {why}{cause}")))
         }
     }
 }
 
-/// A lock that nobody has is waited for because its server may not grant.
-async fn describe_wait(locks: &Client, lock: &Mutex) -> dlock::Result<String> {
-    let status = lock.status().await?;
-    if !status.is_locked() {
-        locks.servers().await.into_iter().try_for_each(|server| server.grants)?;
-    }
-    Ok(describe::wait(&status))
+fn report_failed_start(command: &Command, error: &io::Error) -> u8 {
+    exit::warn(format!("cannot run {}: {error}", command.get_program().display()));
+    if error.kind() == ErrorKind::NotFound { exit::NOT_FOUND } else { exit::CANNOT_EXECUTE }
 }

@@ -1,4 +1,4 @@
-//! The options of `dlock run`. Those that flock has mean what they mean there.
+//! The options of `dlock run`.
 
 use std::env;
 use std::ffi::OsString;
@@ -6,15 +6,15 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use clap::{ArgGroup, ValueHint};
+use clap::ValueHint;
 
 use crate::duration;
-use crate::inspect::Named;
-use crate::waiting::Patience;
+use crate::request::Request;
 
 const USAGE: &str = "\
 dlock run [OPTIONS] <NAME> [--] <COMMAND>...
-       dlock run [OPTIONS] <NAME> -c <SCRIPT>";
+       dlock run [OPTIONS] <NAME> -c <SCRIPT>
+       dlock run [OPTIONS] --ticket <TICKET> [--] <COMMAND>...";
 
 const AFTER_HELP: &str = "\
 The command gets DLOCK_NAME and DLOCK_TOKEN, the fencing token. It never outlives its lock: if that
@@ -24,6 +24,7 @@ Examples:
   dlock run deploy -- ./deploy.sh             Wait for the lock
   dlock run -n -E 0 sync -- rsync -a a/ b/    Skip this turn if it is busy
   dlock run -w 2m db -c 'pg_dump | gzip >db'  Wait two minutes at most
+  dlock run db --and cache -- ./migrate       Both locks, or neither
   dlock run --permits 3 builds -- make        Three at a time
   dlock run --once-per 1h report -- ./report  In the crontab of every host
 
@@ -33,42 +34,26 @@ Exit codes:
 
 #[derive(clap::Args)]
 #[command(override_usage = USAGE, after_help = AFTER_HELP, args_override_self = true)]
-#[command(group = ArgGroup::new("kind").args(["shared", "fair", "permits", "once_per", "redisson"]))]
 pub struct Run {
     #[command(flatten)]
-    pub(super) patience: Patience,
-    /// Share the lock with others that use -s
-    #[arg(short, long, overrides_with = "exclusive")]
-    pub(super) shared: bool,
-    /// Hold the lock alone (the default)
-    #[arg(short = 'x', short_alias = 'e', long, overrides_with = "shared")]
-    exclusive: bool,
-    /// Insist on strict order of arrival, which a quorum cannot give
-    #[arg(long)]
-    pub(super) fair: bool,
-    /// Let up to N commands hold the lock at a time
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    #[arg(conflicts_with = "exclusive")]
-    pub(super) permits: Option<u32>,
+    pub(super) request: Request,
     /// Skip the command, with exit code 0 or that of -E, if it is running or has succeeded in this
     /// period on any host
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
-    #[arg(conflicts_with = "timeout")]
+    #[arg(conflicts_with_all = ["timeout", "kind", "others"])]
     pub(super) once_per: Option<Duration>,
-    #[command(flatten)]
-    pub(super) lock: Named,
+    /// NAME is a ticket from `dlock acquire`; its hold is kept afterwards
+    #[arg(long, conflicts_with_all = ["kind", "exclusive", "others", "once_per", "label"])]
+    pub(super) ticket: bool,
     /// How long the lock outlasts a host that dies; it is renewed while the command runs
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "30s")]
     pub(super) lease: Duration,
-    /// The time between TERM and KILL: up to a third of the lease [default: a sixth]
+    /// The time between TERM and KILL, as long as the lock is renewed [default: a sixth of the lease]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     pub(super) grace: Option<Duration>,
-    /// What others see as the holder [default: the program's name]
-    #[arg(long, value_name = "TEXT")]
-    label: Option<String>,
-    /// Say whether the lock was taken, even with no terminal
-    #[arg(short, long)]
-    pub(super) verbose: bool,
+    /// Pass signals on to the command, and leave it to the command when to end and with what code
+    #[arg(long)]
+    pub(super) forward_signals: bool,
     /// Run this through $SHELL, or /bin/sh
     #[arg(short = 'c', long = "command", conflicts_with = "words")]
     #[arg(value_hint = ValueHint::CommandString)]
@@ -93,7 +78,7 @@ impl Run {
 
     /// The default leaves out the arguments, which may hold secrets.
     pub(super) fn label(&self) -> String {
-        self.label.clone().unwrap_or_else(|| {
+        self.request.label.clone().unwrap_or_else(|| {
             let command = self.command();
             let program = Path::new(command.get_program()).file_name();
             program.unwrap_or_default().to_string_lossy().into()

@@ -25,30 +25,19 @@ pub struct Timing {
     span: Duration,
     /// From TERM to KILL, if the hold lasts that long.
     grace: Duration,
+    /// The same, once the hold is about to end.
     notice: Duration,
     /// For KILL to take effect, on a busy machine.
     margin: Duration,
 }
 
 impl Timing {
-    pub fn new(
-        lease: Duration,
-        horizon: Duration,
-        grace: Option<Duration>,
-    ) -> anyhow::Result<Self> {
+    pub fn new(lease: Duration, horizon: Duration, grace: Option<Duration>) -> Self {
         let span = lease.min(horizon);
-        let grace = grace.unwrap_or(span / 6);
+        let grace = grace.unwrap_or(span / 6).min(*dlock::limits::LEASE.end());
         // Two thirds are left when a renewal is due, and it needs time to be retried.
-        if grace > lease / 3 {
-            let (grace, lease) = (duration::brief(grace), duration::brief(grace.saturating_mul(3)));
-            return Err(exit::bad_usage(format!("--grace {grace} needs --lease {lease} or more")));
-        }
-        Ok(Self {
-            span,
-            grace,
-            notice: grace.min(span / 3),
-            margin: (span / 20).min(Duration::from_secs(1)),
-        })
+        let notice = grace.min(span / 3);
+        Self { span, grace, notice, margin: (span / 20).min(Duration::from_secs(1)) }
     }
 
     /// A hold that was waited for is not: it has a few seconds, until its first renewal.
@@ -81,13 +70,20 @@ impl Timing {
 pub enum Ending {
     NotStarted(io::Error),
     Exited(ExitStatus),
+    /// It has exited after it was passed a signal that asks for that.
+    Stopped(ExitStatus),
     /// With those who should have had the signal.
     Signalled(Signal, Reach),
     Lost(&'static str),
 }
 
 /// Returns once the command's whole process group is gone.
-pub async fn run(command: Command, held: &Held, timing: Timing, signals: &mut Signals) -> Ending {
+pub async fn run(
+    command: &mut Command,
+    held: &Held,
+    timing: Timing,
+    signals: &mut Signals,
+) -> Ending {
     let first = if timing.fits(held) { timing } else { timing.shortened() };
     let deadline = first.deadline(held);
     let mut job = match Job::start(command, timing.grace, deadline) {
@@ -97,11 +93,34 @@ pub async fn run(command: Command, held: &Held, timing: Timing, signals: &mut Si
     };
     let ending = watch(&mut job, held, (timing, first), signals).await;
     // These block, which is safe: the lock is renewed on a thread of its own.
-    let is_gone = if let Ending::Exited(_) = ending { job.finish() } else { job.end() };
+    let is_gone = match ending {
+        Ending::Exited(_) | Ending::Stopped(_) => {
+            job.lets_stragglers_finish(timing.notice) || drain(&mut job, held, timing)
+        }
+        Ending::Lost(_) => job.end(timing.notice),
+        _ => drain(&mut job, held, timing),
+    };
     if !is_gone {
         exit::warn("a process of the command's has survived KILL");
     }
     ending
+}
+
+/// Sends TERM, and KILL after the grace period or before the hold ends. Returns whether the group is gone.
+fn drain(job: &mut Job, held: &Held, timing: Timing) -> bool {
+    let mut kill_at = Moment::now() + timing.grace;
+    job.terminate();
+    loop {
+        job.postpone(timing.shortened().deadline(held));
+        if !held.is_held() {
+            kill_at = kill_at.min(Moment::now() + timing.notice);
+        }
+        match kill_at.remaining().min(job.time_left()) {
+            Duration::ZERO => return job.end(Duration::ZERO),
+            left if job.is_gone_within(left.min(timing.shortened().margin)) => return true,
+            _ => {}
+        }
+    }
 }
 
 async fn watch(
@@ -111,6 +130,7 @@ async fn watch(
     signals: &mut Signals,
 ) -> Ending {
     let too_late = Ending::Lost("its lock was not renewed in time");
+    let mut is_asked_to_stop = false;
     loop {
         job.postpone(timing.deadline(held));
         if full.fits(held) {
@@ -129,7 +149,13 @@ async fn watch(
         }
         tokio::select! {
             biased;
-            signal = signals.next() => return Ending::Signalled(signal, Reach::Process),
+            signal = signals.next() => {
+                if !signals.are_forwarded {
+                    return Ending::Signalled(signal, Reach::Process);
+                }
+                is_asked_to_stop |= signals::asks_to_stop(signal);
+                job.signal_leader(signal);
+            }
             () = held.lost() => return match job.time_left() {
                 Duration::ZERO => too_late,
                 _ => Ending::Lost("its lock is gone from the server"),
@@ -137,6 +163,7 @@ async fn watch(
             change = job.next_change() => match change {
                 // Then it was the keeper that killed it.
                 _ if job.time_left().is_zero() => return too_late,
+                Change::Exited(status) if is_asked_to_stop => return Ending::Stopped(status),
                 Change::Exited(status) => return Ending::Exited(status),
                 Change::Interrupted(key) => return Ending::Signalled(key, Reach::Group),
                 Change::Stopped(signal, reach) => {

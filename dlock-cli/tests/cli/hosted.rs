@@ -1,5 +1,7 @@
 //! Servers that evict, hide things, shard, or are not up yet.
 
+use std::time::{Duration, Instant};
+
 use dlock_testkit::{Deployment, Options, Proxy, Server, Topology};
 
 use crate::site::{Site, eventually};
@@ -94,4 +96,26 @@ fn the_message_for_a_lost_lock_gives_the_cause() {
     let holder = site.hold("--lease 6s x");
     site.server().query::<()>(&["ACL", "SETUSER", "default", "-eval", "-evalsha"]).unwrap();
     holder.finish().mentions("was lost").mentions("NOPERM");
+}
+
+#[test]
+fn a_timeout_is_kept_whatever_hangs() {
+    let site = Site::of(Deployment::start(Topology::Replicated).unwrap());
+    let [primary, replica] = site.deployment().servers() else { panic!("there are two servers") };
+    // Any one wait for an answer that is not cut short takes 2 s.
+    let assert_prompt = |line: &str, code| {
+        let attempt = |_| {
+            let started = Instant::now();
+            site.sh(line).exits(code);
+            started.elapsed()
+        };
+        assert!((0..3).map(attempt).any(|took| took < Duration::from_millis(1900)), "{line}");
+    };
+    let _holder = site.hold("x");
+    replica.pause().unwrap();
+    assert_prompt("dlock run -w 0.5 x true", 1);
+    assert_prompt("dlock run --replicas 1 -w 0.5 y true", 69);
+    primary.pause().unwrap();
+    assert_prompt("dlock run -w 0.5 y true", 69);
+    assert_prompt("dlock latch wait -w 0.5 z", 69);
 }

@@ -1,4 +1,4 @@
-//! Shared locks, permits, once, latches and Redisson's lock.
+//! Shared locks, permits, once, latches and other libraries' locks.
 
 use crate::site::{Site, eventually};
 
@@ -28,6 +28,75 @@ fn readers_wait_for_a_mutex_and_then_enter_together() {
     assert!(!readers.iter().any(|reader| reader.has_started()));
     writer.stop();
     readers.iter().for_each(|reader| reader.await_start());
+}
+
+#[test]
+fn readers_have_a_place_in_a_mutexs_line() {
+    let site = Site::single();
+    let first = site.hold("x");
+    let [one, other, writer, last] =
+        [(1, "-s"), (2, "-s"), (3, ""), (4, "-s")].map(|(place, options)| {
+            let waiter = site.queue(&format!("{options} x"));
+            site.await_waiters("x", place);
+            waiter
+        });
+    assert_eq!(site.status("x")["waiters"][0]["access"], "shared");
+    first.stop();
+    [&one, &other].iter().for_each(|reader| reader.await_start());
+    assert_eq!(site.count("x", "waiters"), 2);
+    [one, other].into_iter().for_each(|reader| reader.stop());
+    writer.await_start();
+    assert_eq!(site.count("x", "waiters"), 1);
+    writer.stop();
+    last.await_start();
+}
+
+#[test]
+fn several_names_are_taken_together() {
+    let site = Site::single();
+    let holder = site.hold("b");
+    site.sh("dlock run -n -v a --and b true").exits(1).mentions("\"b\" is held");
+    site.sh("dlock run -n a true").exits(0);
+    let waiter = site.queue("b --and c --and a");
+    site.await_waiters("b", 1);
+    holder.stop();
+    waiter.await_start();
+    assert_eq!(["a", "b", "c"].map(|name| site.count(name, "holders")), [1, 1, 1]);
+    waiter.stop();
+
+    let token = "$(dlock show --json $name | sed \"s/.*token.://; s/,.*//\")";
+    let script =
+        format!("echo $DLOCK_NAME $DLOCK_TOKENS; echo b $(for name in b a; do echo {token}; done)");
+    let out = site.sh(&format!("dlock run b --and a -c '{script}'")).exits(0).out;
+    assert_eq!(out.lines().next(), out.lines().nth(1));
+}
+
+#[test]
+fn several_names_wait_for_the_readers_of_one() {
+    let site = Site::single();
+    let reader = site.hold("-s b");
+    site.sh("dlock run -n a --and b true").exits(1).prints("");
+    let waiter = site.queue("a --and b");
+    site.await_waiters("b", 1);
+    reader.stop();
+    waiter.await_start();
+    assert_eq!(["a", "b"].map(|name| site.count(name, "holders")), [1, 1]);
+}
+
+#[test]
+fn a_plain_lock_is_shared_with_other_libraries() {
+    let site = Site::single();
+    let take =
+        || site.server().query::<bool>(&["SET", "order", "python", "NX", "PX", "600000"]).unwrap();
+    assert!(take());
+    site.sh("dlock run --plain -n order true").exits(1);
+    site.sh("dlock show --plain order").mentions("plain").mentions("python");
+    site.sh("dlock unlock --force --plain order").exits(0).mentions("python");
+
+    let holder = site.hold("--plain order");
+    assert!(!take());
+    holder.stop();
+    assert!(take());
 }
 
 #[test]

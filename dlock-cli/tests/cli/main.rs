@@ -1,13 +1,17 @@
 //! The real binary against real servers.
 
 mod connecting;
+mod daemon;
+mod deadlocks;
 mod doctor;
 mod flock;
 mod hosted;
 mod inspect;
 mod kinds;
 mod lifetime;
+mod nesting;
 mod settings;
 mod site;
 mod terminal;
 mod terms;
+mod tickets;

@@ -175,7 +175,12 @@ impl Running {
         eventually("the end of dlock", || self.child.try_wait().unwrap().is_some());
         let status = self.child.wait().unwrap();
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap();
-        Outcome { code, out: self.log("out"), err: self.log("err") }
+        Outcome {
+            code,
+            is_by_signal: status.signal().is_some(),
+            out: self.log("out"),
+            err: self.log("err"),
+        }
     }
 
     fn log(&self, name: &str) -> String {
@@ -192,6 +197,7 @@ impl Drop for Running {
 #[derive(Debug)]
 pub struct Outcome {
     pub code: i32,
+    pub is_by_signal: bool,
     pub out: String,
     pub err: String,
 }

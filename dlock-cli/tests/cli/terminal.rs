@@ -15,14 +15,14 @@ const CTRL_Z: &str = "\x1a";
 /// Its output differs from the echo of what is typed.
 const ASK: &str = r#"echo $$ >child; echo rea""dy; read answer </dev/tty; echo "got:$answer""#;
 
-struct Shell {
+pub struct Shell {
     terminal: Arc<Pty>,
     unread: Arc<Mutex<String>>,
     process: Child,
 }
 
 impl Shell {
-    fn start(site: &Site) -> Self {
+    pub fn start(site: &Site) -> Self {
         let (terminal, device) = open().unwrap();
         terminal.resize(Size::new(24, 120)).unwrap();
         let shell = Command::new("bash").args(["--norc", "--noediting", "-i"]).env_clear();
@@ -41,18 +41,18 @@ impl Shell {
         shell
     }
 
-    fn press(&self, keys: &str) -> &Self {
+    pub fn press(&self, keys: &str) -> &Self {
         (&*self.terminal).write_all(keys.as_bytes()).unwrap();
         self
     }
 
-    fn enter(&self, line: &str) -> &Self {
+    pub fn enter(&self, line: &str) -> &Self {
         self.press(line).press("\n")
     }
 
     /// Reads up to the end of `text`.
     #[track_caller]
-    fn expect(&self, text: &str) -> &Self {
+    pub fn expect(&self, text: &str) -> &Self {
         eventually(text, || {
             let mut unread = self.unread.lock().unwrap();
             unread.find(text).map(|at| unread.drain(..at + text.len()).count()).is_some()
@@ -61,7 +61,7 @@ impl Shell {
     }
 
     #[track_caller]
-    fn expect_exit(&self, code: u8) {
+    pub fn expect_exit(&self, code: u8) {
         self.expect("prompt>").enter("echo code=$?.").expect(&format!("code={code}."));
         self.expect("prompt>");
     }

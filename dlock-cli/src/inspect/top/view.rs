@@ -7,16 +7,18 @@ use dlock::{Participant, Status};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Stylize;
-use ratatui::text::Line;
+use ratatui::text::{Line, Text};
 use ratatui::widgets::{Block, Borders, Row, Table};
 
 use crate::duration::brief;
 use crate::exit::presentable;
+use crate::inspect::cycles;
 use crate::inspect::describe::{self, NOTHING};
 use crate::text::escape;
 
 /// More than any terminal has.
 const MOST_ROWS: usize = 300;
+const MOST_CYCLES: usize = 3;
 
 struct Column {
     title: &'static str,
@@ -51,6 +53,7 @@ const COLUMNS: [Column; 8] = {
 /// What is worth keeping of one scan.
 pub struct Scan {
     summary: String,
+    cycles: Vec<String>,
     most_contended: Vec<Status>,
     longest_held: Vec<Status>,
 }
@@ -70,7 +73,7 @@ impl Scan {
         // The record of a daily job is no stuck holder.
         let is_at_work = |holder: &&Participant| !holder.is_detached;
         let longest_held = rank(&statuses, |it| Some(it.holders.iter().find(is_at_work)?.age));
-        Self { summary, most_contended, longest_held }
+        Self { summary, cycles: cycles::find(&statuses), most_contended, longest_held }
     }
 }
 
@@ -97,15 +100,18 @@ impl View {
         let contended = self.scan.as_ref().map_or(0, |scan| scan.most_contended.len() as u16);
         // A title, a header, the rows and a gap, in half of the screen at most.
         let upper_height = (contended + 3).min(frame.area().height / 2);
-        let heights =
-            [Constraint::Length(1), Constraint::Length(upper_height), Constraint::Fill(1)];
-        let [first_line, upper, lower] = Layout::vertical(heights).areas(frame.area());
+        let cycles = self.scan.iter().flat_map(|scan| &scan.cycles).take(MOST_CYCLES);
+        let cycles = Text::from_iter(cycles.map(|cycle| escape(cycle))).red();
+        let heights = [1, cycles.height() as u16, upper_height].map(Constraint::Length);
+        let heights = heights.into_iter().chain([Constraint::Fill(1)]);
+        let [first_line, warnings, upper, lower] = Layout::vertical(heights).areas(frame.area());
         let summary = match (&self.error, &self.scan) {
             (Some(error), _) => Line::from(presentable(&format!("stale: {error}"))).red(),
             (None, Some(scan)) => Line::from(scan.summary.as_str()),
             (None, None) => Line::from("scanning"),
         };
         frame.render_widget(summary, first_line);
+        frame.render_widget(cycles, warnings);
         if let Some(scan) = &self.scan {
             draw_table(frame, upper, "Most contended ", &scan.most_contended);
             draw_table(frame, lower, "Longest held ", &scan.longest_held);
