@@ -1,13 +1,20 @@
 //! The client, from which every lock is had.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
 
 use crate::clock::Instant;
 use crate::driver::{Driver, Servers};
 use crate::error::{Cause, Reason};
-use crate::locks::LatchWatches;
+use crate::flights::Flights;
+use crate::inspect::{Extent, Snapshot};
+use crate::locks::Reading;
 use crate::protocol::keys::{Deployment, Keyspace};
 use crate::target::Discovery;
 use crate::{Error, Result};
@@ -30,7 +37,13 @@ pub struct Client(Arc<Shared>);
 struct Shared {
     driver: Arc<Driver>,
     latch_watches: LatchWatches,
+    snapshots: Snapshots,
 }
+
+/// By the latch's key, and the id of the call that set it.
+type LatchWatches = Flights<(Box<str>, Option<Vec<u8>>), Result<Reading>>;
+/// By the lock's key.
+type Snapshots = Flights<(Box<str>, Extent), Result<Snapshot>>;
 
 impl Drop for Shared {
     fn drop(&mut self) {
@@ -40,11 +53,16 @@ impl Drop for Shared {
 
 impl Client {
     pub(crate) fn new(driver: Arc<Driver>) -> Self {
-        Self(Arc::new(Shared { driver, latch_watches: LatchWatches::default() }))
+        Self(Arc::new(Shared {
+            driver,
+            latch_watches: Flights::default(),
+            snapshots: Flights::default(),
+        }))
     }
 
     /// Marks every guard as lost, fails every wait with [`Error::ShutDown`], and then releases
-    /// the locks. It waits for that for the response timeout at most.
+    /// the locks. It waits for that for the response timeout at most, and for twice as long if an
+    /// acquire has gone unanswered and could still arrive.
     ///
     /// # Cancel safety
     ///
@@ -52,8 +70,7 @@ impl Client {
     pub async fn shutdown(&self) {
         let (driver, started) = (self.driver(), self.now());
         driver.close();
-        let limit = driver.settings.response_timeout;
-        while driver.has_pending_releases() && self.now() - started < limit {
+        while driver.is_still_releasing(self.now() - started) {
             driver.sleep(Duration::from_millis(1)).await;
         }
     }
@@ -100,6 +117,31 @@ impl Client {
 
     pub(crate) fn latch_watches(&self) -> &LatchWatches {
         &self.0.latch_watches
+    }
+
+    pub(crate) fn snapshots(&self) -> &Snapshots {
+        &self.0.snapshots
+    }
+
+    /// Runs `work` in the caller's task, and to its end in the background if the caller is dropped.
+    pub(crate) async fn finish_anyway<T: 'static>(&self, work: BoxFuture<'static, T>) -> T {
+        struct Unfinished<'a, T: 'static>(&'a Client, Option<BoxFuture<'static, T>>);
+        impl<T> Drop for Unfinished<'_, T> {
+            fn drop(&mut self) {
+                if let Some(work) = self.1.take().filter(|_| !self.0.driver().is_inherited()) {
+                    self.0.driver().spawn_for_caller(work.map(drop));
+                }
+            }
+        }
+        let mut unfinished = Unfinished(self, Some(work));
+        poll_fn(|context| {
+            // Taken out meanwhile, so that work which panics is not polled again.
+            let Some(mut work) = unfinished.1.take() else { return Poll::Pending };
+            let polled = work.poll_unpin(context);
+            unfinished.1 = polled.is_pending().then_some(work);
+            polled
+        })
+        .await
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

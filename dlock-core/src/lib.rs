@@ -10,6 +10,7 @@ mod clock;
 mod connector;
 mod driver;
 pub mod error;
+mod flights;
 mod inspect;
 pub mod limits;
 mod locks;
@@ -29,13 +30,17 @@ pub use crate::backend::Value;
 pub use crate::client::Client;
 pub use crate::connector::Connector;
 pub use crate::error::{Error, Result};
-pub use crate::inspect::{Access, Participant, ServerFacts, ServerReport, Status, TermReport};
+pub use crate::inspect::{
+    Access, ForceUnlock, Participant, ServerFacts, ServerReport, Status, TermReport,
+};
 pub use crate::locks::{
-    Acquire, Guard, Held, Latch, LatchWait, MultiLock, Mutex, Owner, RwLock, Semaphore, TryAcquire,
-    Write,
+    Acquire, Guard, Held, Latch, LatchWait, MultiLock, Mutex, Owner, Pool, RwLock, Semaphore,
+    TryAcquire, Write,
 };
 pub use crate::protocol::Kind;
 pub use crate::protocol::term::PauseCause;
-pub use crate::recipes::{Election, Leadership, Once, OnceOutcome, OnceRun, OnceStart};
+pub use crate::recipes::{
+    Election, LastRun, Leadership, Once, OnceOutcome, OnceRun, OnceStart, Partitions,
+};
 pub use crate::runtime::Runtime;
 pub use crate::settings::{CredentialsProvider, Grouping, ProviderError, Settings};

@@ -21,6 +21,10 @@ pub const TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(10)..=Durati
 pub const PERMITS: RangeInclusive<u32> = 1..=1_000_000_000;
 /// The number of names in a multi-lock.
 pub const MULTI_NAMES: RangeInclusive<usize> = 1..=10_000;
+/// The number of resources in a pool, or of partitions.
+pub const RESOURCES: RangeInclusive<usize> = 1..=10_000;
+/// The size of the result of a `once`, as JSON, in bytes: 4 MiB.
+pub const RESULT_BYTES: RangeInclusive<usize> = 0..=4 << 20;
 /// The number of keys and arguments in a fenced write.
 pub const WRITE_ARGUMENTS: RangeInclusive<usize> = 0..=7_000;
 

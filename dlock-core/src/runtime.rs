@@ -20,6 +20,21 @@ pub trait Runtime: Send + Sync + 'static {
     /// Starts a runtime of the same kind on a new thread, which ends when its last handle is dropped.
     fn dedicated(&self) -> io::Result<Arc<dyn Runtime>>;
 
+    /// Whether its tasks run only while some caller blocks on it, as on tokio's `current_thread`.
+    fn may_stand_still(&self) -> bool {
+        false
+    }
+
+    /// Whether the calling thread is inside it. Is only asked of one that may stand still.
+    fn is_current(&self) -> bool {
+        true
+    }
+
+    /// Runs the user's own future, which may need the runtime that the caller is inside.
+    fn spawn_for_caller(&self, task: BoxFuture<'static, ()>) {
+        self.spawn(task);
+    }
+
     /// The time since any fixed start, by which leases are counted. It must never go back, and
     /// must go on while the process is paused or the machine is suspended.
     fn now(&self) -> Duration {
@@ -53,6 +68,16 @@ impl Lanes {
 
     pub(crate) fn runtime(&self, lane: Lane) -> &Arc<dyn Runtime> {
         &self.0[lane as usize]
+    }
+
+    /// The watchdog stands in for a foreground that the caller cannot count on.
+    pub(crate) fn usable(&self, lane: Lane) -> Lane {
+        if self.0[0].may_stand_still() && !self.0[0].is_current() { Lane::Watchdog } else { lane }
+    }
+
+    /// A subscription outlasts the caller that began it, and serves callers anywhere.
+    pub(crate) fn for_listening(&self) -> Lane {
+        if self.0[0].may_stand_still() { Lane::Watchdog } else { Lane::Foreground }
     }
 
     pub(crate) fn now(&self) -> Instant {

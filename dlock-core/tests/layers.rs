@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// What every layer may use.
 const SHARED: &str = "backend clock error limits protocol settings target telemetry \
                       Error Kind PauseCause Result Settings";
-const LOCK_TYPES: &str = "client driver inspect locks recipes runtime Acquire Client Guard Held \
+const LOCK_TYPES: &str = "client driver inspect locks recipes runtime Acquire Client ForceUnlock Guard Held RwLock \
                           Mutex Participant Status TryAcquire";
 const IMPURE: [&str; 8] =
     ["async ", ".await", "Mutex<", "RwLock<", "::now(", "Runtime", "Lanes", "tracing::"];

@@ -71,10 +71,10 @@ pub mod extend {
 
 pub use dlock_core::target::Credentials;
 pub use dlock_core::{
-    Access, Acquire, Client, Election, Error, Guard, Held, Kind, Latch, LatchWait, Leadership,
-    MultiLock, Mutex, Once, OnceOutcome, OnceRun, OnceStart, Owner, Participant, PauseCause,
-    ProviderError, Result, RwLock, Semaphore, ServerFacts, ServerReport, Status, TermReport,
-    TryAcquire, Value, Write, error, limits,
+    Access, Acquire, Client, Election, Error, ForceUnlock, Guard, Held, Kind, LastRun, Latch,
+    LatchWait, Leadership, MultiLock, Mutex, Once, OnceOutcome, OnceRun, OnceStart, Owner,
+    Participant, Partitions, PauseCause, Pool, ProviderError, Result, RwLock, Semaphore,
+    ServerFacts, ServerReport, Status, TermReport, TryAcquire, Value, Write, error, limits,
 };
 #[cfg(all(
     any(feature = "redis-rs", feature = "fred", feature = "memory"),

@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 use super::Driver;
 use crate::machine::Machine;
 
+/// A loss that is the reason for the exit should still reach the log.
+const TIME_FOR_EVENTS: Duration = Duration::from_millis(100);
+
 static DRIVERS: Mutex<Vec<Arc<Driver>>> = Mutex::new(Vec::new());
 
 /// Has a driver's releases flushed at exit, until this is dropped.
@@ -34,9 +37,14 @@ impl Drop for FlushAtExit {
     }
 }
 
+fn is_worth_waiting_for(driver: &Driver, waited: Duration) -> bool {
+    driver.is_still_releasing(waited)
+        || waited < TIME_FOR_EVENTS && !driver.is_inherited() && driver.reporter.is_busy()
+}
+
 extern "C" fn flush() {
     let mut drivers = DRIVERS.lock().unwrap_or_else(PoisonError::into_inner).clone();
-    drivers.retain(|driver| driver.has_pending_releases());
+    drivers.retain(|driver| is_worth_waiting_for(driver, Duration::ZERO));
     if drivers.is_empty() {
         return;
     }
@@ -45,9 +53,7 @@ extern "C" fn flush() {
         let started = Instant::now();
         drivers.iter().for_each(|driver| driver.update(Machine::handle_exit));
         for driver in drivers {
-            while driver.has_pending_releases()
-                && started.elapsed() < driver.settings.response_timeout
-            {
+            while is_worth_waiting_for(&driver, started.elapsed()) {
                 std::thread::sleep(Duration::from_micros(200));
             }
         }

@@ -8,7 +8,9 @@ mod fork;
 mod heartbeat;
 mod node;
 mod quorum;
+mod reporter;
 mod requests;
+mod revocations;
 mod routing;
 mod sweeper;
 mod wake_ups;
@@ -41,8 +43,6 @@ struct State {
     machine: Machine,
     /// When the watchdog will next look at the timers by itself.
     watchdog_wakes_at: Instant,
-    /// While above zero, outputs are held back so that they leave together.
-    corks: usize,
 }
 
 /// Its tasks keep it alive, and they all end soon after [`Self::close`].
@@ -57,6 +57,7 @@ pub(crate) struct Driver {
     process: String,
     lanes: Lanes,
     dialer: Dialer,
+    reporter: reporter::Reporter,
     state: Mutex<State>,
     wake_watchdog: Event,
     topology: Mutex<Topology>,
@@ -105,7 +106,8 @@ impl Driver {
                 std::process::id(),
                 host.to_string_lossy().replace(' ', "_")
             ),
-            state: Mutex::new(State { machine, watchdog_wakes_at: Instant::NEVER, corks: 0 }),
+            state: Mutex::new(State { machine, watchdog_wakes_at: Instant::NEVER }),
+            reporter: reporter::Reporter::default(),
             wake_watchdog: Event::new(),
             topology_changed: Event::new(),
             routes: RwLock::default(),
@@ -148,14 +150,12 @@ impl Driver {
 
         let (mut requests, mut notices) =
             ([Vec::new(), Vec::new()], SmallVec::<[machine::Output; 2]>::new());
-        if state.corks == 0 {
-            for output in state.machine.poll_outputs() {
-                match output {
-                    machine::Output::Send(lane, op) => {
-                        requests[lane as usize].push(Request::for_recipient(op))
-                    }
-                    notice => notices.push(notice),
+        for output in state.machine.poll_outputs() {
+            match output {
+                machine::Output::Send(lane, op) => {
+                    requests[lane as usize].push(Request::for_recipient(op))
                 }
+                notice => notices.push(notice),
             }
         }
         // Sending and waking can run other code, which may come back here.
@@ -174,7 +174,8 @@ impl Driver {
                 machine::Output::Decided(claim) => claim.on_verdict.wake(),
                 machine::Output::Ended(claim) => drop(claim.on_end.notify(usize::MAX)),
                 machine::Output::Receipt(receipt, result) => drop(receipt.send(result)),
-                machine::Output::Event(event) => event.report(),
+                machine::Output::Event(event) => self.reporter.report(event),
+                machine::Output::FirstHold => self.spawn(revocations::run(self.clone())),
                 machine::Output::Send(..) => {}
             }
         }
@@ -200,7 +201,7 @@ impl Driver {
                     self.update(|machine, now| machine.handle_term(now, &update))
                 }
                 topology::Output::EvictionChanged => self.update(Machine::handle_reconnect),
-                topology::Output::Event(event) => event.report(),
+                topology::Output::Event(event) => self.reporter.report(event),
             }
         }
         self.topology_changed.notify(usize::MAX);
@@ -222,20 +223,6 @@ impl Driver {
         }
     }
 
-    /// Sends everything that `act` asks for in one pipeline. It must not block.
-    pub(crate) fn together<T>(self: &Arc<Self>, act: impl FnOnce() -> T) -> T {
-        struct Cork<'a>(&'a Arc<Driver>);
-        impl Drop for Cork<'_> {
-            fn drop(&mut self) {
-                self.0.state.lock().corks -= 1;
-                self.0.update(|_, _| {});
-            }
-        }
-        self.state.lock().corks += 1;
-        let _cork = Cork(self);
-        act()
-    }
-
     /// Ends all holds and waits. Releases go on in the background.
     pub(crate) fn close(self: &Arc<Self>) {
         if !self.is_inherited() {
@@ -243,8 +230,18 @@ impl Driver {
         }
     }
 
-    pub(crate) fn has_pending_releases(&self) -> bool {
-        !self.is_inherited() && self.state.lock().machine.has_pending_releases()
+    /// Whether a process that has waited for this long to leave nothing behind should wait on.
+    pub(crate) fn is_still_releasing(&self, waited: Duration) -> bool {
+        if self.is_inherited() {
+            return false;
+        }
+        let (machine, timeout) = (&self.state.lock().machine, self.settings.response_timeout);
+        waited < timeout && machine.has_pending_releases()
+            || waited < 2 * timeout && machine.has_acquires_in_doubt()
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        self.lanes.random()
     }
 
     /// A timer that works whatever the caller's own runtime is doing.
@@ -253,8 +250,13 @@ impl Driver {
     }
 
     /// Runs a task whatever the caller's own runtime is doing.
-    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.lanes.runtime(Lane::Watchdog).spawn(task.boxed());
+    }
+
+    /// Runs the user's code, on the runtime that its caller is in.
+    pub(crate) fn spawn_for_caller(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.lanes.runtime(Lane::Foreground).spawn_for_caller(task.boxed());
     }
 
     fn batch(self: &Arc<Self>, requests: Vec<Request>) -> Batch {

@@ -204,7 +204,7 @@ impl<'a> Vote<'a> {
 
     /// Claims a hold back on the members that lack it, and returns whether there are any.
     fn install_where_gone(&mut self, renewal: &Op) -> bool {
-        let Action::Keep { spec, token, held_for } = &renewal.action else { return false };
+        let Action::Keep { spec, token, held_for, .. } = &renewal.action else { return false };
         let lease = if spec.is_fixed { spec.lease.saturating_sub(*held_for) } else { spec.lease };
         let action =
             Action::Install { spec: HoldSpec { lease, ..spec.clone() }, token: *token, reserve: 1 };

@@ -36,7 +36,7 @@ pub(super) async fn run(driver: &Arc<Driver>, node: &Node) {
         due = driver.now() + SWEEP_EVERY;
         match driver.sweep(node).await {
             Err(error) if !error.is_transient() && !std::mem::replace(&mut has_warned, true) => {
-                Event::SweepRefused(error).report()
+                driver.reporter.report(Event::SweepRefused(error))
             }
             _ => {}
         }

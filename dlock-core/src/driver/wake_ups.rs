@@ -54,7 +54,7 @@ impl Driver {
             if is_new {
                 let start =
                     |lane, channels| run(self.clone(), node.clone(), lane, channels).boxed();
-                node.subscriber.send(&self.lanes, Lane::Foreground, channel, start);
+                node.subscriber.send(&self.lanes, self.lanes.for_listening(), channel, start);
             }
         };
         match (lock.kind, &lock.hint_channel) {
@@ -160,7 +160,7 @@ async fn run(
         while let Some(first) = channels.next().await {
             let forget = Forget(&driver, &node);
             if let Err(error) = driver.subscribe(&node, lane, first, &mut channels).await {
-                telemetry::Event::WakeUpsDown(error).report();
+                driver.reporter.report(telemetry::Event::WakeUpsDown(error));
                 driver.lanes.runtime(lane).sleep(PAUSE_AFTER_FAILURE).await;
             }
             while channels.next().now_or_never().flatten().is_some() {}

@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use crate::Guard;
+
 type Source = dyn std::error::Error + Send + Sync;
 
 /// What has happened. An [`Error`](crate::Error)'s variant says whether to try again.
@@ -48,6 +52,10 @@ pub enum Reason {
     Ticket,
     /// The key of a `once` has been used with another fingerprint.
     Fingerprint,
+    /// A `once` has run, and its result was not kept or cannot be read as the type that is asked for.
+    NoResult,
+    /// A forced unlock has met a holder of another library's, which cannot be told of it.
+    ForeignHolder,
     /// The client was made before the process forked.
     Forked,
     /// None of the above. A later version may give a more exact reason.
@@ -59,19 +67,29 @@ pub enum Reason {
 pub struct Cause {
     reason: Reason,
     text: String,
-    source: Option<Arc<Source>>,
+    source: Option<Arc<Box<Source>>>,
+    pub(super) guard: Option<Arc<ParkedGuard>>,
+}
+
+/// The guard of a call that was a mistake, as the function that gives it back.
+pub(super) struct ParkedGuard(pub(super) Mutex<Option<Box<dyn FnOnce() -> Guard + Send>>>);
+
+impl std::fmt::Debug for ParkedGuard {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad("Guard")
+    }
 }
 
 impl Cause {
     /// A cause with no source.
     pub fn new(reason: Reason, text: impl Into<String>) -> Self {
-        Self { reason, text: text.into(), source: None }
+        Self { reason, text: text.into(), source: None, guard: None }
     }
 
     /// Adds the error that lies behind it, which must not show a password.
     #[must_use]
     pub fn with_source(self, source: impl Into<Box<Source>>) -> Self {
-        Self { source: Some(source.into().into()), ..self }
+        Self { source: Some(Arc::new(source.into())), ..self }
     }
 
     /// What has happened.
@@ -80,7 +98,7 @@ impl Cause {
     }
 
     pub(super) fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(self.source.as_deref()?)
+        Some(&***self.source.as_ref()?)
     }
 
     pub(super) fn map_text(self, rewrite: impl FnOnce(String) -> String) -> Self {

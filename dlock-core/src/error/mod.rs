@@ -10,7 +10,7 @@ use std::time::Duration;
 pub use self::cause::{Cause, Reason};
 pub use self::loss::{Loss, LossReason};
 pub use self::timeout::Timeout;
-use crate::{Kind, PauseCause};
+use crate::{Guard, Kind, PauseCause};
 
 /// What went wrong. Messages name the cause and never contain a password.
 ///
@@ -85,6 +85,22 @@ impl Error {
     /// What has happened, for the variants that hold a [`Cause`].
     pub fn reason(&self) -> Option<Reason> {
         self.details().map(Cause::reason)
+    }
+
+    /// The guard that a mistaken [`downgrade`](Guard::downgrade) or [`detach`](Guard::detach) was
+    /// called on, which still has the lock. Left in the error, it is released with that, or after a
+    /// lease at most.
+    pub fn take_guard(&self) -> Option<Guard> {
+        let give_back = self.details()?.guard.as_ref()?.0.lock().take()?;
+        Some(give_back())
+    }
+
+    pub(crate) fn keeping(mut self, guard: Guard) -> Self {
+        if let Self::BadInput(cause) = &mut self {
+            let give_back: Box<dyn FnOnce() -> Guard + Send> = Box::new(guard.park());
+            cause.guard = Some(cause::ParkedGuard(Some(give_back).into()).into());
+        }
+        self
     }
 
     fn details(&self) -> Option<&Cause> {

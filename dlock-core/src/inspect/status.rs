@@ -1,18 +1,13 @@
-//! Who holds a lock and who waits for it, and taking it from them.
+//! Who holds a lock and who waits for it.
 
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::future::try_join_all;
-use futures::stream::FuturesUnordered;
-
-use crate::backend::Value;
-use crate::driver::Call;
+use super::snapshot::{Extent, Role};
 use crate::locks::Handle;
-use crate::protocol::{Action, EntryId, Failure, Op, Outcome, Release, WRITE_WEIGHT, script};
-use crate::{Client, Error, Kind, Result};
+use crate::{Client, Kind, Result};
 
-/// A name's state at one moment.
+/// A name's state at one moment. A lock with hundreds of holders and waiters is read in steps, and
+/// may change meanwhile.
 ///
 /// ```
 /// # use dlock_core as dlock;
@@ -36,6 +31,8 @@ pub struct Status {
     pub waiters: Vec<Participant>,
     /// A latch's count.
     pub count: Option<u32>,
+    /// The limit that a semaphore has [stored](crate::Semaphore::set_limit).
+    pub limit: Option<u32>,
 }
 
 impl Status {
@@ -61,10 +58,13 @@ pub struct Participant {
     pub age: Duration,
     /// How long until the server forgets it, if it is not heard from.
     pub lease_left: Duration,
-    /// A holder's fencing token. Where tasks take turns, that of the first in the turn.
+    /// A holder's fencing token. Where tasks take turns, it is that of the first for 50 ms.
     pub token: Option<u64>,
     /// Whether the hold was [detached](crate::Guard::detach), as a ticket or a finished `once`.
     pub is_detached: bool,
+    /// Whether the hold has been [unlocked by force](crate::ForceUnlock), and has yet to pass on.
+    pub is_revoked: bool,
+    pub(crate) role: Role,
     pub(crate) id: Vec<u8>,
 }
 
@@ -85,26 +85,13 @@ impl Client {
     pub async fn status(&self, name: impl AsRef<str>) -> Result<Status> {
         self.mutex(name).status().await
     }
-
-    /// Takes a lock of any kind from its present holders, and returns whether there were any. The
-    /// next waiter is served.
-    ///
-    /// The holders only learn of it at their next renewal, so for a third of a lease there may be
-    /// two. Fenced writes and tokens still hold. It is for a holder that is known to be stuck.
-    ///
-    /// # Cancel safety
-    ///
-    /// If it is dropped, any of the holders may have been removed.
-    pub async fn force_unlock(&self, name: impl AsRef<str>) -> Result<bool> {
-        self.mutex(name).force_unlock().await
-    }
 }
 
 impl Handle {
     pub(crate) async fn status(&self) -> Result<Status> {
-        let mut status = self.read_status().await?;
+        let mut status = self.snapshot(Extent::All).await?.status;
         if self.lock.kind.is_foreign() {
-            let queue = self.foreign_queue().read_status().await?;
+            let queue = self.foreign_queue().snapshot(Extent::All).await?.status;
             let has_passed =
                 |it: &Participant| status.holders.iter().any(|holder| holder.token == it.token);
             let next_to_take = queue.holders.into_iter().filter(|it| !has_passed(it));
@@ -116,116 +103,4 @@ impl Handle {
         }
         Ok(status)
     }
-
-    /// Removes the holders by their ids, so that a late or repeated request cannot hit a later one.
-    pub(crate) async fn force_unlock(&self) -> Result<bool> {
-        let remove = |holder: Participant| async move {
-            let (entry, action) =
-                match EntryId::from_bytes(&holder.id).filter(|_| holder.pid.is_some()) {
-                    Some(entry) => (entry, Action::Leave(Release::Forced)),
-                    None => {
-                        (EntryId { client: [0; 16], number: 0 }, Action::Evict(holder.label.into()))
-                    }
-                };
-            let answer =
-                self.client.driver().run_op(&Op { lock: self.lock.clone(), entry, action }).await?;
-            Ok::<_, Error>(answer.outcome == Outcome::Done)
-        };
-        let removed =
-            try_join_all(self.read_status().await?.holders.into_iter().map(remove)).await?;
-        Ok(removed.contains(&true))
-    }
-
-    async fn read_status(&self) -> Result<Status> {
-        self.check_name()?;
-        let (driver, lock) = (self.client.driver(), &self.lock);
-        let command =
-            script::STATUS.call(1, lock.key.len()).arg(lock.key.as_bytes()).arg(lock.kind.as_str());
-        let call =
-            Call { script: Some(script::STATUS.clone()), slot: lock.slot, ..Call::read(command) };
-        if !self.client.is_quorum() {
-            return self.parse(&driver.run_call(&call, true).await?);
-        }
-        driver
-            .retry(true, || async { self.ask_quorum(&call).await.map_err(Failure::not_run) })
-            .await
-    }
-
-    /// What most of a majority say, preferring a holder to none.
-    async fn ask_quorum(&self, call: &Call) -> Result<Status> {
-        let members = self.client.driver().addresses();
-        let majority = self.client.driver().majority();
-        let mut replies: FuturesUnordered<_> = members
-            .iter()
-            .map(|member| self.client.driver().call_server(member, call.clone()))
-            .collect();
-        let (mut views, mut error) = (Vec::<Status>::new(), Error::ShutDown);
-        let holder = |view: &Status| view.holders.first().map(|holder| holder.id.clone());
-        while let Some(reply) = replies.next().await {
-            match reply.and_then(|reply| self.parse(&reply)) {
-                Ok(view)
-                    if views.iter().filter(|it| holder(it) == holder(&view)).count() + 1
-                        >= majority =>
-                {
-                    return Ok(view);
-                }
-                Ok(view) => views.push(view),
-                Err(cause) => error = cause,
-            }
-        }
-        let has_majority = views.len() >= majority;
-        views.into_iter().max_by_key(Status::is_locked).filter(|_| has_majority).ok_or(error)
-    }
-
-    fn parse(&self, reply: &Value) -> Result<Status> {
-        let read = || {
-            let ([form, count], rows) = reply.as_array()?.split_first_chunk()?;
-            let kind = Kind::from_form(form.as_bytes()?);
-            let count = u32::try_from(count.as_count()?).ok().filter(|_| kind == Some(Kind::Latch));
-            let (mut holders, mut waiters) = (Vec::new(), Vec::new());
-            for row in rows {
-                let (is_waiting, participant) = parse_row(row, kind, self.lock.kind)?;
-                if is_waiting { &mut waiters } else { &mut holders }.push(participant);
-            }
-            holders.sort_by_key(|holder| holder.token);
-            let kind = kind.filter(|_| count.is_some() || !rows.is_empty());
-            Some(Status { name: self.lock.name().into(), kind, holders, waiters, count })
-        };
-        read().ok_or_else(|| Error::unexpected_reply("the status script"))
-    }
-}
-
-/// Returns whether it is a waiter, and who it is.
-fn parse_row(row: &Value, kind: Option<Kind>, asked: Kind) -> Option<(bool, Participant)> {
-    let [id, role, weight, age, left, token, who] = row.as_array()? else { return None };
-    let (id, role, weight) = (id.as_bytes()?, role.as_str()?, weight.as_count()?);
-    let millis = |value: &Value| Some(Duration::from_millis(value.as_int()?.max(0) as u64));
-    let who = String::from_utf8_lossy(who.as_bytes()?);
-    let mut who = who.splitn(3, ' ');
-    let (pid, host, label) = match role {
-        "j" => (
-            None,
-            if asked == Kind::Plain { "other" } else { "java" }.into(),
-            String::from_utf8_lossy(id).into(),
-        ),
-        _ => (Some(who.next()?.parse().ok()?), who.next()?.into(), who.next()?.into()),
-    };
-    let participant = Participant {
-        host,
-        pid,
-        label,
-        access: match kind {
-            Some(Kind::Semaphore) => Access::Permits(weight.try_into().ok()?),
-            Some(Kind::RwLock) if weight < WRITE_WEIGHT => Access::Shared,
-            // A fraction, which the reply has rounded down.
-            Some(Kind::Mutex) if weight == 0 => Access::Shared,
-            _ => Access::Exclusive,
-        },
-        age: millis(age)?,
-        lease_left: millis(left)?,
-        token: token.as_count().filter(|token| *token > 0),
-        is_detached: role == "d",
-        id: id.into(),
-    };
-    Some((role == "w", participant))
 }

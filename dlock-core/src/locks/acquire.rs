@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::attempt::{Attempt, Subject};
 use super::handle::Options;
+use super::multi::Member;
 use super::{Guard, Held, Owner};
 use crate::{Error, Result};
 
@@ -50,6 +51,20 @@ pub struct TryAcquire(Attempt);
 macro_rules! shared_options {
     ($future:ident) => {
         impl $future {
+            /// Gives this hold a lease of its own: how long it lasts if its process dies. It is
+            /// renewed like any other.
+            pub fn lease(mut self, lease: Duration) -> Self {
+                self.0.change(|plan| plan.options.lease = Some(lease));
+                self
+            }
+
+            /// Ends the hold this long after it was had, however well it is renewed. A holder that
+            /// hangs is then [told](Held::lost), and the lock passes on. See [`Held::extend`].
+            pub fn max_hold(mut self, most: Duration) -> Self {
+                self.0.change(|plan| plan.options.max_hold = Some(most));
+                self
+            }
+
             /// Holds the lock for `lease` from its grant, with no renewal.
             pub fn fixed_lease(mut self, lease: Duration) -> Self {
                 self.0.change(|plan| plan.options.fixed_lease = Some(lease));
@@ -86,9 +101,13 @@ impl Acquire {
         Self(Attempt::new(subject, options, Duration::MAX))
     }
 
+    pub(super) fn into_member(self) -> Result<Member> {
+        self.0.into_member()
+    }
+
     /// Fails with [`Error::TimedOut`] if the lock is still taken after `timeout`. Zero makes
     /// exactly one attempt. A server that has not answered at all gets half a second more, and is
-    /// then [`Error::Unreachable`].
+    /// then [`Error::Unreachable`]. By the time of the error, the caller has left the queue.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.change(|plan| plan.timeout = timeout);
         self

@@ -1,5 +1,6 @@
 //! What is behind `Acquire` and `TryAcquire`: options until the first poll, and then a request.
 
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -10,14 +11,28 @@ use tracing::{Instrument, Span};
 
 use super::claiming::Claiming;
 use super::handle::{Handle, Options, WaitUntil};
-use super::{Guard, MultiLock};
+use super::multi::{self, Member};
+use super::{Guard, Pool, timeout};
 use crate::clock::Instant;
 use crate::{Error, Result};
 
 pub(super) enum Subject {
     One(Handle),
-    Many(MultiLock),
+    Many(Arc<[Member]>),
+    Any(Pool),
     Invalid(Error),
+}
+
+impl Subject {
+    /// There is at least one.
+    fn handles(&self) -> Result<Vec<&Handle>> {
+        Ok(match self {
+            Self::One(handle) => vec![handle],
+            Self::Many(members) => members.iter().map(|member| &member.handle).collect(),
+            Self::Any(pool) => [&pool.queue].into_iter().chain(&*pool.resources).collect(),
+            Self::Invalid(error) => return Err(error.clone()),
+        })
+    }
 }
 
 pub(super) struct Plan {
@@ -30,25 +45,12 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    fn wait_until(&self) -> WaitUntil {
-        let handle = match &self.subject {
-            Subject::One(handle) => handle,
-            Subject::Many(multi) => multi.first()?,
-            Subject::Invalid(_) => return None,
-        };
-        match self.timeout {
-            Duration::ZERO => None,
-            Duration::MAX => Some(Instant::NEVER),
-            timeout => Some(handle.client.now() + timeout),
-        }
-    }
-
     fn start(self) -> Attempt {
-        let wait_until = self.wait_until();
+        let wait_until = self.insists.then_some(Instant::NEVER);
+        let is_plain =
+            self.options.max_hold.is_none() && (!self.insists || self.timeout == Duration::MAX);
         match self.subject {
-            Subject::One(handle)
-                if handle.is_direct(&self.options) && (wait_until.is_some() || !self.insists) =>
-            {
+            Subject::One(handle) if is_plain && handle.is_direct(&self.options) => {
                 if let Err(error) = handle.check(&self.options) {
                     return Attempt::failed(error);
                 }
@@ -57,24 +59,41 @@ impl Plan {
                     handle.into_request(&self.options, mode, wait_until).instrument(span),
                 )
             }
-            _ => Attempt::Boxed(self.run(wait_until).boxed()),
+            _ => Attempt::Boxed(self.run().boxed()),
         }
     }
 
-    async fn run(self, wait_until: WaitUntil) -> Result<Option<Guard>> {
-        let Self { subject, options, insists, .. } = self;
-        let (guard, first) = match &subject {
-            Subject::One(handle) => {
-                handle.check(&options)?;
-                (handle.take(&options, wait_until).instrument(span(handle)).await?, handle)
+    async fn run(self) -> Result<Option<Guard>> {
+        let (handles, options) = (self.subject.handles()?, &self.options);
+        handles.iter().try_for_each(|handle| handle.check(options))?;
+        let (first, client) = (handles[0], &handles[0].client);
+        let wait_until = (!self.timeout.is_zero()).then(|| client.now() + self.timeout);
+        match self.take(first, wait_until).instrument(span(first)).await {
+            Ok(Some(guard)) => {
+                options.max_hold.into_iter().for_each(|most| guard.limit_to(most));
+                Ok(Some(guard))
             }
-            Subject::Many(multi) => {
-                let first = multi.check(&options)?;
-                (multi.take(&options, wait_until).instrument(span(first)).await?, first)
+            Err(Error::TimedOut(mut timeout)) => {
+                timeout::settle(&mut timeout, &handles, wait_until.unwrap_or(client.now())).await;
+                Err(Error::TimedOut(timeout))
             }
-            Subject::Invalid(error) => return Err(error.clone()),
-        };
-        if guard.is_none() && insists { Err(first.lock.timed_out()) } else { Ok(guard) }
+            other => other,
+        }
+    }
+
+    async fn take(&self, first: &Handle, wait_until: WaitUntil) -> Result<Option<Guard>> {
+        let (options, deadline) = (&self.options, wait_until.unwrap_or(Instant::NEVER));
+        // The single attempts and the releases of these have no deadline of their own.
+        let guard = match &self.subject {
+            Subject::Many(members) => {
+                first.client.within(deadline, multi::take(members, options, wait_until)).await
+            }
+            Subject::Any(pool) => {
+                first.client.within(deadline, pool.take(options, wait_until)).await
+            }
+            _ => first.take(options, wait_until).await,
+        }?;
+        if guard.is_none() && self.insists { Err(first.lock.timed_out()) } else { Ok(guard) }
     }
 }
 
@@ -106,6 +125,20 @@ impl Attempt {
                 *self =
                     Self::failed(Error::bad_input("options must be set before the lock is awaited"))
             }
+        }
+    }
+
+    pub(super) fn into_member(self) -> Result<Member> {
+        match self {
+            Self::Planned(Plan { subject: Subject::Invalid(error), .. }) => Err(error),
+            Self::Planned(Plan { subject: Subject::One(handle), options, timeout, .. })
+                if options.is_default() && timeout == Duration::MAX =>
+            {
+                Ok(Member { handle, weight: options.weight, limit: options.limit })
+            }
+            _ => Err(Error::bad_input(
+                "a multi-lock joins requests for single locks, with no options; set those on the multi-lock",
+            )),
         }
     }
 

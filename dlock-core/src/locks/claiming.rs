@@ -25,6 +25,20 @@ impl Claiming {
         Self { client, request, claim: None, asked_at: None }
     }
 
+    /// Gives each client's machine its requests in one step, so that no other task's come between.
+    pub(super) fn ask_together(all: &mut [Self]) -> Result<()> {
+        for of_one_client in all.chunk_by_mut(|a, b| a.client.is(&b.client)) {
+            let driver = of_one_client[0].client.driver().clone();
+            driver.refuse_if_inherited()?;
+            driver.update(|machine, now| {
+                for Self { request, claim, .. } in of_one_client {
+                    *claim = Some(machine.handle_request(now, request.clone()));
+                }
+            });
+        }
+        Ok(())
+    }
+
     fn withdraw(&mut self) {
         if let Some(claim) = self.claim.take().filter(|_| !self.client.driver().is_inherited()) {
             self.client.driver().update(|machine, now| machine.handle_release(now, &claim, None));
@@ -46,8 +60,9 @@ impl Claiming {
                 return Poll::Ready(Ok(None));
             };
             if let Some(claim) = claim.take_if(|claim| claim.valid_until(client.now()).is_some()) {
-                let part = Part { client: client.clone(), claim, hold };
-                return Poll::Ready(Ok(Some(Guard::new(part, request.spec.weight))));
+                let part =
+                    Part { client: client.clone(), claim, hold, weight: request.spec.weight };
+                return Poll::Ready(Ok(Some(Guard::new(part))));
             }
             // The task was not polled for a whole lease, and asks again.
             self.withdraw();

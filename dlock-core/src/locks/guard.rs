@@ -1,6 +1,7 @@
 //! The guard, which ends a hold when it is dropped.
 
 use std::ops::Deref;
+use std::time::Duration;
 
 use futures::channel::oneshot;
 use futures::future::join_all;
@@ -9,7 +10,7 @@ use smallvec::smallvec;
 use super::held::Part;
 use super::owner::Left;
 use super::{Held, Owner};
-use crate::clock::Instant;
+use crate::limits::check;
 use crate::machine::Receipt;
 use crate::protocol::{Kind, WRITE_WEIGHT};
 use crate::{Error, Result, telemetry};
@@ -39,25 +40,20 @@ use crate::{Error, Result, telemetry};
 #[must_use = "the lock is released as soon as the guard is dropped"]
 pub struct Guard {
     pub(super) held: Held,
-    pub(super) weight: u64,
     pub(super) owner: Option<Owner>,
 }
 
 impl Guard {
-    pub(super) fn new(part: Part, weight: u64) -> Self {
-        Self { held: Held { parts: smallvec![part] }, weight, owner: None }
+    pub(super) fn new(part: Part) -> Self {
+        Self { held: Held { parts: smallvec![part] }, owner: None }
     }
 
-    /// Makes one guard of several that have the same weight and owner.
+    /// Makes one guard of several that have the same owner.
     pub(super) fn join(guards: impl IntoIterator<Item = Self>) -> Option<Self> {
         guards.into_iter().reduce(|mut all, mut next| {
             all.held.parts.append(&mut next.held.parts);
             all
         })
-    }
-
-    pub(crate) fn now(&self) -> Instant {
-        self.held.parts[0].client.now()
     }
 
     /// An owned view of this hold.
@@ -91,6 +87,7 @@ impl Guard {
             Some(sender)
         });
         was_held?;
+        await_receipts(receipts).await?;
         if let Some(reading) = downgraded {
             // It may well have ended meanwhile, with its owner's last read guard.
             return reading
@@ -98,11 +95,13 @@ impl Guard {
                 .await
                 .or_else(|error| if reading.is_held() { Err(error) } else { Ok(()) });
         }
-        await_receipts(receipts).await
+        Ok(())
     }
 
     /// Turns a write guard into a read guard with no gap in which a writer could enter, and lets in
-    /// the readers that wait first in line. On an error the lock is released.
+    /// the readers that wait first in line.
+    ///
+    /// Any other guard is an error, from which it can be [taken back](Error::take_guard).
     ///
     /// ```
     /// # use dlock_core as dlock;
@@ -116,56 +115,116 @@ impl Guard {
     ///
     /// Dropping it releases the lock.
     pub async fn downgrade(mut self) -> Result<Self> {
-        let [part] = &self.held.parts[..] else { return Err(not_a_rwlock()) };
-        part.client.driver().refuse_if_inherited()?;
-        if part.claim.lock.kind != Kind::RwLock {
-            return Err(not_a_rwlock());
+        if !matches!(&self.held.parts[..], [part] if part.claim.lock.kind == Kind::RwLock) {
+            let text = "only the guard of a read-write lock can be downgraded";
+            return Err(Error::bad_input(text).keeping(self));
         }
-        if std::mem::replace(&mut self.weight, 1) == WRITE_WEIGHT
+        self.held.check()?;
+        let part = &mut self.held.parts[0];
+        if std::mem::replace(&mut part.weight, 1) == WRITE_WEIGHT
             && self.owner.as_ref().is_none_or(|owner| owner.stop_writing(part))
         {
-            part.client.driver().update(|machine, now| machine.handle_downgrade(now, &part.claim));
-            self.renew().await?;
+            self.lighten(1).await?;
         }
-        self.held.check().map(|()| self)
+        Ok(self)
     }
 
-    /// Renews each hold a last time, but for those that its owner had already.
+    /// Returns some of a semaphore's permits, and keeps the rest. To return all, release the guard.
+    ///
+    /// ```
+    /// # use dlock_core as dlock;
+    /// # async fn example(exports: dlock::Semaphore) -> dlock::Result<()> {
+    /// let mut permits = exports.acquire_many(4).await?;
+    /// permits.give_back(3).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Once polled, the permits are no longer this guard's, and return in the background.
+    pub async fn give_back(&mut self, permits: u32) -> Result<()> {
+        self.held.check()?;
+        let part = match &mut self.held.parts[..] {
+            [part] if part.claim.lock.kind == Kind::Semaphore => part,
+            _ => return Err(Error::bad_input("only a semaphore's guard has permits to give back")),
+        };
+        check(
+            "the number of permits to give back and still hold one",
+            permits.into(),
+            0..=part.weight - 1,
+        )?;
+        part.weight -= u64::from(permits);
+        self.lighten(self.held.parts[0].weight).await
+    }
+
+    async fn lighten(&self, weight: u64) -> Result<()> {
+        let Part { client, claim, .. } = &self.held.parts[0];
+        client.driver().update(|machine, now| machine.handle_lighten(now, claim, weight));
+        // If the server is out of reach, the next renewal tells it.
+        self.renew().await.or_else(|_| self.held.check())
+    }
+
+    /// Its holds, but for those that its owner had already.
+    fn own_parts(&self) -> impl Iterator<Item = &Part> {
+        let is_own = |part: &&Part| self.owner.as_ref().is_none_or(|owner| owner.count(part) == 1);
+        self.held.parts.iter().filter(is_own)
+    }
+
+    /// Renews each hold a last time.
     pub(super) async fn fix_leases(&self) -> Result<()> {
-        self.renew().await?;
-        for part in &self.held.parts {
-            if self.owner.as_ref().is_none_or(|owner| owner.count(part) == 1) {
-                part.client.driver().update(|machine, _| machine.handle_fix_lease(&part.claim));
-            }
+        for Part { client, claim, .. } in self.own_parts() {
+            client.driver().update(|machine, now| machine.handle_fix_lease(now, claim));
         }
-        Ok(())
+        self.renew().await
+    }
+
+    pub(crate) fn limit_to(&self, most: Duration) {
+        for Part { client, claim, .. } in self.own_parts() {
+            client.driver().update(|machine, now| machine.handle_limit(now, claim, now + most));
+        }
+    }
+
+    /// Has the hold end within a lease, and returns what undoes that.
+    pub(crate) fn park(self) -> impl FnOnce() -> Self + Send + use<> {
+        let parts = self.own_parts().filter(|part| !part.client.driver().is_inherited());
+        let ends: Vec<_> = parts.map(|part| (part.clone(), part.claim.ends_at())).collect();
+        let limit = |Part { client, claim, .. }: &Part, end| {
+            client.driver().update(|machine, now| machine.handle_limit(now, claim, end));
+        };
+        ends.iter()
+            .for_each(|(it, end)| limit(it, (it.client.now() + it.client.lease()).min(*end)));
+        move || {
+            ends.iter().for_each(|(part, end)| limit(part, *end));
+            self
+        }
     }
 
     /// Returns the hold if it goes on as its owner's read lock.
     fn let_go(&mut self, mut receipt: impl FnMut() -> Option<Receipt>) -> Option<Held> {
-        self.held.parts.retain(|part| !part.client.driver().is_inherited());
-        let mut downgraded = None;
-        let (owner, weight) = (self.owner.as_ref(), self.weight);
-        let mut let_go_of = |part: &Part| {
-            let Part { client, claim, hold } = part;
-            match owner.map_or(Left::Nobody, |owner| owner.leave(part, weight)) {
-                Left::Nobody => client.driver().update(|machine, now| {
-                    machine.handle_release(now, claim, receipt());
-                    Some(now - hold.since)
-                }),
-                Left::OnlyReaders => client.driver().update(|machine, now| {
-                    machine.handle_downgrade(now, claim);
-                    downgraded = Some(Held { parts: smallvec![part.clone()] });
-                    None
-                }),
-                Left::Others => None,
-            }
-            .inspect(|held| telemetry::released(&claim.lock, *held));
-        };
-        match &std::mem::take(&mut self.held.parts)[..] {
-            [] => {}
-            [part] => let_go_of(part),
-            parts => parts[0].client.driver().together(|| parts.iter().for_each(let_go_of)),
+        let (mut parts, mut downgraded) = (std::mem::take(&mut self.held.parts), None);
+        parts.retain(|part| {
+            !part.client.driver().is_inherited()
+                && match self.owner.as_ref().map_or(Left::Nobody, |owner| owner.leave(part)) {
+                    Left::Nobody => true,
+                    Left::Others => false,
+                    Left::OnlyReaders => {
+                        let driver = part.client.driver();
+                        driver.update(|machine, now| machine.handle_lighten(now, &part.claim, 1));
+                        downgraded = Some(Held { parts: smallvec![part.clone()] });
+                        false
+                    }
+                }
+        });
+        for of_one_client in parts.chunk_by(|a, b| a.client.is(&b.client)) {
+            let now = of_one_client[0].client.driver().update(|machine, now| {
+                of_one_client
+                    .iter()
+                    .for_each(|it| machine.handle_release(now, &it.claim, receipt()));
+                now
+            });
+            of_one_client
+                .iter()
+                .for_each(|it| telemetry::released(&it.claim.lock, now - it.hold.since));
         }
         downgraded
     }
@@ -176,10 +235,6 @@ pub(super) async fn await_receipts(receipts: Vec<oneshot::Receiver<Result<()>>>)
     let results = join_all(receipts).await.into_iter();
     let errors = results.filter_map(|result| result.unwrap_or(Err(Error::ShutDown)).err());
     errors.min_by_key(|error| !matches!(error, Error::Lost(_))).map_or(Ok(()), Err)
-}
-
-fn not_a_rwlock() -> Error {
-    Error::bad_input("only the guard of a read-write lock can be downgraded")
 }
 
 super::no_clone::forbid_clone!(Guard);

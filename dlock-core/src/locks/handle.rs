@@ -9,7 +9,7 @@ use crate::clock::Instant;
 use crate::limits::{self, check};
 use crate::machine::{Mode, Request};
 use crate::protocol::keys::Keyspace;
-use crate::protocol::{HoldSpec, Kind, Lock, WAITER_LEASE};
+use crate::protocol::{Action, EntryId, HoldSpec, Kind, Lock, Op, Outcome, WAITER_LEASE};
 use crate::{Client, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -25,11 +25,12 @@ pub(crate) struct Handle {
 pub(super) struct Options {
     pub(super) weight: u64,
     pub(super) limit: u64,
+    /// In place of the client's.
+    pub(super) lease: Option<Duration>,
+    pub(super) max_hold: Option<Duration>,
     pub(super) fixed_lease: Option<Duration>,
     /// Has a fixed lease renewed, until the caller starts it.
     pub(super) defers_fixing: bool,
-    /// Caps the client's lease.
-    pub(super) longest_lease: Duration,
     pub(super) label: Option<Arc<str>>,
     pub(super) owner: Option<Owner>,
 }
@@ -39,19 +40,26 @@ impl Options {
         Self {
             weight,
             limit,
+            lease: None,
+            max_hold: None,
             fixed_lease: None,
             defers_fixing: false,
-            longest_lease: Duration::MAX,
             label: None,
             owner: None,
         }
+    }
+
+    pub(super) fn is_default(&self) -> bool {
+        self.lease.or(self.max_hold).or(self.fixed_lease).is_none()
+            && self.label.is_none()
+            && self.owner.is_none()
     }
 
     pub(super) fn spec(&self, client: &Client) -> HoldSpec {
         HoldSpec {
             weight: self.weight,
             limit: self.limit,
-            lease: self.fixed_lease.unwrap_or(client.lease().min(self.longest_lease)),
+            lease: self.fixed_lease.or(self.lease).unwrap_or(client.lease()),
             is_fixed: self.fixed_lease.is_some() && !self.defers_fixing,
             label: self.label.clone(),
         }
@@ -68,10 +76,44 @@ impl Handle {
             Kind::Plain => client.keyspace().plain_key(name),
             _ => client.keyspace().lock(Keyspace::LOCKS, name, kind),
         };
+        Self::on(client, lock, name)
+    }
+
+    /// The mutex `group:name`, which its holder knows as `name`.
+    pub(crate) fn within(client: &Client, group: &str, name: &str) -> Self {
+        let family = [Keyspace::LOCKS, group, ":"].concat();
+        Self::on(client, client.keyspace().lock(&family, name, Kind::Mutex), group)
+    }
+
+    pub(crate) fn on(client: &Client, lock: Arc<Lock>, name_in_metrics: &str) -> Self {
         if let Some(grouping) = &client.driver().settings.grouping {
-            lock.group.get_or_init(|| grouping.0(name).into());
+            lock.group.get_or_init(|| grouping.0(name_in_metrics).into());
         }
-        Self { client: client.clone(), lock, is_fair: kind != Kind::Mutex }
+        Self { client: client.clone(), is_fair: lock.kind != Kind::Mutex, lock }
+    }
+
+    /// The lock in whose queue its waiters are.
+    pub(super) fn queue_lock(&self) -> Arc<Lock> {
+        if self.lock.kind.is_foreign() { self.foreign_queue().lock } else { self.lock.clone() }
+    }
+
+    /// Runs an operation that is about no entry of this client's.
+    pub(crate) async fn run(&self, action: Action) -> Result<Outcome> {
+        let entry = EntryId { client: self.client.driver().client, number: 0 };
+        Ok(self
+            .client
+            .driver()
+            .run_op(&Op { lock: self.lock.clone(), entry, action })
+            .await?
+            .outcome)
+    }
+
+    /// How much more weight fits under `limit`.
+    pub(super) async fn room(&self, limit: u64) -> Result<u64> {
+        match self.run(Action::Peek(Options::weighing(1, limit).spec(&self.client))).await? {
+            Outcome::Room(room) => Ok(room),
+            _ => Err(Error::unexpected_reply("the lock script")),
+        }
     }
 
     /// The mutex in which dlock's own clients queue up for another library's key. That library
@@ -98,6 +140,7 @@ impl Handle {
             Kind::RwLock => Some("a read-write lock"),
             Kind::Semaphore => Some("a semaphore"),
             Kind::Latch => Some("a latch"),
+            Kind::Once => Some("the record of a once"),
             Kind::Redisson => Some("a lock shared with Redisson"),
             Kind::Plain => None,
         };
@@ -107,10 +150,10 @@ impl Handle {
                 "a share of a mutex cannot be re-entered, so it takes no owner",
             ));
         }
-        if let Some(lease) = options.fixed_lease {
-            check("a fixed lease", lease, limits::LEASE)?;
-        }
-        Ok(())
+        let Options { lease, fixed_lease, max_hold, .. } = *options;
+        [("a lease", lease), ("a fixed lease", fixed_lease), ("a max_hold", max_hold)]
+            .into_iter()
+            .try_for_each(|(what, it)| it.map_or(Ok(()), |it| check(what, it, limits::LEASE)))
     }
 
     /// `None` is "busy", and only comes of a single attempt.
@@ -161,8 +204,9 @@ impl Handle {
         wait_until: WaitUntil,
     ) -> Result<Option<Guard>> {
         // Whoever is first in line for the key is still a waiter, and may be a dead one.
+        let lease = options.lease.unwrap_or(self.client.lease());
         let in_queue =
-            Options { fixed_lease: None, longest_lease: WAITER_LEASE, ..options.clone() };
+            Options { fixed_lease: None, lease: Some(lease.min(WAITER_LEASE)), ..options.clone() };
         let queue = self.foreign_queue();
         loop {
             let Some(turn) = queue.queue(&in_queue, wait_until).await? else { return Ok(None) };

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use futures::future::{select_all, try_join_all};
 use smallvec::SmallVec;
 
 use crate::error::Loss;
+use crate::limits::{self, check};
 use crate::machine::{Claim, Hold};
 use crate::runtime::until;
 use crate::{Client, Error, Result};
@@ -19,6 +21,8 @@ pub(super) struct Part {
     pub(super) client: Client,
     pub(super) claim: Arc<Claim>,
     pub(super) hold: Hold,
+    /// As its guard has it. An owner's read guard may share a hold that weighs more.
+    pub(super) weight: u64,
 }
 
 impl Part {
@@ -52,6 +56,12 @@ pub struct Held {
 }
 
 impl Held {
+    /// The name that is held: a [pool](crate::Pool)'s resource, or a multi-lock's first name in
+    /// sorted order.
+    pub fn name(&self) -> &str {
+        self.parts.first().map_or("", |part| part.claim.lock.name())
+    }
+
     /// The fencing token: higher than that of every earlier exclusive hold of this name, and below
     /// 2^53. For a multi-lock it is that of the first name in sorted order; see [`Self::tokens`].
     pub fn token(&self) -> u64 {
@@ -120,6 +130,43 @@ impl Held {
         self.check().and(renewed.map(drop))
     }
 
+    /// Moves the end of a fixed lease or of a `max_hold` to `duration` from now, unless that is
+    /// later already. A hold with neither has no end, and is only renewed.
+    ///
+    /// ```
+    /// # use dlock_core as dlock;
+    /// # use std::time::Duration;
+    /// # async fn import(file: &str) {}
+    /// # async fn example(imports: dlock::Mutex, files: Vec<String>) -> dlock::Result<()> {
+    /// let minute = Duration::from_secs(60);
+    /// let guard = imports.lock().max_hold(minute).await?;
+    /// for file in files {
+    ///     import(&file).await;
+    ///     guard.extend(minute).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped or fails, a fixed lease may or may not have moved. [`Self::valid_for`] is
+    /// right either way.
+    pub async fn extend(&self, duration: Duration) -> Result<()> {
+        check("an extension", duration, limits::LEASE)?;
+        self.check()?;
+        for Part { client, claim, .. } in &self.parts {
+            client.driver().update(|machine, now| machine.handle_extend(now, claim, duration));
+        }
+        self.renew().await
+    }
+
+    /// Keeps others out while this holder stops. If the hold is unlocked by force or reaches its
+    /// `max_hold`, the holder is told at once as always, but the lock passes on only when the guard is
+    /// dropped, or when its lease runs out. `run` does this by itself.
+    pub fn wind_down_on_loss(&self) {
+        self.parts.iter().for_each(|part| part.claim.winds_down.store(true, SeqCst));
+    }
+
     /// Why the hold has ended, if it has.
     pub fn loss(&self) -> Option<Loss> {
         self.parts.iter().find(|part| part.valid_for().is_zero()).map(|part| part.claim.loss())
@@ -135,6 +182,7 @@ impl Held {
         &self,
         work: impl FnOnce(Held) -> F,
     ) -> Result<F::Output> {
+        self.wind_down_on_loss();
         let mut work = std::pin::pin!(work(self.clone()));
         let checked = std::future::poll_fn(|context| match self.check() {
             Ok(()) => work.as_mut().poll(context).map(Ok),
@@ -143,7 +191,7 @@ impl Held {
         until(self.lost(), checked).await.unwrap_or_else(|| Err(self.lost_error()))
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         if self.is_held() { Ok(()) } else { Err(self.lost_error()) }
     }
 

@@ -10,6 +10,7 @@ use futures::future::BoxFuture;
 
 use super::handle::{Handle, Options};
 use crate::backend::Value;
+use crate::clock::Instant;
 use crate::driver::Call;
 use crate::limits::{self, check};
 use crate::protocol::batch::millis;
@@ -22,7 +23,8 @@ const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// A count that processes bring down to zero while others wait for that.
 ///
 /// A latch lasts for its [lifetime](Self::lifetime) from when it is set, and stays at zero until
-/// then, so a waiter that comes late returns at once. Use a new name for each round.
+/// then, so a waiter that comes late returns at once. Use a new name for each round, or
+/// [delete](Self::delete) it.
 ///
 /// ```
 /// # use dlock_core as dlock;
@@ -42,7 +44,7 @@ pub struct Latch {
 }
 
 /// A latch that is set: its count, and the id of the call that set it.
-pub(super) type Reading = Option<(u32, Vec<u8>)>;
+pub(crate) type Reading = Option<(u32, Vec<u8>)>;
 
 impl Client {
     /// The countdown latch of this name.
@@ -94,13 +96,25 @@ impl Latch {
         self.count_down_for(participant.as_bytes()).await
     }
 
+    /// Deletes the latch, so that it can be set again, and returns whether it was set. Those who wait
+    /// for it get [`Error::NoLatch`].
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped or fails, the latch may or may not have been deleted. It never deletes one
+    /// that was set after it returned.
+    pub async fn delete(&self) -> Result<bool> {
+        let Some((_, setter)) = self.run(&[b"read"]).await? else { return Ok(false) };
+        self.run(&[b"delete", &setter]).await.map(|_| true)
+    }
+
     /// The count, or `None` if the latch is not set.
     pub async fn count(&self) -> Result<Option<u32>> {
         Ok(self.read().await?.map(|(count, _)| count))
     }
 
     /// Waits until the count is zero, and first until the latch is set if it is not. Fails with
-    /// [`Error::NoLatch`] if the latch expires meanwhile.
+    /// [`Error::NoLatch`] if the latch expires or is deleted meanwhile.
     pub fn wait(&self) -> LatchWait {
         LatchWait { latch: self.clone(), timeout: None, running: None }
     }
@@ -152,6 +166,13 @@ impl Latch {
     }
 
     async fn wait_within(self, timeout: Option<Duration>) -> Result<()> {
+        let client = &self.handle.client;
+        let deadline =
+            timeout.filter(|it| !it.is_zero()).map_or(Instant::NEVER, |it| client.now() + it);
+        client.within(deadline, self.reach_zero(timeout)).await
+    }
+
+    async fn reach_zero(&self, timeout: Option<Duration>) -> Result<()> {
         let started = self.handle.client.now();
         let first = self.read().await?;
         let is_open = |reading: &Reading| matches!(reading, Some((0, _)));
@@ -159,7 +180,7 @@ impl Latch {
             let mut reading = first.clone();
             while !is_open(&reading) {
                 let watched = reading.map(|(_, setter)| setter);
-                reading = self.shared_watch(watched.clone()).await?;
+                reading = self.changed_from(watched.clone()).await?;
                 if watched.is_some()
                     && watched.as_ref() != reading.as_ref().map(|(_, setter)| setter)
                 {
@@ -201,7 +222,8 @@ pub struct LatchWait {
 }
 
 impl LatchWait {
-    /// Fails with [`Error::TimedOut`] if the count is not zero after `timeout`.
+    /// Fails with [`Error::TimedOut`] if the count is not zero after `timeout`. A server that
+    /// does not answer gets half a second more, and is then [`Error::Unreachable`].
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), running: None, ..self }
     }

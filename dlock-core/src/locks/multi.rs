@@ -1,21 +1,23 @@
 //! The multi-lock.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
+use futures::future::{try_join, try_join_all};
 
 use super::attempt::Subject;
+use super::claiming::Claiming;
 use super::handle::{Handle, Options, WaitUntil};
-use crate::clock::Instant;
-use crate::error::Reason;
 use crate::limits::{self, check};
-use crate::machine::FIRST_ANSWER_GRACE;
-use crate::runtime::until;
-use crate::{Acquire, Client, Error, Guard, Mutex, Result, TryAcquire};
+use crate::machine::Mode;
+use crate::{Acquire, Client, Error, Guard, Kind, Mutex, Result, TryAcquire};
 
-/// Several mutexes taken as one: all of them or none. The order of the names does not matter, and
+/// The requests of one client that reach a server in one call, and so cannot interleave with others.
+const MOST_IN_ONE_CALL: usize = 256;
+/// How many names are tried after one has been waited for. That doubles for as long as all are free,
+/// so what has to be given up at the next busy name is in proportion to the way that was made.
+const NAMES_AFTER_A_WAIT: usize = 16;
+
+/// Several locks taken as one: all of them or none. The order of the names does not matter, and
 /// neither do duplicates. The guard has a token per name, and is lost if any name is.
 ///
 /// ```
@@ -26,7 +28,21 @@ use crate::{Acquire, Client, Error, Guard, Mutex, Result, TryAcquire};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct MultiLock(Arc<[Handle]>);
+pub struct MultiLock(Result<Arc<[Member]>>);
+
+/// How much of one lock is asked for.
+#[derive(Clone, Debug)]
+pub(super) struct Member {
+    pub(super) handle: Handle,
+    pub(super) weight: u64,
+    pub(super) limit: u64,
+}
+
+impl Member {
+    fn options(&self, shared: &Options) -> Options {
+        Options { weight: self.weight, limit: self.limit, ..shared.clone() }
+    }
+}
 
 impl Client {
     /// The multi-lock over the mutexes of these names.
@@ -39,119 +55,176 @@ impl MultiLock {
     /// Joins mutexes, which may come from different clients and servers. One name on one server
     /// must not come in under two different URLs, since it would wait for itself.
     pub fn new(mutexes: impl IntoIterator<Item = Mutex>) -> Self {
-        let mut handles: Vec<_> = mutexes.into_iter().map(|mutex| mutex.0).collect();
-        handles.sort_by(|a, b| {
-            let by_deployment = || a.client.deployment().cmp(&b.client.deployment());
-            a.lock.key.cmp(&b.lock.key).then_with(by_deployment)
-        });
-        handles.dedup_by(|a, b| {
-            a.lock.key == b.lock.key && a.client.deployment() == b.client.deployment()
-        });
-        Self(handles.into())
+        Self::of(mutexes.into_iter().map(|mutex| mutex.lock()))
+    }
+
+    /// Joins requests of any kind: to lock, to read, to write, or for permits. Options such as a
+    /// timeout go on the multi-lock, and one on a request is an error.
+    ///
+    /// A write and a read of one name are the write, and permits of one semaphore add up.
+    ///
+    /// ```
+    /// # use dlock_core as dlock;
+    /// # async fn example(locks: dlock::Client) -> dlock::Result<()> {
+    /// let (prices, exports) = (locks.rwlock("prices"), locks.semaphore("exports", 10));
+    /// let guard = dlock::MultiLock::of([prices.read(), exports.acquire_many(2)]).lock().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn of(requests: impl IntoIterator<Item = Acquire>) -> Self {
+        let members = requests.into_iter().map(Acquire::into_member).collect::<Result<Vec<_>>>();
+        Self(members.map(|mut members| {
+            let order = |a: &Member, b: &Member| {
+                let (a, b) = (&a.handle, &b.handle);
+                let by_deployment = || a.client.deployment().cmp(&b.client.deployment());
+                a.lock.key.cmp(&b.lock.key).then_with(by_deployment)
+            };
+            members.sort_by(order);
+            members.dedup_by(|next, kept| {
+                let kind = kept.handle.lock.kind;
+                let is_same = order(next, kept).is_eq() && next.handle.lock.kind == kind;
+                if is_same {
+                    let adds_up = kind == Kind::Semaphore;
+                    kept.weight = if adds_up {
+                        kept.weight + next.weight
+                    } else {
+                        kept.weight.max(next.weight)
+                    };
+                    kept.limit = kept.limit.min(next.limit);
+                }
+                is_same
+            });
+            members.into()
+        }))
     }
 
     /// Waits for all the names. While it waits for one, it may hold those that sort before it.
     /// See [`Acquire`] for options and cancel safety.
     pub fn lock(&self) -> Acquire {
-        Acquire::new(Subject::Many(self.clone()), Options::weighing(1, 1))
+        Acquire::new(self.subject(), Options::weighing(1, 1))
     }
 
     /// Takes all the names if all are free.
     pub fn try_lock(&self) -> TryAcquire {
-        TryAcquire::new(Subject::Many(self.clone()), Options::weighing(1, 1))
+        TryAcquire::new(self.subject(), Options::weighing(1, 1))
     }
 
-    pub(super) fn first(&self) -> Option<&Handle> {
-        self.0.first()
-    }
-
-    /// Returns the first handle.
-    pub(super) fn check(&self, options: &Options) -> Result<&Handle> {
-        check("the number of names in a multi-lock", self.0.len(), limits::MULTI_NAMES)?;
-        self.0.iter().try_for_each(|handle| handle.check(options))?;
-        Ok(&self.0[0])
-    }
-
-    pub(super) async fn take(
-        &self,
-        options: &Options,
-        wait_until: WaitUntil,
-    ) -> Result<Option<Guard>> {
-        let taking = self.take_with_whole_leases(options, wait_until);
-        let Some(deadline) = wait_until.filter(|deadline| *deadline != Instant::NEVER) else {
-            return taking.await;
-        };
-        // Its single attempts and its releases have no deadline of their own.
-        let limit =
-            self.0[0].client.driver().sleep(deadline - self.0[0].client.now() + FIRST_ANSWER_GRACE);
-        let silence = || Err(Error::unreachable(Reason::NoAnswer, "no answer within the timeout"));
-        until(limit, taking).await.unwrap_or_else(silence)
-    }
-
-    /// A fixed lease would run down during a wait, so it is renewed until all names are held.
-    async fn take_with_whole_leases(
-        &self,
-        options: &Options,
-        wait_until: WaitUntil,
-    ) -> Result<Option<Guard>> {
-        if options.fixed_lease.is_none() || wait_until.is_none() {
-            return self.gather(options, wait_until).await;
-        }
-        let renewed = Options { defers_fixing: true, ..options.clone() };
-        let mut guard = self.gather(options, None).await?;
-        while guard.is_none() {
-            let Some(all) = self.gather(&renewed, wait_until).await? else { break };
-            match all.fix_leases().await {
-                Err(Error::Lost(_)) => {}
-                fixed => guard = fixed.map(|()| Some(all))?,
+    fn subject(&self) -> Subject {
+        let checked = self.0.clone().and_then(|members| {
+            check("the number of names in a multi-lock", members.len(), limits::MULTI_NAMES)?;
+            for Member { weight, limit, .. } in &*members {
+                check("the number of permits, given the semaphore's limit,", *weight, 1..=*limit)?;
             }
-        }
-        Ok(guard)
-    }
-
-    /// Everyone waits for a name while holding only names before it, so there is no cycle.
-    async fn gather(&self, options: &Options, wait_until: WaitUntil) -> Result<Option<Guard>> {
-        let handles = &self.0;
-        let mut guards: Vec<Option<Guard>> = handles.iter().map(|_| None).collect();
-        loop {
-            match self.try_missing(options, &mut guards).await {
-                // Waiting for the first name that is missing waits out the pause too.
-                Err(Error::Paused { .. }) if wait_until.is_some() => {}
-                tried => tried?,
-            }
-            let is_missing = |guard: &Option<Guard>| guard.as_ref().is_none_or(|it| !it.is_held());
-            let Some(busy) = guards.iter().position(is_missing) else {
-                return Ok(Guard::join(guards.into_iter().flatten()));
-            };
-            // Equal keys on different servers have no order that all processes agree on.
-            let before = handles.partition_point(|it| it.lock.key < handles[busy].lock.key);
-            let kept = if wait_until.is_some() { before } else { 0 };
-            if let Some(surplus) = Guard::join(guards[kept..].iter_mut().filter_map(Option::take)) {
-                // Whether it was lost meanwhile is of no interest.
-                let _ = surplus.release().await;
-            }
-            match wait_until {
-                None => return Ok(None),
-                Some(deadline) if deadline <= handles[0].client.now() => {
-                    return Err(handles[busy].lock.timed_out());
-                }
-                Some(_) => guards[busy] = handles[busy].take(options, wait_until).await?,
-            }
-        }
-    }
-
-    /// Tries every name that is not held, in one pipeline.
-    async fn try_missing(&self, options: &Options, guards: &mut [Option<Guard>]) -> Result<()> {
-        let missing = self.0.iter().zip(guards).filter(|(_, guard)| guard.is_none());
-        let attempts: Vec<_> =
-            missing.map(|(handle, guard)| try_into(handle, options, guard)).collect();
-        let mut attempts = pin!(try_join_all(attempts));
-        let driver = self.0[0].client.driver();
-        poll_fn(|context| driver.together(|| attempts.as_mut().poll(context))).await.map(drop)
+            Ok(Subject::Many(members))
+        });
+        checked.unwrap_or_else(Subject::Invalid)
     }
 }
 
-async fn try_into(handle: &Handle, options: &Options, guard: &mut Option<Guard>) -> Result<()> {
-    *guard = handle.take(options, None).await?;
-    Ok(())
+/// A fixed lease would run down during a wait, so it is renewed until all names are held.
+pub(super) async fn take(
+    members: &[Member],
+    options: &Options,
+    wait_until: WaitUntil,
+) -> Result<Option<Guard>> {
+    if options.fixed_lease.is_none() || wait_until.is_none() {
+        return gather(members, options, wait_until).await;
+    }
+    let renewed = Options { defers_fixing: true, ..options.clone() };
+    let mut guard = match gather(members, options, None).await {
+        Err(Error::Paused { .. }) => None,
+        tried => tried?,
+    };
+    while guard.is_none() {
+        let Some(all) = gather(members, &renewed, wait_until).await? else { break };
+        match all.fix_leases().await {
+            Err(Error::Lost(_)) => {}
+            fixed => guard = fixed.map(|()| Some(all))?,
+        }
+    }
+    Ok(guard)
+}
+
+/// Everyone waits for a name while holding only names before it, so there is no cycle.
+async fn gather(
+    members: &[Member],
+    options: &Options,
+    wait_until: WaitUntil,
+) -> Result<Option<Guard>> {
+    let (count, key) = (members.len(), |at: usize| &members[at].handle.lock.key);
+    let mut guards: Vec<Option<Guard>> = members.iter().map(|_| None).collect();
+    // A and B try the same names in several calls, each gets some, and both give up. So the first
+    // name goes alone, and decides between them.
+    let goes_alone = wait_until.is_none() && !is_one_call(members, options);
+    let (mut from, mut to) = (0, if goes_alone { 1 } else { count });
+    loop {
+        match try_missing(&members[from..to], options, &mut guards[from..to]).await {
+            // Waiting for the first name that is missing waits out the pause too.
+            Err(Error::Paused { .. }) if wait_until.is_some() => {}
+            tried => tried?,
+        }
+        let is_missing = |at: &usize| guards[*at].as_ref().is_none_or(|it| !it.is_held());
+        let lost_meanwhile = || (0..from).filter(|_| to == count).find(is_missing);
+        let Some(busy) = (from..to).find(is_missing).or_else(lost_meanwhile) else {
+            if to == count {
+                return Ok(Guard::join(guards.into_iter().flatten()));
+            }
+            (from, to) = (to, if goes_alone { count } else { count.min(to + 2 * (to - from)) });
+            continue;
+        };
+        // Equal keys on different servers have no order that all processes agree on.
+        from = members.partition_point(|it| it.handle.lock.key < *key(busy));
+        let kept = if wait_until.is_some() { from } else { 0 };
+        if let Some(surplus) = Guard::join(guards[kept..to].iter_mut().filter_map(Option::take)) {
+            // Whether it was lost meanwhile is of no interest.
+            let _ = surplus.release().await;
+        }
+        let (member, handle) = (&members[busy], &members[busy].handle);
+        guards[busy] = match wait_until {
+            None => return Ok(None),
+            Some(deadline) if deadline <= handle.client.now() => {
+                return Err(handle.lock.timed_out());
+            }
+            Some(_) => handle.take(&member.options(options), wait_until).await?,
+        };
+        to = count.min(busy + NAMES_AFTER_A_WAIT);
+    }
+}
+
+fn is_one_call(members: &[Member], options: &Options) -> bool {
+    let Handle { client, lock, .. } = &members[0].handle;
+    let shard_of = |slot| client.keyspace().shard_of(slot);
+    let goes_along = |Member { handle, .. }: &Member| {
+        handle.is_direct(options)
+            && handle.client.is(client)
+            && shard_of(handle.lock.slot) == shard_of(lock.slot)
+    };
+    members.len() <= MOST_IN_ONE_CALL && members.iter().all(goes_along)
+}
+
+/// Tries every name that is not held, in one pipeline.
+async fn try_missing(
+    members: &[Member],
+    options: &Options,
+    guards: &mut [Option<Guard>],
+) -> Result<()> {
+    async fn fill(
+        guard: &mut Option<Guard>,
+        attempt: impl Future<Output = Result<Option<Guard>>>,
+    ) -> Result<()> {
+        *guard = attempt.await?;
+        Ok(())
+    }
+
+    let missing = members.iter().zip(guards).filter(|(_, guard)| guard.is_none());
+    let (direct, layered): (Vec<_>, Vec<_>) =
+        missing.partition(|(member, _)| member.handle.is_direct(options));
+    let request = |it: &Member| it.handle.request(&it.options(options), Mode::Try, None);
+    let mut requests: Vec<_> = direct.iter().map(|(member, _)| request(member)).collect();
+    Claiming::ask_together(&mut requests)?;
+    let direct = direct.into_iter().zip(requests).map(|((_, guard), request)| fill(guard, request));
+    let layered = layered.into_iter().map(|(member, guard)| {
+        fill(guard, async { member.handle.take(&member.options(options), None).await })
+    });
+    let (direct, layered) = (try_join_all(direct), try_join_all(layered));
+    try_join(direct, layered).await.map(drop)
 }

@@ -3,7 +3,7 @@
 use super::attempt::Subject;
 use super::handle::{Handle, Options};
 use crate::protocol::MUTEX_SHARES;
-use crate::{Acquire, Client, Error, Kind, Result, Status, TryAcquire};
+use crate::{Acquire, Client, Error, ForceUnlock, Kind, Result, Status, TryAcquire};
 
 /// A lock that one holder has at a time. Making one does no I/O.
 ///
@@ -16,7 +16,7 @@ use crate::{Acquire, Client, Error, Kind, Result, Status, TryAcquire};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Mutex(pub(super) Handle);
+pub struct Mutex(pub(crate) Handle);
 
 impl Client {
     /// The mutex of this name. Clients are served in order of arrival, and the tasks of one client
@@ -90,7 +90,7 @@ impl Mutex {
     }
 
     /// Takes the lock from its holder; see [`Client::force_unlock`].
-    pub async fn force_unlock(&self) -> Result<bool> {
-        self.0.force_unlock().await
+    pub fn force_unlock(&self) -> ForceUnlock {
+        ForceUnlock::new(self.0.clone())
     }
 }

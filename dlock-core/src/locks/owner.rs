@@ -89,7 +89,7 @@ impl Owner {
     ) -> Result<Option<Guard>> {
         if handle.lock.kind == Kind::Semaphore {
             return Err(Error::bad_input(
-                "a semaphore has no owners: each acquire takes new permits",
+                "a semaphore or a pool has no owners: each acquire takes more",
             ));
         }
         handle.client.driver().refuse_if_inherited()?;
@@ -141,7 +141,7 @@ impl Owner {
                 Standing::Held(holding) => {
                     holding.guards += 1;
                     holding.writers += writers_in(weight);
-                    Ok(Step::Entered(Guard::new(holding.part.clone(), weight)))
+                    Ok(Step::Entered(Guard::new(Part { weight, ..holding.part.clone() })))
                 }
             },
         }
@@ -162,7 +162,8 @@ impl Owner {
         self.with_holding(part, |holding| holding.guards).unwrap_or(0)
     }
 
-    pub(super) fn leave(&self, part: &Part, weight: u64) -> Left {
+    pub(super) fn leave(&self, part: &Part) -> Left {
+        let weight = part.weight;
         let left = self.with_holding(part, |holding| {
             holding.guards -= 1;
             holding.writers -= writers_in(weight);

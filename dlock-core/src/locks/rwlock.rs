@@ -3,7 +3,7 @@
 use super::attempt::Subject;
 use super::handle::{Handle, Options};
 use crate::protocol::WRITE_WEIGHT;
-use crate::{Acquire, Client, Kind, Result, Status, TryAcquire};
+use crate::{Acquire, Client, ForceUnlock, Kind, Result, Status, TryAcquire};
 
 /// A lock for many readers or one writer, served in order of arrival so that neither side starves.
 ///
@@ -60,7 +60,7 @@ impl RwLock {
     }
 
     /// Takes the lock from all its holders; see [`Client::force_unlock`].
-    pub async fn force_unlock(&self) -> Result<bool> {
-        self.0.force_unlock().await
+    pub fn force_unlock(&self) -> ForceUnlock {
+        ForceUnlock::new(self.0.clone())
     }
 }

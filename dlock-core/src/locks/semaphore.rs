@@ -3,14 +3,14 @@
 use super::attempt::Subject;
 use super::handle::{Handle, Options};
 use crate::limits::{self, check};
-use crate::protocol::{Action, EntryId, Op, Outcome};
-use crate::{Acquire, Client, Error, Kind, Result, Status, TryAcquire};
+use crate::protocol::Action;
+use crate::{Acquire, Client, ForceUnlock, Kind, Result, Status, TryAcquire};
 
 /// A limited number of permits, given out in order of arrival. Permits are leased and renewed like
 /// any lock, so a crash returns them.
 ///
-/// The server stores no limit: each request is admitted against the limit of its own handle. To
-/// change the limit, deploy the new number.
+/// Each request is admitted against the limit of its own handle, unless one is
+/// [stored on the server](Self::set_limit).
 ///
 /// ```
 /// # use dlock_core as dlock;
@@ -61,14 +61,30 @@ impl Semaphore {
 
     /// How many permits nobody holds.
     pub async fn available(&self) -> Result<u32> {
-        let (Handle { client, lock, .. }, options) = (&self.handle, self.options(1));
-        self.check(1).and(self.handle.check(&options))?;
-        let entry = EntryId { client: client.driver().client, number: 0 };
-        let op = Op { lock: lock.clone(), entry, action: Action::Peek(options.spec(client)) };
-        match client.driver().run_op(&op).await?.outcome {
-            Outcome::Busy { used, .. } => Ok(u64::from(self.limit).saturating_sub(used) as u32),
-            _ => Err(Error::unexpected_reply("the lock script")),
-        }
+        self.check(1).and(self.handle.check(&self.options(1)))?;
+        Ok(self.handle.room(self.limit.into()).await?.try_into().unwrap_or(u32::MAX))
+    }
+
+    /// Stores a limit on the server, which overrides that of every handle until it is
+    /// [cleared](Self::clear_limit). Zero stops new permits, and a higher limit wakes waiters. Permits
+    /// that are out stay out.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped or fails, the limit may or may not have been stored.
+    pub async fn set_limit(&self, limit: u32) -> Result<()> {
+        check("a stored limit", limit, 0..=*limits::PERMITS.end())?;
+        self.store_limit(Some(limit)).await
+    }
+
+    /// Removes the limit that [`Self::set_limit`] has stored, so that each handle's counts again.
+    pub async fn clear_limit(&self) -> Result<()> {
+        self.store_limit(None).await
+    }
+
+    async fn store_limit(&self, limit: Option<u32>) -> Result<()> {
+        self.handle.check(&self.options(1))?;
+        self.handle.run(Action::SetLimit(limit)).await.map(drop)
     }
 
     /// Who holds permits and who waits for some.
@@ -77,8 +93,8 @@ impl Semaphore {
     }
 
     /// Takes all permits from their holders; see [`Client::force_unlock`].
-    pub async fn force_unlock(&self) -> Result<bool> {
-        self.handle.force_unlock().await
+    pub fn force_unlock(&self) -> ForceUnlock {
+        ForceUnlock::new(self.handle.clone())
     }
 
     fn check(&self, permits: u32) -> Result<()> {

@@ -14,7 +14,8 @@ use super::held::Part;
 use crate::error::{Cause, Reason};
 use crate::limits::{self, check};
 use crate::machine::Mode;
-use crate::protocol::EntryId;
+use crate::protocol::keys::Keyspace;
+use crate::protocol::{Action, EntryId};
 use crate::{Client, Error, Guard, Held, Kind, Participant, Result, telemetry};
 
 const VERSION_TAG: &str = "dlock1.";
@@ -38,7 +39,8 @@ impl Guard {
     /// The hold is no longer renewed: it lasts one more lease, or what is left of a fixed one.
     ///
     /// Whoever has the ticket can take the hold, so treat it like a session cookie. A guard that
-    /// is re-entered, or on a quorum, cannot be detached; it is dropped and the error says why.
+    /// is re-entered, or on a quorum, cannot be detached; the error says why, and
+    /// [has the guard](Error::take_guard).
     ///
     /// ```
     /// # use dlock_core as dlock;
@@ -58,12 +60,13 @@ impl Guard {
 
     /// Like [`Self::detach`], but the hold lasts for `duration` from now.
     pub async fn detach_for(self, duration: Duration) -> Result<String> {
-        check("the duration of a detached hold", duration, limits::LEASE)?;
         self.make_ticket(Some(duration)).await
     }
 
-    async fn make_ticket(self, duration: Option<Duration>) -> Result<String> {
+    fn check_detach(&self, duration: Option<Duration>) -> Result<()> {
         self.held.check()?;
+        duration
+            .map_or(Ok(()), |it| check("the duration of a detached hold", it, limits::LEASE))?;
         let client = &self.held.parts[0].client;
         client.refuse_on_quorum("a ticket")?;
         if self.hold_count() > 1 || self.held.parts.iter().any(|part| !part.client.is(client)) {
@@ -71,31 +74,42 @@ impl Guard {
                 "a hold that is re-entered or spans clients cannot be detached",
             ));
         }
-        let stub_of = |Part { claim, hold, .. }: &Part| Stub {
+        Ok(())
+    }
+
+    async fn make_ticket(self, duration: Option<Duration>) -> Result<String> {
+        if let Err(error) = self.check_detach(duration) {
+            return Err(error.keeping(self));
+        }
+        let stub_of = |Part { claim, hold, weight, .. }: &Part| Stub {
             kind: claim.lock.kind,
             entry: hold.entry,
             token: hold.token,
-            weight: self.weight,
+            weight: *weight,
             name: claim.lock.name().into(),
             key_start: claim.lock.key[..claim.lock.name_at].into(),
         };
         let ticket = encode(&self.held.parts.iter().map(stub_of).collect::<Vec<_>>());
         let mut undelivered = Undelivered { held: self.held(), duration };
-        self.leave_standing(duration).await?;
+        self.leave_standing(duration.map(Action::Detach)).await?;
         undelivered.held.parts.clear();
         Ok(ticket)
     }
 
+    pub(crate) fn entry(&self) -> EntryId {
+        self.held.parts[0].hold.entry
+    }
+
     /// Detaches the hold. That is finished in the background if this is dropped or fails.
-    pub(crate) async fn leave_standing(mut self, duration: Option<Duration>) -> Result<()> {
+    pub(crate) async fn leave_standing(mut self, action: Option<Action>) -> Result<()> {
         let mut receipts = Vec::new();
         for part in std::mem::take(&mut self.held.parts) {
             part.client.driver().refuse_if_inherited()?;
             let (sender, receipt) = oneshot::channel();
-            self.owner.as_ref().map(|owner| owner.leave(&part, self.weight));
-            part.client
-                .driver()
-                .update(|machine, now| machine.handle_detach(now, &part.claim, duration, sender));
+            self.owner.as_ref().map(|owner| owner.leave(&part));
+            part.client.driver().update(|machine, now| {
+                machine.handle_detach(now, &part.claim, action.clone(), sender)
+            });
             telemetry::released(&part.claim.lock, part.client.now() - part.hold.since);
             receipts.push(receipt);
         }
@@ -148,14 +162,12 @@ impl Client {
         }
         // Of two who race, the one who gets the first name gets all. The rest are taken whatever
         // becomes of the caller or of each other, or they would stay detached with no ticket.
-        let (sender, resumed) = oneshot::channel();
         let all = async move {
             let first = first.await?;
             let rest = join_all(requests).await.into_iter().collect::<Result<Vec<_>>>()?;
             Guard::join([first].into_iter().chain(rest)).ok_or_else(damaged)
         };
-        self.driver().spawn(all.map(|all| drop(sender.send(all))).boxed());
-        resumed.await.unwrap_or(Err(Error::ShutDown))
+        self.finish_anyway(all.boxed()).await
     }
 
     /// Finds a ticket's hold, however often it has been resumed and detached since. Gives its present
@@ -189,7 +201,11 @@ impl Client {
     }
 
     fn handle_of(&self, stub: &Stub) -> Result<Handle> {
-        let handle = Handle::new(self, &stub.name, stub.kind);
+        let locks = [&self.keyspace().prefix, Keyspace::LOCKS].concat();
+        let handle = match stub.key_start.strip_prefix(&locks).and_then(|it| it.strip_suffix(':')) {
+            Some(pool) => Handle::within(self, pool, &stub.name),
+            None => Handle::new(self, &stub.name, stub.kind),
+        };
         if handle.lock.key[..handle.lock.name_at] != stub.key_start {
             return Err(bad_ticket(
                 Reason::Ticket,

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use super::Held;
 use crate::backend::Value;
 use crate::driver::Call;
-use crate::error::{Cause, Reason};
+use crate::error::{Cause, Loss, LossReason, Reason};
 use crate::limits::{self, check};
 use crate::protocol::keys::slot_of;
 use crate::protocol::script::{self, Script};
@@ -75,14 +75,20 @@ impl Held {
     /// # Cancel safety
     ///
     /// If it is dropped, or fails with [`Error::Unreachable`] or [`Error::Unconfirmed`], the write
-    /// may or may not have run. It never runs twice, and never after the hold has ended.
+    /// may or may not have run. It never runs twice, and never after the hold has ended or has
+    /// been downgraded.
     pub async fn fenced(&self, write: Write) -> Result<Value> {
         let first = self.parts.first().ok_or(Error::ShutDown)?;
         self.check_write(&write)?;
+        // A writer's write is held up, the writer downgrades, and B reads. It must not land now.
+        let weights = || self.parts.iter().map(|part| part.claim.weight.load(SeqCst));
+        let weighed: Vec<_> = weights().collect();
         let _turn = first.claim.write_turn.lock().await;
         for _ in 0..2 {
-            if let Some(value) = self.write_if_held(&write).await? {
+            if let Some(value) = self.write_if_held(&write, &weighed).await? {
                 return Ok(value);
+            } else if !weights().eq(weighed.iter().copied()) {
+                return Err(Error::Lost(Loss::new(self.name(), LossReason::Released, None)));
             }
             // This claims the hold back from a server that has lost data, or else ends it.
             self.renew().await?;
@@ -91,7 +97,7 @@ impl Held {
     }
 
     /// `None` if the server does not have the hold.
-    async fn write_if_held(&self, write: &Write) -> Result<Option<Value>> {
+    async fn write_if_held(&self, write: &Write, weights: &[u64]) -> Result<Option<Value>> {
         let first = &self.parts[0];
         self.parts.iter().for_each(|part| _ = part.claim.writes_in_doubt.fetch_add(1, SeqCst));
         self.check()?;
@@ -103,7 +109,9 @@ impl Held {
         write.keys.iter().for_each(|key| command.push(key));
         let number = driver.update(|machine, _| machine.fresh_id()).number;
         command = command.number(self.parts.len() as u64).number(number);
-        self.parts.iter().for_each(|part| command.push(part.hold.entry.to_bytes()));
+        for (part, weight) in self.parts.iter().zip(weights) {
+            command.push([&part.hold.entry.to_bytes(), weight.to_string().as_bytes()].concat());
+        }
         write.arguments.iter().for_each(|argument| command.push(argument));
         let call = Call {
             script: Some(script),
@@ -117,8 +125,8 @@ impl Held {
             self.parts.iter().for_each(|part| _ = part.claim.writes_in_doubt.fetch_sub(1, SeqCst));
         }
         match reply?.as_array() {
-            Some([Value::Int(1), Value::Error(cause)]) => {
-                Err(Error::Refused(Cause::new(Reason::Script, cause)))
+            Some([Value::Int(2), Value::Bytes(cause)]) => {
+                Err(Error::Refused(Cause::new(Reason::Script, String::from_utf8_lossy(cause))))
             }
             Some([Value::Int(1), value @ ..]) => {
                 Ok(Some(value.first().cloned().unwrap_or(Value::Nil)))

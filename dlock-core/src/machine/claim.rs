@@ -1,6 +1,6 @@
 //! What the machine shares with a caller, who reads it without taking the machine's lock.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
@@ -34,6 +34,11 @@ pub(crate) struct Claim {
     pub(crate) on_verdict: AtomicWaker,
     /// Zero before the grant, and for good once the hold is over.
     valid_until: AtomicU64,
+    /// Its `max_hold`, which the validity never passes.
+    ends_at: AtomicU64,
+    pub(crate) weight: AtomicU64,
+    /// Whether a hold that is taken back keeps others out until its guard is dropped.
+    pub(crate) winds_down: AtomicBool,
     pub(crate) on_end: Event,
     /// Why its renewals are failing.
     pub(super) trouble: Mutex<Option<Box<Error>>>,
@@ -48,6 +53,7 @@ pub(crate) struct Claim {
 impl Claim {
     pub(super) fn new(
         lock: Arc<Lock>,
+        weight: u64,
         number: u64,
         queue: QueueId,
         asked_at: Instant,
@@ -60,6 +66,9 @@ impl Claim {
             verdict: OnceLock::new(),
             on_verdict: AtomicWaker::new(),
             valid_until: AtomicU64::new(0),
+            ends_at: AtomicU64::new(Instant::NEVER.0),
+            weight: AtomicU64::new(weight),
+            winds_down: AtomicBool::new(false),
             on_end: Event::new(),
             trouble: Mutex::new(None),
             ending: OnceLock::new(),
@@ -88,13 +97,26 @@ impl Claim {
     /// that final, so that no renewal can bring it back.
     pub(crate) fn valid_until(&self, now: Instant) -> Option<Instant> {
         let expire = |until| (until != 0 && until <= now.0).then_some(0);
-        let until = self.valid_until.fetch_update(SeqCst, SeqCst, expire).err()?;
-        (until != 0).then_some(Instant(until))
+        match self.valid_until.fetch_update(SeqCst, SeqCst, expire) {
+            Ok(until) if until == self.ends_at().0 => self.end(LossReason::MaxHold),
+            Err(until @ 1..) => return Some(Instant(until)),
+            _ => {}
+        }
+        None
+    }
+
+    pub(crate) fn ends_at(&self) -> Instant {
+        Instant(self.ends_at.load(SeqCst))
+    }
+
+    pub(super) fn limit(&self, end: Instant) {
+        self.ends_at.store(end.0, SeqCst);
+        self.valid_until.fetch_min(end.0, SeqCst);
     }
 
     /// Returns false if the hold is already over.
     pub(super) fn extend(&self, now: Instant, to: Instant) -> bool {
-        let extend = |until| (until > now.0).then_some(to.0.max(until));
+        let extend = |until| (until > now.0).then_some(to.min(self.ends_at()).0.max(until));
         self.valid_until.fetch_update(SeqCst, SeqCst, extend).is_ok()
     }
 

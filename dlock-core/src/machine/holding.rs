@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::queue::Phase;
 use super::releases::Ending;
 use super::validity::{Validity, expiry};
-use super::{Claim, Hold, Lane, Machine, Mode, Output, QueueId, Receipt, TAKE_OVER_AFTER};
+use super::{Claim, Hold, Lane, Machine, Output, QueueId, Receipt, TAKE_OVER_AFTER};
 use crate::Error;
-use crate::clock::Instant;
+use crate::clock::{Instant, drift_allowance};
 use crate::error::{LossReason, Reason};
 use crate::protocol::term::Trust;
 use crate::protocol::{Action, Failure, Grant, Op, Outcome};
@@ -21,8 +21,16 @@ const TURN_LENGTH: Duration = Duration::from_millis(5);
 /// On a quorum, a client that has had the lock for this long leaves it to others for a moment.
 const QUORUM_STREAK: Duration = Duration::from_millis(20);
 const QUORUM_PAUSE: Duration = Duration::from_millis(2);
-/// A pushed grant is short. Most holds are shorter still, and end before this with no renewal.
-const EXTEND_PUSHED_AFTER: Duration = Duration::from_millis(50);
+/// A pushed grant is short, and is extended at once. Where turns have been ending sooner than this,
+/// that would double the server's work, and waits for so long.
+const BRIEF_TURN: Duration = Duration::from_millis(10);
+/// A grant that is this much short of a lease was pushed.
+const PUSHED_SHORTFALL: Duration = Duration::from_millis(50);
+/// The server lists a turn under its first token. A later task that holds on for this long has its
+/// own listed, so that a forced unlock can name it.
+const LIST_TOKEN_AFTER: Duration = Duration::from_millis(50);
+/// For a holder that is told of a loss, to notice that before the next one is let in.
+const TIME_TO_STOP: Duration = Duration::from_millis(10);
 /// Where a failover may come, holds are renewed this often, or as often as a hundred a second allows.
 const EAGER_RENEWAL_EVERY: Duration = Duration::from_secs(1);
 const EAGER_RENEWAL_COST: Duration = Duration::from_millis(10);
@@ -36,6 +44,20 @@ pub(super) struct Turn {
     pub(super) since: Instant,
     next_token: u64,
     pub(super) last_token: u64,
+    /// The token under which the server lists the hold.
+    listed_token: u64,
+}
+
+impl Turn {
+    /// Whether no further task gets the hold.
+    pub(super) fn is_over(&self, now: Instant) -> bool {
+        self.next_token > self.last_token || now > self.since + TURN_LENGTH
+    }
+
+    /// The holder's token, if the server lists another.
+    pub(super) fn unlisted_token(&self) -> Option<u64> {
+        Some(self.next_token - 1).filter(|token| *token != self.listed_token)
+    }
 }
 
 impl Machine {
@@ -53,17 +75,24 @@ impl Machine {
             return false;
         }
         let queue = &mut self.queues[id];
-        let is_pushed = sent + grant.lease_left + EXTEND_PUSHED_AFTER < now + queue.spec.lease;
+        let is_pushed = sent + grant.lease_left + PUSHED_SHORTFALL < now + queue.spec.lease;
         queue.phase = Phase::Held(Turn {
             validity,
             since: now,
             next_token: grant.token,
             last_token: grant.token + grant.reserved.saturating_sub(1),
+            listed_token: grant.token,
         });
         self.hand_on(now, id);
         self.note_contact(now, id);
-        let soon = now + EXTEND_PUSHED_AFTER.min((validity.until - now) / 3);
-        self.set_due(id, if is_pushed { soon } else { self.next_renewal(id, sent, trust) });
+        match (is_pushed, self.turns_are_brief) {
+            (true, false) => self.keep(now, id, Lane::Foreground),
+            (true, true) => self.set_due(id, now + BRIEF_TURN.min((validity.until - now) / 3)),
+            (false, _) => self.set_due(id, self.next_renewal(id, sent, trust)),
+        }
+        if !std::mem::replace(&mut self.has_held, true) {
+            self.outputs.push(Output::FirstHold);
+        }
         true
     }
 
@@ -76,7 +105,11 @@ impl Machine {
         outcome: &Outcome,
         trust: &Trust,
     ) {
-        let Phase::Held(turn) = self.queues[id].phase else { return };
+        let Phase::Held(turn) = &mut self.queues[id].phase else { return };
+        if let Action::Keep { token, replaces_token: true, .. } = op.action {
+            turn.listed_token = token;
+        }
+        let turn = *turn;
         let (is_new_term, is_claim) =
             (turn.validity.term != trust.term, matches!(op.action, Action::Reclaim { .. }));
         match *outcome {
@@ -101,7 +134,7 @@ impl Machine {
             Outcome::Gone | Outcome::Queued { .. } if is_new_term && !is_claim => {
                 self.reclaim(now, id, turn)
             }
-            Outcome::Gone | Outcome::Busy { .. } => self.vanished(now, id),
+            Outcome::Gone | Outcome::Busy { .. } => self.take_back(now, id, LossReason::Gone),
             _ => self.set_due(id, now + TAKE_OVER_AFTER),
         }
     }
@@ -169,16 +202,18 @@ impl Machine {
             third
         };
         let every = if queue.spec.is_fixed { every.min(CHECK_FIXED_EVERY) } else { every };
-        (sent + every).round_down(every / 8)
+        match queue.phase {
+            Phase::Held(turn) if turn.unlisted_token().is_some() => {
+                sent + every.min(LIST_TOKEN_AFTER)
+            }
+            _ => (sent + every).round_down(every / 8),
+        }
     }
 
     /// Gives the hold to the next task, if there is one and the turn allows it.
     fn hand_on(&mut self, now: Instant, id: QueueId) -> bool {
         let Phase::Held(turn) = self.queues[id].phase else { return false };
-        if turn.next_token > turn.last_token
-            || now > turn.since + TURN_LENGTH
-            || now >= turn.validity.until
-        {
+        if turn.is_over(now) || now >= turn.validity.until {
             return false;
         }
         let Some(claim) = self.take_first_waiter(id) else { return false };
@@ -188,56 +223,63 @@ impl Machine {
         queue.holder = Some(claim.clone());
         let hold = Hold { entry, token: turn.next_token, since: now };
         self.decide(claim, Ok(Some(hold)), turn.validity.until);
+        if turn.next_token == turn.listed_token + 1 {
+            self.set_due(id, self.queues[id].due.min(turn.since + LIST_TOKEN_AFTER));
+        }
         true
     }
 
-    fn queue_held_by(&self, claim: &Claim) -> Option<QueueId> {
+    pub(super) fn queue_held_by(&self, claim: &Claim) -> Option<QueueId> {
         let holder = self.queues.get(claim.queue)?.holder.as_ref()?;
         (holder.number == claim.number).then_some(claim.queue)
     }
 
     /// The caller is done with its claim, whether that is waiting, holding or over.
     pub(crate) fn handle_release(&mut self, now: Instant, claim: &Claim, receipt: Option<Receipt>) {
+        if let Some(id) = self.queue_held_by(claim).filter(|_| claim.valid_until(now).is_none()) {
+            self.lapse(now, id);
+        }
         let Some(id) = self.queue_held_by(claim) else {
             self.remove_waiter(now, (claim.queue, claim.number));
+            if let (Some(Ok(Some(hold))), true) = (claim.verdict(), claim.winds_down.load(SeqCst)) {
+                self.release_now(now, (claim.lock.digest, hold.entry.number));
+            }
             return self.acknowledge(receipt, Err(claim.lost()));
         };
-        if claim.valid_until(now).is_none() {
-            self.acknowledge(receipt, Err(claim.lost()));
-            return self.lapse(now, id);
-        }
         self.end_hold(id);
         // The server cannot tell the tasks of one turn apart, so a write that is still on its way
         // would land in the next one's hold.
         if claim.writes_in_doubt.load(SeqCst) == 0 && self.hand_on(now, id) {
             return self.acknowledge(receipt, Ok(()));
         }
+        self.turns_are_brief =
+            matches!(self.queues[id].phase, Phase::Held(it) if now < it.since + BRIEF_TURN);
         self.end_on_server(now, id, Ending::Release, receipt);
         self.carry_on(now, id, Lane::Foreground);
     }
 
-    /// Ends the caller's hold but leaves it on the server for `duration`, or else for what its
+    /// Ends the caller's hold but leaves it on the server as `action` says, or else for what its
     /// lease allows.
     pub(crate) fn handle_detach(
         &mut self,
         now: Instant,
         claim: &Claim,
-        duration: Option<Duration>,
+        action: Option<Action>,
         receipt: Receipt,
     ) {
         let (Some(id), Some(_)) = (self.queue_held_by(claim), claim.valid_until(now)) else {
             return self.handle_release(now, claim, Some(receipt));
         };
         let spec = &self.queues[id].spec;
-        let duration = duration.unwrap_or(match self.queues[id].phase {
+        let action = action.unwrap_or(Action::Detach(match self.queues[id].phase {
             // The server keeps a pushed grant for less than is left of its lease, until it is extended.
             Phase::Held(turn) if spec.is_fixed => {
                 turn.validity.lease_left(now).max(turn.since + spec.lease - now)
             }
-            _ => spec.lease,
-        });
+            _ => spec.lease.min(claim.ends_at() - now),
+        }));
         self.end_hold(id);
-        self.end_on_server(now, id, Ending::Detach(duration), Some(receipt));
+        self.end_on_server(now, id, Ending::Detach(action), Some(receipt));
         self.carry_on(now, id, Lane::Foreground);
     }
 
@@ -254,24 +296,6 @@ impl Machine {
         }
     }
 
-    /// From now on the hold is checked, and no longer renewed.
-    pub(crate) fn handle_fix_lease(&mut self, claim: &Claim) {
-        // A queue that tasks share is found by its spec, and was never taken for a fixed lease.
-        if let Some(id) = self.queue_held_by(claim)
-            && self.queues[id].mode != Mode::TakeTurns
-        {
-            self.queues[id].spec.is_fixed = true;
-        }
-    }
-
-    /// From now on the hold weighs what a reader does. Every renewal says so, until one arrives.
-    pub(crate) fn handle_downgrade(&mut self, now: Instant, claim: &Claim) {
-        if let Some(id) = self.queue_held_by(claim) {
-            self.queues[id].spec.weight = 1;
-            self.keep(now, id, Lane::Foreground);
-        }
-    }
-
     pub(crate) fn is_reclaiming(&self, claim: &Claim) -> bool {
         self.queue_held_by(claim).is_some_and(|id| self.queues[id].unanswered_copies > 0)
     }
@@ -281,24 +305,30 @@ impl Machine {
         self.queue_held_by(claim).map(|id| self.keep_op(now, id))
     }
 
-    /// Neither a renewal nor a heartbeat has extended the hold in time.
+    /// The holder's time is up: nothing has extended the hold, or it has reached its limit.
     pub(super) fn lapse(&mut self, now: Instant, id: QueueId) {
-        self.lose_hold(id, LossReason::Expired);
-        self.end_on_server(now, id, Ending::Lapse, None);
-        self.carry_on(now, id, Lane::Watchdog);
+        let has_run_out =
+            matches!(self.queues[id].phase, Phase::Held(it) if it.validity.until <= now);
+        self.take_back(
+            now,
+            id,
+            if has_run_out { LossReason::Expired } else { LossReason::MaxHold },
+        );
     }
 
-    /// The server does not have the hold.
-    pub(super) fn vanished(&mut self, now: Instant, id: QueueId) {
-        self.lose_hold(id, LossReason::Gone);
+    /// Tells the holder that its hold is over, and releases that once the holder has had time to stop.
+    pub(super) fn take_back(&mut self, now: Instant, id: QueueId, reason: LossReason) {
+        let queue = &mut self.queues[id];
+        let (Phase::Held(turn), Some(holder)) = (queue.phase, queue.holder.take()) else { return };
+        let release_at = if reason == LossReason::Expired || holder.winds_down.load(SeqCst) {
+            turn.validity.until.max(now) + drift_allowance(queue.spec.lease)
+        } else {
+            now + TIME_TO_STOP
+        };
+        self.end(holder.clone(), reason);
+        self.outputs.push(Output::Event(Event::Lost(holder.lock.clone(), holder.loss())));
+        self.end_on_server(now, id, Ending::ReleaseAt(release_at), None);
         self.carry_on(now, id, Lane::Watchdog);
-    }
-
-    fn lose_hold(&mut self, id: QueueId, reason: LossReason) {
-        if let Some(holder) = self.queues[id].holder.take() {
-            self.end(holder.clone(), reason);
-            self.outputs.push(Output::Event(Event::Lost(holder.lock.clone(), holder.loss())));
-        }
     }
 
     pub(super) fn note_trouble(&self, id: QueueId, trouble: Option<&Error>) {

@@ -5,6 +5,7 @@
 
 mod claim;
 mod courtesy;
+mod hold_changes;
 mod holding;
 mod queue;
 #[cfg(test)]
@@ -51,6 +52,8 @@ pub(crate) enum Output {
     Ended(Arc<Claim>),
     Receipt(Receipt, crate::Result<()>),
     Event(Event),
+    /// From now on the client has to hear of forced unlocks.
+    FirstHold,
 }
 
 /// One caller's request for one key.
@@ -101,6 +104,9 @@ pub(crate) struct Machine {
     timers: Timers,
     outputs: Vec<Output>,
     last_number: u64,
+    has_held: bool,
+    /// Whether the last turn ended before a pushed grant is worth extending.
+    turns_are_brief: bool,
     is_closed: bool,
 }
 
@@ -123,12 +129,14 @@ impl Machine {
             timers: Timers::default(),
             outputs: Vec::new(),
             last_number: 0,
+            has_held: false,
+            turns_are_brief: false,
             is_closed: false,
         }
     }
 
     pub(crate) fn handle_answer(&mut self, now: Instant, op: &Op, answer: Answer) {
-        if matches!(op.action, Action::Leave(_) | Action::Detach(_)) {
+        if matches!(op.action, Action::Leave(_)) || op.action.detaches() {
             self.release_answered(now, op, answer);
         } else if let Some(&queue) = self.queues_by_entry.get(&op.entry.number) {
             self.queue_answered(now, queue, op, answer);

@@ -90,7 +90,7 @@ impl Machine {
                 .or_insert(self.queues.vacant_key()),
             _ => self.queues.vacant_key(),
         };
-        let claim = Claim::new(lock.clone(), number, id, now);
+        let claim = Claim::new(lock.clone(), spec.weight, number, id, now);
         let is_new = !self.queues.contains(id);
         if is_new {
             self.queues.insert(LocalQueue {
@@ -186,7 +186,7 @@ impl Machine {
         };
         let (lock, entry) = (queue.lock.clone(), queue.entry);
         if !queue.mode.waits() {
-            self.repeat_releases_of(&lock, lane);
+            self.repeat_releases_of(now, &lock, lane);
         }
         self.send(lane, lock, entry, action);
         let limit = self.settings.connect_timeout + self.settings.response_timeout;
@@ -201,11 +201,14 @@ impl Machine {
 
     pub(super) fn keep_op(&self, now: Instant, id: QueueId) -> Op {
         let queue = &self.queues[id];
-        let (token, held_for) = match queue.phase {
-            Phase::Held(turn) => (turn.last_token, now - turn.since),
-            _ => (0, Duration::ZERO),
+        let (token, held_for, replaces_token) = match queue.phase {
+            Phase::Held(turn) => {
+                let unlisted = turn.unlisted_token().filter(|_| turn.is_over(now));
+                (unlisted.unwrap_or(turn.last_token), now - turn.since, unlisted.is_some())
+            }
+            _ => (0, Duration::ZERO, false),
         };
-        let action = Action::Keep { spec: queue.spec.clone(), token, held_for };
+        let action = Action::Keep { spec: queue.spec.clone(), token, held_for, replaces_token };
         Op { lock: queue.lock.clone(), entry: self.entry_id(queue.entry), action }
     }
 
@@ -217,17 +220,21 @@ impl Machine {
     pub(super) fn set_due(&mut self, id: QueueId, due: Instant) {
         let queue = &mut self.queues[id];
         queue.due = due;
-        let at =
-            if let Phase::Held(turn) = queue.phase { due.min(turn.validity.until) } else { due };
+        let at = match (queue.phase, &queue.holder) {
+            (Phase::Held(turn), Some(holder)) => due.min(turn.validity.until).min(holder.ends_at()),
+            _ => due,
+        };
         self.timers.arm(&mut queue.alarm, Timer::LocalQueue(id), at);
     }
 
     pub(super) fn queue_alarm(&mut self, now: Instant, id: QueueId) {
         let queue = &mut self.queues[id];
         queue.alarm = Alarm::default();
-        let due = queue.due;
+        let (due, holder) = (queue.due, queue.holder.as_ref());
         match queue.phase {
-            Phase::Held(turn) if turn.validity.until <= now => self.lapse(now, id),
+            Phase::Held(_) if holder.is_none_or(|it| it.valid_until(now).is_none()) => {
+                self.lapse(now, id)
+            }
             _ if now < due => self.set_due(id, due),
             Phase::Held(_) | Phase::Waiting { .. } => self.keep(now, id, Lane::Watchdog),
             Phase::Resting => self.join(now, id, Lane::Watchdog),

@@ -19,12 +19,11 @@ pub(super) type ReleaseKey = (u64, u64);
 /// Where a caller awaits the outcome of its release.
 pub(crate) type Receipt = oneshot::Sender<crate::Result<()>>;
 
-#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Ending {
     Release,
-    /// The holder has just been told of the loss, and gets the drift allowance to stop.
-    Lapse,
-    Detach(Duration),
+    /// The holder has just been told of the loss, and gets until then to stop.
+    ReleaseAt(Instant),
+    Detach(Action),
 }
 
 pub(super) struct PendingRelease {
@@ -43,6 +42,10 @@ pub(super) struct PendingRelease {
     receipt_due: Instant,
     /// Until this, an acquire may still arrive and make the entry again.
     in_doubt_until: Instant,
+    /// Whether such an acquire is still unanswered, so that a process must not end before then.
+    is_in_doubt: bool,
+    /// Until this, the holder may still be at work.
+    not_before: Instant,
     /// By then the entry has expired anyway.
     pointless_from: Instant,
     due: Instant,
@@ -62,6 +65,8 @@ impl PendingRelease {
             failures: 0,
             receipt_due: Instant::NEVER,
             in_doubt_until: Instant::ZERO,
+            is_in_doubt: false,
+            not_before: Instant::ZERO,
             // A waiter's entry can outlive a shorter lease.
             pointless_from: now + lease + WAITER_LEASE,
             due: now,
@@ -81,12 +86,13 @@ impl Machine {
     ) {
         self.note_end_of_hold(now, id);
         let queue = &self.queues[id];
-        let action = match how {
-            Ending::Detach(duration) => Action::Detach(duration),
-            _ => Action::Leave(Release::First),
+        let (action, not_before) = match how {
+            Ending::Detach(action) => (action, Instant::ZERO),
+            Ending::ReleaseAt(at) => (Action::Leave(Release::First), at),
+            Ending::Release => (Action::Leave(Release::First), Instant::ZERO),
         };
         let (key, lease) = ((queue.lock.digest, queue.entry), queue.spec.lease);
-        let is_detach = matches!(how, Ending::Detach(_));
+        let is_detach = action.detaches();
         if is_detach && queue.unanswered_copies > 0 {
             self.spare_copies.insert(queue.entry, queue.unanswered_copies);
         }
@@ -97,12 +103,22 @@ impl Machine {
             receipt,
             term,
             in_doubt_until,
+            is_in_doubt: now < in_doubt_until,
+            not_before,
             ..PendingRelease::new(now, queue.lock.clone(), action, lease)
         };
         self.releases.insert(key, release);
-        if how == Ending::Lapse {
-            self.set_release_due(key, now + drift_allowance(lease));
+        if now < not_before {
+            self.set_release_due(key, not_before);
         } else {
+            self.send_release(now, key, Lane::Foreground);
+        }
+    }
+
+    /// The holder has stopped, so a release that was left until then can go.
+    pub(super) fn release_now(&mut self, now: Instant, key: ReleaseKey) {
+        if let Some(release) = self.releases.get_mut(&key).filter(|it| now < it.not_before) {
+            release.not_before = now;
             self.send_release(now, key, Lane::Foreground);
         }
     }
@@ -120,11 +136,13 @@ impl Machine {
         let key = (lock.digest, entry);
         let mut release = PendingRelease::new(now, lock, Action::Leave(Release::First), lease);
         if is_in_doubt {
+            release.is_in_doubt = true;
             release.in_doubt_until = self.end_of_doubt(now);
             release.pointless_from = release.pointless_from + self.settings.response_timeout;
         }
         if let Some(earlier) = self.releases.remove(&key) {
             release.in_doubt_until = release.in_doubt_until.max(earlier.in_doubt_until);
+            release.is_in_doubt |= earlier.is_in_doubt;
             release.term = earlier.term;
             release.alarm = earlier.alarm;
             release.receipt = earlier.receipt;
@@ -178,6 +196,11 @@ impl Machine {
 
     /// An answer has come for an entry that was given up while the request was on its way.
     pub(super) fn clean_up_after(&mut self, now: Instant, op: &Op, answer: &Answer) {
+        if let Action::Acquire { .. } | Action::TakeForeign { .. } = op.action
+            && let Some(release) = self.releases.get_mut(&(op.lock.digest, op.entry.number))
+        {
+            release.is_in_doubt = false;
+        }
         let spec = match &op.action {
             Action::Resume { .. } | Action::Reclaim { .. }
                 if self.takes_spare_copy(op.entry.number) =>
@@ -226,11 +249,11 @@ impl Machine {
 
     /// Puts this client's unfinished releases ahead of its attempt, which could otherwise overtake
     /// them on another connection and find the lock busy.
-    pub(super) fn repeat_releases_of(&mut self, lock: &Arc<Lock>, lane: Lane) {
+    pub(super) fn repeat_releases_of(&mut self, now: Instant, lock: &Arc<Lock>, lane: Lane) {
         let unfinished: Vec<u64> = (self.releases)
             .range_mut((lock.digest, 0)..=(lock.digest, u64::MAX))
             .rev()
-            .filter(|(_, it)| it.is_pending && it.lock == *lock)
+            .filter(|(_, it)| it.is_pending && it.not_before <= now && it.lock == *lock)
             .filter(|(_, it)| it.receipt.as_ref().is_none_or(Receipt::is_canceled))
             .filter(|(_, it)| matches!(it.action, Action::Leave(_)))
             .take(8)
@@ -255,6 +278,17 @@ impl Machine {
     /// Whether a release has yet to reach the server.
     pub(crate) fn has_pending_releases(&self) -> bool {
         self.releases.values().any(|release| release.is_pending)
+    }
+
+    /// Whether an acquire that has been given up may yet reach a server that is there, and make an entry.
+    pub(crate) fn has_acquires_in_doubt(&self) -> bool {
+        self.releases.values().any(|release| release.is_in_doubt && !release.is_pending)
+    }
+
+    /// Whether the release of an entry of this lock, numbered up to `last`, is on its way.
+    pub(crate) fn is_releasing(&self, now: Instant, lock: &Lock, last: u64) -> bool {
+        let mut releases = self.releases.range((lock.digest, 0)..=(lock.digest, last));
+        releases.any(|(_, it)| (it.is_pending || it.is_in_doubt) && it.not_before <= now)
     }
 
     fn send_release(&mut self, now: Instant, key: ReleaseKey, lane: Lane) {

@@ -49,7 +49,7 @@ pub(crate) struct Envelope<'a> {
 #[derive(Clone, Copy, PartialEq)]
 enum Argument<'a> {
     HoldSpec(Kind, &'a HoldSpec),
-    Text(&'a str),
+    Bytes(&'a [u8]),
     Id([u8; 24]),
     Number(u64),
 }
@@ -130,7 +130,7 @@ pub(crate) fn encode<'a>(ops: &[&'a Op], envelope: &Envelope<'_>) -> Command {
     for argument in arguments.list {
         match argument {
             Argument::HoldSpec(kind, spec) => push_spec(&mut command, envelope.process, kind, spec),
-            Argument::Text(text) => command.push(text),
+            Argument::Bytes(bytes) => command.push(bytes),
             Argument::Id(id) => command.push(id),
             Argument::Number(number) => command.push_with(|out| write_decimal(out, number)),
         }
@@ -154,7 +154,9 @@ fn shortcut(group: &[&Op]) -> Shortcut {
         (Kind::Mutex, _, Action::Acquire { .. }) if is_one_release() => Shortcut::Swap,
         (Kind::Mutex, [], Action::Install { .. }) => Shortcut::Overwrite,
         (Kind::Mutex, [], Action::Leave(_)) => Shortcut::Free,
-        (Kind::Mutex | Kind::Redisson, [], Action::Keep { spec, .. }) if !spec.is_fixed => {
+        (Kind::Mutex | Kind::Redisson, [], Action::Keep { spec, replaces_token: false, .. })
+            if !spec.is_fixed =>
+        {
             Shortcut::Renew
         }
         _ => Shortcut::None,
@@ -170,7 +172,7 @@ fn write_op<'a>(
 ) {
     let kind = op.lock.kind;
     let on = |spec| Some(Argument::HoldSpec(kind, spec));
-    let hints = op.lock.hint_channel.as_deref().map(Argument::Text);
+    let hints = op.lock.hint_channel.as_deref().map(|it| Argument::Bytes(it.as_bytes()));
     let (code, first, second, reserve, amount) = match &op.action {
         Action::Acquire { spec, waits, reserve } => (
             if *waits && hints.is_none() { OpCode::Wait } else { OpCode::Try },
@@ -188,7 +190,19 @@ fn write_op<'a>(
         Action::TakeForeign { spec, token, courtesy_ms, .. } => {
             (OpCode::TakeForeign, on(spec), hints, *courtesy_ms, *token)
         }
-        Action::Keep { spec, .. } => (OpCode::Keep, on(spec), None, 0, 0),
+        Action::Keep { spec, token, replaces_token, .. } => {
+            (OpCode::Keep, on(spec), None, 0, if *replaces_token { *token } else { 0 })
+        }
+        Action::Revoke(channel) => {
+            (OpCode::Revoke, Some(Argument::Bytes(channel.as_bytes())), None, 0, 0)
+        }
+        Action::Record(run) => {
+            let result = Some(Argument::Bytes(&run.result));
+            (OpCode::RecordRun, on(&run.spec), result, run.keeps_hold.into(), run.token)
+        }
+        Action::SetLimit(limit) => {
+            (OpCode::SetLimit, None, None, limit.is_some().into(), limit.unwrap_or(0).into())
+        }
         Action::Reclaim { spec, token, held_for } => (
             OpCode::Reclaim,
             on(spec),
@@ -202,7 +216,9 @@ fn write_op<'a>(
             (OpCode::Detach, None, None, drops_ttl.into(), millis(*duration))
         }
         Action::Peek(spec) => (OpCode::Peek, on(spec), None, 0, 0),
-        Action::Evict(field) => (OpCode::Evict, hints, Some(Argument::Text(field)), 0, 0),
+        Action::Evict(field) => {
+            (OpCode::Evict, hints, Some(Argument::Bytes(field.as_bytes())), 0, 0)
+        }
     };
     out.extend([code as u8, shortcut as u8]);
     out.extend(op.entry.to_bytes());

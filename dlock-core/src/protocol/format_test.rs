@@ -21,6 +21,8 @@ const LEASE: u64 = 30_000;
 const FIRST: &[u8] = b"0123456789abcdef\x01\0\0\0\0\0\0\0";
 const SECOND: &[u8] = b"0123456789abcdef\x02\0\0\0\0\0\0\0";
 const THIRD: &[u8] = b"0123456789abcdef\x03\0\0\0\0\0\0\0";
+/// What marks a detached hold as a ticket. Release 0.1 has the tokens reserved there.
+const TICKET: u64 = 65536;
 const NO_TTL: i64 = -1;
 const NOBODY: &[u8] = b"........................";
 const WHO: &[u8] = b"42 host label";
@@ -77,7 +79,14 @@ fn a_thin_mutex_its_last_write_and_the_mark() {
     assert_eq!(server.run(&command("GET", &["dlock:token"])).as_str(), Some("4102444800000000"));
 
     let write = script::fenced("return 1");
-    let call = write.call(1, 0).arg(KEY).number(1).number(12).arg(FIRST).arg("").number(NOW);
+    let call = write
+        .call(1, 0)
+        .arg(KEY)
+        .number(1)
+        .number(12)
+        .arg([FIRST, b"1"].concat())
+        .arg("")
+        .number(NOW);
     server.eval(&write.with_source(&call));
     assert_stored(server, &[(b"dlock", state), (b"wrote", &[FIRST, b"12"])], LEASE as i64);
 }
@@ -116,7 +125,8 @@ fn a_queue_of_each_kind() {
         assert_eq!(server.take_messages(), [("dlock:wake:0123456789abcdef".into(), push)]);
 
         play(server, kind, 2, Action::Detach(Duration::from_millis(5000)));
-        let detached = doubles(&[weight, limit, LEASE, granted + 5000, granted, granted * 1000, 1]);
+        let detached =
+            doubles(&[weight, limit, LEASE, granted + 5000, granted, granted * 1000, TICKET]);
         let header = doubles(&[weight, 1, 0, granted + 5000, NOW + 6000]);
         let fields: [(&[u8], &[&[u8]]); 2] = [
             (b"dlock", &[form, &header, NOBODY, NOBODY]),

@@ -63,6 +63,9 @@ impl Keyspace {
     /// And for a plain lock. Its releases are announced on a channel of the same name.
     pub(crate) const PLAIN_QUEUES: &str = "plain:";
 
+    /// Where a schedule keeps its last run, and when the next is due.
+    pub(crate) const RUNS: &str = "runs:";
+
     pub(crate) fn lock(&self, family: &str, name: &str, kind: Kind) -> Arc<Lock> {
         let key = [&self.prefix, family, name].concat();
         let hint_channel = (self.deployment == Deployment::Quorum).then(|| key.clone());
@@ -128,6 +131,11 @@ impl Keyspace {
         self.write_inbox_start(slot, &mut name);
         name.extend_from_slice(client);
         String::from_utf8(name).unwrap_or_default()
+    }
+
+    /// Where a client hears that one of its holds has been revoked. It is never sharded.
+    pub(crate) fn revocations(&self, client: &ClientId) -> String {
+        format!("{}revoked:{}", self.prefix, client.escape_ascii())
     }
 
     /// The record of a server's term. A Cluster node keeps it in one of its own slots.

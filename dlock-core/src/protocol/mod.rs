@@ -45,6 +45,8 @@ pub enum Kind {
     Redisson,
     /// A `SET NX PX` lock, shared with libraries in other languages.
     Plain,
+    /// The record of a `once` that has run.
+    Once,
 }
 
 impl Kind {
@@ -57,6 +59,7 @@ impl Kind {
             Self::Latch => "latch",
             Self::Redisson => "redisson",
             Self::Plain => "plain",
+            Self::Once => "once",
         }
     }
 
@@ -72,11 +75,12 @@ impl Kind {
             Self::RwLock => b"1R",
             Self::Semaphore => b"1S",
             Self::Latch => b"1C",
+            Self::Once => b"1O",
         }
     }
 
     pub(crate) fn from_form(form: &[u8]) -> Option<Self> {
-        let kinds = [Self::Mutex, Self::RwLock, Self::Semaphore, Self::Latch];
+        let kinds = [Self::Mutex, Self::RwLock, Self::Semaphore, Self::Latch, Self::Once];
         kinds.into_iter().find(|kind| kind.form() == form)
     }
 }
@@ -203,8 +207,9 @@ pub(crate) enum Action {
     Acquire { spec: HoldSpec, waits: bool, reserve: u16 },
     /// Takes another library's key, unless `courtesy_ms` has a free one left to that library.
     TakeForeign { spec: HoldSpec, waits: bool, token: u64, courtesy_ms: u16 },
-    /// Extends a hold or a place in the queue. Never creates one.
-    Keep { spec: HoldSpec, token: u64, held_for: Duration },
+    /// Extends a hold or a place in the queue. Never creates one. With `replaces_token`, the server
+    /// lists the hold under `token` from now on.
+    Keep { spec: HoldSpec, token: u64, held_for: Duration, replaces_token: bool },
     /// Puts a valid hold back on a server that has lost it.
     Reclaim { spec: HoldSpec, token: u64, held_for: Duration },
     /// Ends a hold or gives up a place.
@@ -215,13 +220,34 @@ pub(crate) enum Action {
     Resume { spec: HoldSpec, from: Box<EntryId>, token: u64 },
     /// Records on one server of a quorum what the majority has granted.
     Install { spec: HoldSpec, token: u64, reserve: u16 },
-    /// Reads the weight in use.
+    /// Keeps a hold from being renewed, and tells its holder on this channel.
+    Revoke(Box<str>),
+    /// Remembers a run of a `once`.
+    Record(Box<RunRecord>),
+    /// Stores a semaphore's limit, or removes it.
+    SetLimit(Option<u32>),
+    /// Reads how much more weight fits.
     Peek(HoldSpec),
     /// Removes another library's holder, by the label that its status shows.
     Evict(Box<str>),
 }
 
+#[derive(Clone, Debug)]
+pub(crate) struct RunRecord {
+    /// Its lease is for how long the run is remembered.
+    pub(crate) spec: HoldSpec,
+    pub(crate) token: u64,
+    pub(crate) result: Arc<[u8]>,
+    /// Otherwise the record takes the place of the runner's hold.
+    pub(crate) keeps_hold: bool,
+}
+
 impl Action {
+    /// Whether it ends a hold for its holder, and leaves something on the server in its place.
+    pub(crate) fn detaches(&self) -> bool {
+        matches!(self, Self::Detach(_) | Self::Record(_))
+    }
+
     /// Whether it asks for a new hold.
     pub(crate) fn admits(&self) -> bool {
         matches!(self, Self::Acquire { .. } | Self::TakeForeign { .. } | Self::Resume { .. })
@@ -276,6 +302,8 @@ pub(crate) enum Outcome {
         retry_in: Duration,
         used: u64,
     },
+    /// This much more weight fits.
+    Room(u64),
     /// There is no such entry.
     Gone,
     Done,

@@ -14,6 +14,7 @@ pub(crate) enum Role {
     Waiting,
     Holding,
     Detached,
+    Revoked,
 }
 
 #[derive(Clone, Debug)]
@@ -135,7 +136,14 @@ impl Open<'_> {
                 self.install(op, spec, *token)
             }
             (Action::TakeForeign { spec, token, .. }, ..) => self.install(op, spec, *token),
-            (Action::Peek(_), ..) => self.busy(),
+            (Action::Peek(spec), ..) => Outcome::Room(spec.limit.saturating_sub(self.used())),
+            (Action::Revoke(_), Some(at), _) if self.entries[at].role != Role::Waiting => {
+                match self.entries[at].role {
+                    Role::Detached => drop(self.entries.remove(at)),
+                    _ => self.entries[at].role = Role::Revoked,
+                }
+                Outcome::Done
+            }
             (Action::Resume { spec, from, token }, ..) => match self.find(**from) {
                 Some(at) if self.entries[at].role == Role::Detached => {
                     let entry = &mut self.entries[at];
@@ -158,7 +166,9 @@ impl Open<'_> {
                 self.entries.remove(at);
                 Outcome::Done
             }
-            (Action::Detach(duration), Some(at), _) if self.entries[at].role != Role::Waiting => {
+            (Action::Detach(duration), Some(at), _)
+                if matches!(self.entries[at].role, Role::Holding | Role::Detached) =>
+            {
                 let entry = &mut self.entries[at];
                 if std::mem::replace(&mut entry.role, Role::Detached) == Role::Holding {
                     entry.deadline = now + millis(*duration);
@@ -287,7 +297,7 @@ impl Open<'_> {
     fn keep(&mut self, at: usize, spec: &HoldSpec) -> Outcome {
         let entry = &mut self.entries[at];
         let extended = match entry.role {
-            Role::Detached => return Outcome::Gone,
+            Role::Detached | Role::Revoked => return Outcome::Gone,
             Role::Waiting => self.now + millis(WAITER_LEASE),
             Role::Holding => {
                 entry.spec.weight = entry.spec.weight.min(spec.weight);

@@ -42,6 +42,7 @@ pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec
             }
             Report::Queued => Outcome::Queued { retry_in: until },
             Report::Busy => Outcome::Busy { retry_in: until, used: second },
+            Report::Room => Outcome::Room(second),
             Report::Gone => Outcome::Gone,
             Report::Late => Outcome::Failed(Failure::not_run(Error::unreachable(
                 Reason::NoAnswer,

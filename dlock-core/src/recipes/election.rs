@@ -42,7 +42,40 @@ impl Client {
 }
 
 impl Election {
-    /// Waits to become the leader. Observers see `identity` as the leader's label.
+    /// Campaigns, and runs `work` for as long as this process leads. On a loss, `work` is dropped
+    /// where it stands, and is started anew with the next term. When it returns, this resigns and
+    /// gives its output.
+    ///
+    /// It goes on through outages, and fails only with an error that does not pass.
+    ///
+    /// ```
+    /// # use dlock_core as dlock;
+    /// # async fn schedule_jobs(token: u64) {}
+    /// # async fn example(locks: dlock::Client) -> dlock::Result<()> {
+    /// locks.election("scheduler").run("10.0.0.7:8080", |held| schedule_jobs(held.token())).await
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it drops `work`, and then resigns or withdraws.
+    pub async fn run<F: Future>(
+        &self,
+        identity: &str,
+        mut work: impl FnMut(Held) -> F,
+    ) -> Result<F::Output> {
+        loop {
+            let leadership = self.campaign(identity).await?;
+            if let Ok(output) = leadership.while_held(&mut work).await {
+                // The work is done, and a resignation that fails goes on in the background.
+                let _ = leadership.resign().await;
+                return Ok(output);
+            }
+        }
+    }
+
+    /// Waits to become the leader, through any outage. Observers see `identity` as the leader's
+    /// label.
     ///
     /// # Cancel safety
     ///
@@ -51,8 +84,17 @@ impl Election {
         &self,
         identity: &str,
     ) -> impl Future<Output = Result<Leadership>> + Send + use<> {
-        let guard = self.mutex.lock().label(identity);
-        async { guard.await.map(Leadership) }
+        let (Self { client, mutex }, identity) = (self.clone(), identity.to_owned());
+        async move {
+            loop {
+                match mutex.lock().label(&identity).await {
+                    Err(error) if error.is_transient() => {
+                        client.driver().sleep(OBSERVE_EVERY).await
+                    }
+                    led => return led.map(Leadership),
+                }
+            }
+        }
     }
 
     /// Who leads now, if anyone.

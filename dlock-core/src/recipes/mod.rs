@@ -2,6 +2,8 @@
 
 mod election;
 mod once;
+mod partitions;
 
 pub use self::election::{Election, Leadership};
-pub use self::once::{Once, OnceOutcome, OnceRun, OnceStart};
+pub use self::once::{LastRun, Once, OnceOutcome, OnceRun, OnceStart};
+pub use self::partitions::Partitions;

@@ -273,6 +273,9 @@ impl Durability {
             Action::Peek(_) | Action::Leave(Release::First | Release::Repeat) => false,
             // Tickets and `once` records outlive their writers, and other libraries know no terms.
             Action::Detach(_)
+            | Action::Record(_)
+            | Action::SetLimit(_)
+            | Action::Revoke(_)
             | Action::Resume { .. }
             | Action::Evict(_)
             | Action::Leave(Release::Forced) => self.applies_to(None),

@@ -42,18 +42,32 @@ impl Limits {
     }
 }
 
-/// The requests that wait for room.
+/// The requests that wait for room. Those that came together leave together if they fit a pipeline,
+/// so that no other request comes between the names of a multi-lock.
 struct Backlog {
-    requests: VecDeque<Request>,
+    batches: VecDeque<Vec<Request>>,
+    length: usize,
     recipient: Arc<dyn Recipient>,
 }
 
 impl Backlog {
+    fn add(&mut self, requests: Vec<Request>, most: usize) {
+        self.length += requests.len();
+        let mut requests = requests.into_iter();
+        while requests.len() > most {
+            self.batches.push_back(requests.by_ref().take(most).collect());
+        }
+        self.batches.push_back(requests.collect());
+    }
+
     fn take(&mut self, most: usize) -> Batch {
-        Batch::new(
-            self.recipient.clone(),
-            self.requests.drain(..most.min(self.requests.len())).collect(),
-        )
+        let mut taken = self.batches.pop_front().unwrap_or_default();
+        taken.reserve(self.length.min(most) - taken.len());
+        while self.batches.front().is_some_and(|next| next.len() <= most - taken.len()) {
+            taken.extend(self.batches.pop_front().into_iter().flatten());
+        }
+        self.length -= taken.len();
+        Batch::new(self.recipient.clone(), taken)
     }
 }
 
@@ -70,7 +84,7 @@ pub(crate) async fn run<'a>(
     limits: Limits,
     exchange: impl Fn(Batch) -> BoxFuture<'a, Result<()>>,
 ) {
-    let mut backlog = Backlog { requests: VecDeque::new(), recipient };
+    let mut backlog = Backlog { batches: VecDeque::new(), length: 0, recipient };
     // Few, so all are polled at every wake. `FuturesUnordered` would add a wake to each.
     let mut under_way: Vec<BoxFuture<'a, Result<()>>> = Vec::new();
     let mut has_yielded = false;
@@ -88,11 +102,11 @@ pub(crate) async fn run<'a>(
             }
             while let Poll::Ready(batch) = batches.poll_next_unpin(context) {
                 let Some(mut batch) = batch else { return Poll::Ready(()) };
-                backlog.requests.extend(batch.requests.drain(..));
+                backlog.add(std::mem::take(&mut batch.requests), limits.size);
             }
 
-            let is_small = (1..FEW_REQUESTS).contains(&backlog.requests.len())
-                && under_way.len() < limits.pipelines;
+            let is_small =
+                (1..FEW_REQUESTS).contains(&backlog.length) && under_way.len() < limits.pipelines;
             has_yielded = is_small && !has_yielded;
             if has_yielded {
                 context.waker().wake_by_ref();
@@ -102,7 +116,7 @@ pub(crate) async fn run<'a>(
                 if waiting >= limits.size { limits.full_pipelines } else { limits.pipelines }
             };
             let before = under_way.len();
-            while !backlog.requests.is_empty() && under_way.len() < room(backlog.requests.len()) {
+            while backlog.length > 0 && under_way.len() < room(backlog.length) {
                 under_way.push(exchange(backlog.take(limits.size)));
             }
             if under_way.len() == before {

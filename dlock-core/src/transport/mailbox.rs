@@ -25,7 +25,7 @@ impl<T> Mailbox<T> {
         message: T,
         task: impl Fn(Lane, UnboundedReceiver<T>) -> BoxFuture<'static, ()>,
     ) {
-        let mut started = None;
+        let (lane, mut started) = (lanes.usable(lane), None);
         let sender = self.0[lane as usize].get_or_init(|| {
             let (sender, receiver) = unbounded();
             started = Some(receiver);

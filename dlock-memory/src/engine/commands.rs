@@ -74,6 +74,10 @@ impl Engine {
                 let hash = self.hash(key)?;
                 Reply::Array(fields.iter().map(|field| Reply::or_nil(hash.get(*field))).collect())
             }
+            (b"HSCAN", [key, _cursor, b"COUNT", _]) => Reply::Array(vec![
+                Reply::or_nil(Some(&b"0".to_vec())),
+                self.read(b"HGETALL", &[key])?,
+            ]),
             (b"HGETALL", [key]) => {
                 let pairs = self.hash(key)?.iter().flat_map(|(field, value)| [field, value]);
                 Reply::Array(pairs.cloned().map(Reply::Bytes).collect())

@@ -63,7 +63,7 @@ fn ttl_of(server: &Server, key: &str) -> Result<i64> {
 async fn leave_records(locks: &Client) -> Result<String> {
     locks.latch("latch").lifetime(locks.lease()).try_set_count(2).await?;
     locks.latch("latch").count_down().await?;
-    locks.once("once", locks.lease()).run(|_| async { Ok::<_, Error>(()) }).await?;
+    let _ran = locks.once("once", locks.lease()).run(|_| async { Ok::<_, Error>(()) }).await?;
     Ok(locks.mutex("ticket").lock().await?.detach().await?)
 }
 

@@ -1,5 +1,6 @@
 //! Tokens, and writes that take effect only while a hold stands.
 
+use dlock::error::Reason;
 use dlock::{Value, Write};
 use futures::FutureExt;
 
@@ -11,6 +12,7 @@ pub fn tests() -> Vec<Test> {
             a_fenced_write_gives_its_reply,
             a_paused_holders_late_write_is_rejected,
             a_write_is_rejected_before_the_holder_knows_of_its_loss,
+            a_scripts_error_is_refused_alone,
         ],
         SINGLE => [
             a_repeated_write_runs_once,
@@ -18,6 +20,7 @@ pub fn tests() -> Vec<Test> {
             a_delayed_write_does_not_land_in_the_next_tasks_hold,
             tokens_rise_across_a_restart_with_no_data,
             tokens_rise_while_the_servers_clock_is_behind_them,
+            a_writers_delayed_write_does_not_land_under_a_read_lock,
         ],
     ]
 }
@@ -70,7 +73,10 @@ async fn a_paused_holders_late_write_is_rejected(cx: Context) -> Result<()> {
 async fn a_write_is_rejected_before_the_holder_knows_of_its_loss(cx: Context) -> Result<()> {
     let (ours, theirs) = cx.pair().await?;
     let stale = ours.multi([NAME, "{item} too"]).lock().await?;
-    theirs.force_unlock("{item} too").await?;
+    for server in cx.deployment().primaries()? {
+        // The other nodes of a Cluster refuse.
+        let _ = server.query::<()>(&["DEL", &cx.lock_key("{item} too")]);
+    }
     let next = theirs.mutex("{item} too").lock().await?;
     assert_matches!(stale.fenced(increment(&cx)).await, Err(Error::Lost(_)));
     assert!(!stale.is_held());
@@ -148,5 +154,40 @@ async fn tokens_rise_while_the_servers_clock_is_behind_them(cx: Context) -> Resu
         tokens.extend(tokens_of_a_crowd(locks).await?);
     }
     assert!(tokens.is_sorted_by(|a, b| a < b), "{tokens:?}");
+    Ok(())
+}
+
+async fn a_writers_delayed_write_does_not_land_under_a_read_lock(cx: Context) -> Result<()> {
+    let cx = cx.with_proxy()?;
+    let (ours, theirs) = cx.pair().await?;
+    let writing = ours.rwlock(NAME).write().await?;
+    read_stock(&cx, &writing).await?;
+    let is_write = |request: &dlock_testkit::Request| request.contains("INCR");
+    let delayed = cx.proxy().on_next(is_write, Fault::DropRequest(Then::Close));
+    assert_matches!(writing.fenced(increment(&cx)).await, Err(Error::Unreachable(_)));
+
+    let _reading = writing.downgrade().await?;
+    let reader = theirs.rwlock(NAME).read().await?;
+    delayed.deliver()?;
+    assert_eq!(read_stock(&cx, &reader).await?, Value::Nil);
+    Ok(())
+}
+
+async fn a_scripts_error_is_refused_alone(cx: Context) -> Result<()> {
+    let locks = cx.connect().await?;
+    let (failing, neighbour) =
+        (locks.mutex(NAME).lock().await?, locks.mutex("{item} too").lock().await?);
+    let scripts = [
+        "return redis.error_reply('out of stock')",
+        "return { 1, { redis.error_reply('out of stock') } }",
+        "error({ err = 'BUSY or out of stock' })",
+        "error('out of stock')",
+    ];
+    for (script, count) in scripts.into_iter().zip(1..) {
+        let (failed, beside) =
+            futures::join!(failing.fenced(Write::script(script)), neighbour.fenced(increment(&cx)));
+        assert_matches!(failed, Err(Error::Refused(cause)) if cause.reason() == Reason::Script && cause.contains("out of stock"));
+        assert_eq!(beside, Ok(Value::Int(count)));
+    }
     Ok(())
 }

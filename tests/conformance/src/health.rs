@@ -82,7 +82,7 @@ async fn a_loss_has_its_cause(cx: Context) -> Result<()> {
     let (forced, locked_out) = (locks.mutex("a").lock().await?, locks.mutex("b").lock().await?);
     cx.connect().await?.force_unlock("a").await?;
     soon("it is lost", forced.lost()).await?;
-    assert_matches!(forced.release().await, Err(Error::Lost(loss)) if loss.reason() == dlock::error::LossReason::Gone);
+    assert_matches!(forced.release().await, Err(Error::Lost(loss)) if loss.reason() == dlock::error::LossReason::Revoked);
 
     cx.server().query::<()>(&["CONFIG", "SET", "requirepass", "new"])?;
     cx.proxy().cut();

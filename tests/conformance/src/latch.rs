@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
             an_unset_latch_is_waited_for_and_cannot_be_counted_down,
             expiry_while_waiting_is_an_error,
             a_wait_times_out,
+            a_deleted_latch_fails_its_waiters_and_can_be_set_again,
         ],
         SINGLE => [
             a_repeated_request_counts_once,
@@ -129,5 +130,19 @@ async fn shutdown_ends_a_wait(cx: Context) -> Result<()> {
     cx.wait_until_subscribed().await?;
     locks.shutdown().await;
     assert_eq!(soon("the wait ends", waiter).await?, Err(Error::ShutDown));
+    Ok(())
+}
+
+async fn a_deleted_latch_fails_its_waiters_and_can_be_set_again(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let latch = ours.latch("a");
+    latch.try_set_count(2).await?;
+    latch.count_down_as("shard").await?;
+    let waiter = cx.spawn(theirs.latch("a").wait());
+    cx.wait_until_subscribed().await?;
+    assert_eq!((latch.delete().await?, latch.delete().await?), (true, false));
+    assert!(latch.try_set_count(1).await?);
+    assert_eq!(latch.count_down_as("shard").await?, 0);
+    assert_matches!(soon("the waiter is told", waiter).await?, Err(Error::NoLatch(_)));
     Ok(())
 }

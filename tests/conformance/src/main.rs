@@ -15,16 +15,21 @@ mod every_primitive;
 mod eviction;
 mod fair_mutex;
 mod fencing;
+mod force_unlock;
 mod garbage;
 mod health;
+mod hold_limits;
 mod hosts;
 mod input;
 mod latch;
+mod misuse;
 mod multi;
 mod mutex;
 mod once;
 mod outages;
+mod partitions;
 mod plain;
+mod pool;
 mod redisson;
 mod round_trips;
 mod rwlock;
@@ -32,6 +37,7 @@ mod scale;
 mod semaphore;
 mod server_state;
 mod sharding_proxy;
+mod stalls;
 mod telemetry;
 mod terms;
 mod tickets;
@@ -41,21 +47,27 @@ fn main() -> std::process::ExitCode {
         // First, since they mostly wait, and the others can run meanwhile.
         terms::tests(),
         eviction::tests(),
+        stalls::tests(),
         connecting::tests(),
         deployments::tests(),
         election::tests(),
         every_primitive::tests(),
         fair_mutex::tests(),
         fencing::tests(),
+        force_unlock::tests(),
         garbage::tests(),
         health::tests(),
+        hold_limits::tests(),
         hosts::tests(),
         input::tests(),
         latch::tests(),
+        misuse::tests(),
         multi::tests(),
         mutex::tests(),
         once::tests(),
         outages::tests(),
+        partitions::tests(),
+        pool::tests(),
         plain::tests(),
         redisson::tests(),
         round_trips::tests(),

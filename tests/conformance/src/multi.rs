@@ -7,6 +7,9 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests![
+        QUEUED => [
+            reads_writes_and_permits_are_taken_as_one,
+        ],
             ALL => [
                 it_takes_all_names_or_none,
                 it_has_a_token_for_each_distinct_name,
@@ -164,4 +167,35 @@ async fn a_name_that_was_reentered_during_the_wait_is_a_plain_mutex_afterwards(
     }
     assert!(theirs.status("a").await?.is_locked());
     Ok(())
+}
+
+async fn reads_writes_and_permits_are_taken_as_one(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let (prices, stock, calls) = (ours.rwlock("a"), ours.rwlock("b"), ours.semaphore("c", 5));
+    let all = dlock::MultiLock::of([
+        prices.read(),
+        stock.read(),
+        stock.write(),
+        calls.acquire_many(2),
+        calls.acquire(),
+    ]);
+    let reader = theirs.rwlock("b").read().await?;
+    assert_matches!(all.try_lock().await, Ok(None));
+    assert_eq!(calls.available().await?, 5);
+    let waiting = cx.spawn(all.lock());
+    wait_for_waiters(&ours, "b", 1).await?;
+    drop(reader);
+    let ticket = soon("it has all", waiting).await??.detach().await?;
+    assert_matches!(theirs.rwlock("a").try_read().await, Ok(Some(_)));
+    assert_matches!(theirs.rwlock("b").try_read().await, Ok(None));
+    let resumed = theirs.resume(ticket).await?;
+    assert_eq!(calls.available().await?, 2);
+    resumed.release().await?;
+
+    for bad in
+        [[calls.acquire_many(3), calls.acquire_many(3)], [prices.read(), stock.read().label("x")]]
+    {
+        assert_matches!(dlock::MultiLock::of(bad).lock().await, Err(Error::BadInput(_)));
+    }
+    cx.wait_until_no_keys().await
 }

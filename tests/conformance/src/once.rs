@@ -1,7 +1,13 @@
 //! Running work once per key and period.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
 use dlock::OnceOutcome::{DoneBefore, Ran, RunningElsewhere};
-use dlock::{Once, OnceOutcome};
+use dlock::error::Reason;
+use dlock::{Kind, Once, OnceOutcome, OnceStart};
+use futures::channel::oneshot;
+use futures::future::try_join_all;
 
 use crate::harness::prelude::*;
 
@@ -13,8 +19,17 @@ pub fn tests() -> Vec<Test> {
             failure_lets_another_try,
             a_crash_lets_another_try,
             it_runs_again_once_the_period_is_over,
+            work_that_has_begun_is_finished_and_recorded_when_its_caller_is_dropped,
+            waiting_callers_share_one_result_and_one_takes_over_from_a_failure,
+            a_schedule_allows_its_next_run_half_a_period_before_it_is_due,
         ],
-        SINGLE => [cancellation_lets_another_try, a_schedule_counts_from_the_start_and_ends_early],
+        SINGLE => [
+            a_record_and_a_ticket_are_not_mistaken_for_each_other,
+            a_repeat_that_cannot_have_the_result_is_told_why,
+            work_that_ends_just_after_its_hold_is_still_recorded,
+            a_schedule_knows_its_last_run,
+            a_run_that_is_not_to_be_retried_counts_from_its_start,
+        ],
     ]
 }
 
@@ -25,7 +40,7 @@ async fn attempt(once: Once) -> Result<OnceOutcome<()>> {
 async fn of_many_callers_one_runs_the_work(cx: Context) -> Result<()> {
     let (a, b) = cx.pair().await?;
     let callers = [&a, &b].repeat(4).into_iter().map(|locks| locks.once("a", LONG_LEASE));
-    let outcomes = futures::future::try_join_all(callers.map(|it| cx.spawn(attempt(it)))).await?;
+    let outcomes = try_join_all(callers.map(|it| cx.spawn(attempt(it)))).await?;
     assert_eq!(outcomes.iter().filter(|outcome| **outcome == Ran(())).count(), 1);
     Ok(())
 }
@@ -49,13 +64,6 @@ async fn failure_lets_another_try(cx: Context) -> Result<()> {
     Ok(())
 }
 
-async fn cancellation_lets_another_try(cx: Context) -> Result<()> {
-    let once = cx.connect().await?.once("a", LONG_LEASE);
-    let endless = once.run(|_| std::future::pending::<Result<()>>());
-    assert!(within(A_WHILE, endless).await.is_none());
-    eventually("another runs it", async || Ok(attempt(once.clone()).await? == Ran(()))).await
-}
-
 async fn a_crash_lets_another_try(cx: Context) -> Result<()> {
     let once = cx.connect().await?.once("a", LONG_LEASE);
     let runner = cx.with_lease(SHORT_LEASE).worker()?;
@@ -74,24 +82,143 @@ async fn it_runs_again_once_the_period_is_over(cx: Context) -> Result<()> {
     cx.wait_until_no_keys().await
 }
 
-async fn work_for(duration: Duration) -> Result<()> {
-    sleep(duration).await;
+async fn begin(once: &Once) -> Result<dlock::OnceRun> {
+    match once.start().await? {
+        OnceStart::Yours(run) => Ok(run),
+        other => anyhow::bail!("{other:?}"),
+    }
+}
+
+async fn work_that_has_begun_is_finished_and_recorded_when_its_caller_is_dropped(
+    cx: Context,
+) -> Result<()> {
+    let once = cx.connect().await?.once("a", LONG_LEASE);
+    let ((begun, has_begun), (pay, payment)) = (oneshot::channel(), oneshot::channel::<u32>());
+    let charge = once.get_or_run(|_| async {
+        let _ = begun.send(());
+        anyhow::Ok(payment.await?)
+    });
+    drop(futures::future::select(Box::pin(charge), has_begun).await);
+    assert_eq!(attempt(once.clone()).await?, RunningElsewhere);
+
+    pay.send(17).ok().context("the work goes on")?;
+    let retry = once.wait(PATIENCE);
+    assert_eq!(retry.get_or_run(|_| async { anyhow::Ok(0) }).await?, 17);
     Ok(())
 }
 
-async fn a_schedule_counts_from_the_start_and_ends_early(cx: Context) -> Result<()> {
-    let (locks, period, work) = (cx.connect().await?, Duration::from_secs(100), SHORT_LEASE);
-    let tick = locks.once("a", period).scheduled();
-    assert_eq!(tick.run(|_| work_for(work)).await?, Ran(()));
-    assert_eq!(attempt(tick).await?, DoneBefore);
-    let remembered_for = locks.status("a").await?.holders[0].lease_left;
-    assert!(
-        (period / 2..period * 3 / 4 - work / 2).contains(&remembered_for),
-        "{remembered_for:?}"
-    );
+async fn a_record_and_a_ticket_are_not_mistaken_for_each_other(cx: Context) -> Result<()> {
+    let locks = cx.connect().await?;
+    locks.mutex("ticket").lock().await?.detach().await?;
+    let clash = locks.once("ticket", LONG_LEASE).start().await;
+    assert_matches!(clash, Err(Error::WrongKind { found: Kind::Mutex, asked: Kind::Once, .. }));
 
-    let overrunning = locks.once("b", A_WHILE).scheduled();
-    overrunning.run(|_| work_for(A_WHILE)).await?;
-    assert_eq!(attempt(overrunning).await?, Ran(()));
+    assert_eq!(attempt(locks.once("a", LONG_LEASE)).await?, Ran(()));
+    assert_eq!(locks.status("a").await?.kind, Some(Kind::Once));
+    let clash = soon("it is refused", locks.mutex("a").lock()).await?;
+    assert_matches!(clash, Err(Error::WrongKind { found: Kind::Once, asked: Kind::Mutex, .. }));
+    assert_eq!(locks.force_unlock("a").await, Ok(true));
+    assert_eq!(attempt(locks.once("a", LONG_LEASE)).await?, Ran(()));
+    Ok(())
+}
+
+async fn waiting_callers_share_one_result_and_one_takes_over_from_a_failure(
+    cx: Context,
+) -> Result<()> {
+    let ((a, b), runs) = (cx.pair().await?, Arc::new(AtomicU32::new(0)));
+    let call = |locks: &Client| {
+        let (once, runs) = (locks.once("a", LONG_LEASE).wait(PATIENCE), runs.clone());
+        let work = async move {
+            sleep(A_WHILE).await;
+            let run = runs.fetch_add(1, SeqCst);
+            anyhow::ensure!(run > 0, "the first try fails");
+            Ok(format!("run {run}"))
+        };
+        cx.spawn(async move { once.get_or_run(|_| work).await })
+    };
+    let results = futures::future::join_all([&a, &b].repeat(25).into_iter().map(call)).await;
+    assert_eq!(results.into_iter().flatten().collect::<Vec<_>>(), ["run 1"; 49]);
+    assert_eq!(runs.load(SeqCst), 2);
+    Ok(())
+}
+
+async fn a_repeat_that_cannot_have_the_result_is_told_why(cx: Context) -> Result<()> {
+    let locks = cx.connect().await?;
+    let once = |key| locks.once(key, LONG_LEASE);
+    let get =
+        async |once: Once, text: String| once.get_or_run(|_| async { Ok::<_, Error>(text) }).await;
+    let reason =
+        async |once: Once| get(once, "again".into()).await.err().and_then(|it| it.reason());
+
+    assert_eq!(get(once("a").fingerprint("one"), "\0é".into()).await?, "\0é");
+    assert_eq!(get(once("a").fingerprint("one"), "again".into()).await?, "\0é");
+    assert_eq!(reason(once("a").fingerprint("two")).await, Some(Reason::Fingerprint));
+    assert_matches!(once("a").fingerprint("two").start().await, Err(Error::BadInput(_)));
+
+    let largest = "x".repeat(dlock::limits::RESULT_BYTES.end() - 2);
+    get(once("largest"), largest.clone()).await?;
+    assert!(get(once("largest"), "again".into()).await? == largest);
+    assert_eq!(get(once("larger"), largest.clone() + "x").await?.len(), largest.len() + 1);
+    assert_eq!(reason(once("larger")).await, Some(Reason::NoResult));
+    assert_eq!(attempt(once("none")).await?, Ran(()));
+    assert_eq!(reason(once("none")).await, Some(Reason::NoResult));
+
+    let _running = begin(&once("running")).await?;
+    let timed_out = get(once("running").wait(A_WHILE), "again".into()).await;
+    assert_matches!(timed_out, Err(Error::TimedOut(it)) if it.holders().len() == 1);
+    Ok(())
+}
+
+async fn work_that_ends_just_after_its_hold_is_still_recorded(cx: Context) -> Result<()> {
+    let locks = cx.connect().await?;
+    let run = begin(&locks.once("a", LONG_LEASE)).await?;
+    locks.force_unlock("a").await?;
+    assert_matches!(run.finish().await, Err(Error::Lost(_)));
+    assert_eq!(attempt(locks.once("a", LONG_LEASE)).await?, DoneBefore);
+    Ok(())
+}
+
+async fn a_schedule_allows_its_next_run_half_a_period_before_it_is_due(cx: Context) -> Result<()> {
+    let (locks, period) = (cx.connect().await?, Duration::from_secs(6));
+    let (tick, started) = (locks.once("a", period).scheduled(), Instant::now());
+    assert_eq!(attempt(tick.clone()).await?, Ran(()));
+    let runs_again = async || Ok(attempt(tick.clone()).await? == Ran(()));
+    eventually("it runs again", runs_again).await?;
+    assert!(started.elapsed() >= period / 2);
+    // That run was early, which does not bring the next one forward.
+    let left = locks.status("a").await?.holders[0].lease_left;
+    assert!(
+        started.elapsed() + left >= period * 3 / 2 - A_WHILE && left <= period + A_WHILE,
+        "{left:?}"
+    );
+    Ok(())
+}
+
+async fn a_schedule_knows_its_last_run(cx: Context) -> Result<()> {
+    let locks = cx.connect().await?;
+    let tick = locks.once("a", LONG_LEASE).scheduled().label("backup");
+    assert_eq!(locks.last_run("a").await?, None);
+    begin(&tick).await?.exit_code(3).give_up().await?;
+    let failed = locks.last_run("a").await?.context("it has run")?;
+    assert_eq!(
+        (failed.succeeded, failed.exit_code, failed.label.as_str()),
+        (Some(false), Some(3), "backup")
+    );
+    assert_eq!(attempt(tick).await?, Ran(()));
+    let last = locks.last_run("a").await?.context("it has run")?;
+    assert!(last.succeeded == Some(true) && last.started >= failed.started);
+    Ok(())
+}
+
+async fn a_run_that_is_not_to_be_retried_counts_from_its_start(cx: Context) -> Result<()> {
+    let locks = cx.connect().await?;
+    let once = locks.once("a", LONG_LEASE).scheduled().no_retry();
+    let run = begin(&once).await?;
+    assert_eq!(attempt(once.clone()).await?, RunningElsewhere);
+    let standby = cx.spawn(attempt(once.wait(PATIENCE)));
+    wait_for_waiters(&locks, "a", 1).await?;
+    drop(run);
+    assert_eq!(soon("the standby is told", standby).await??, DoneBefore);
+    assert_eq!(locks.last_run("a").await?.map(|it| it.succeeded), Some(None));
     Ok(())
 }

@@ -165,7 +165,7 @@ async fn a_slow_release_still_reports_a_loss(cx: Context) -> Result<()> {
     let cx = cx.with_proxy()?;
     let locks = cx.connect().await?;
     let guard = locks.mutex("a").lock().await?;
-    assert!(locks.force_unlock("a").await?);
+    cx.server().query::<()>(&["DEL", &cx.lock_key("a")])?;
     cx.proxy().set_latency(Duration::from_millis(600));
     assert_eq!(guard.release().await, Err(Error::Lost("a".into())));
     Ok(())

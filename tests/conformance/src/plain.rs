@@ -123,7 +123,7 @@ async fn status_names_the_other_holder_and_force_unlock_removes_it(cx: Context) 
     let status = ours.status().await?;
     assert_eq!(status.kind, Some(dlock::Kind::Plain));
     assert_matches!(status.holders[..], [it] if it.label == "ff00746865697273" && it.pid.is_none());
-    assert!(ours.force_unlock().await?);
+    assert!(ours.force_unlock().allow_two_holders().await?);
     cx.wait_until_no_keys().await?;
     assert!(!ours.force_unlock().await?);
     Ok(())

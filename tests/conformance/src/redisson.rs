@@ -109,7 +109,10 @@ async fn status_names_a_java_holder_and_force_unlock_removes_it(cx: Context) -> 
     let status = ours.status().await?;
     assert_eq!(status.kind, Some(dlock::Kind::Redisson));
     assert_matches!(status.holders[..], [it] if it.label == JAVA_THREAD && it.pid.is_none());
-    assert_eq!((ours.force_unlock().await?, ours.force_unlock().await?), (true, false));
+    assert_eq!(
+        (ours.force_unlock().allow_two_holders().await?, ours.force_unlock().await?),
+        (true, false)
+    );
     assert_eq!(cx.keys()?, [""; 0]);
     Ok(())
 }

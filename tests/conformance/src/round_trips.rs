@@ -22,8 +22,9 @@ pub fn tests() -> Vec<Test> {
 async fn counted(cx: &Context) -> Result<(Context, Client)> {
     let cx = cx.with_proxy()?;
     let locks = cx.connect().await?;
-    // Loads the lock script with no release, which is sent again if it is slow.
+    // Loads the scripts with no release, which is sent again if it is slow.
     locks.semaphore("warm", 1).available().await?;
+    locks.status("warm").await?;
     cx.proxy().reset_counts();
     Ok((cx, locks))
 }
@@ -34,7 +35,7 @@ async fn a_free_lock_costs_one_call(cx: Context) -> Result<()> {
     assert_eq!(cx.proxy().script_calls(), 1);
     let _many = locks.multi((0..20).map(|number| number.to_string())).lock().await?;
     assert_eq!(cx.proxy().script_calls(), 2);
-    assert_eq!((cx.proxy().count("SUBSCRIBE"), cx.proxy().count("WAIT")), (0, 0));
+    assert_eq!((cx.channels()?, cx.proxy().count("WAIT")), (vec![], 0));
     Ok(())
 }
 
@@ -43,7 +44,8 @@ async fn a_zero_timeout_is_one_attempt(cx: Context) -> Result<()> {
     let _guard = locks.mutex("a").lock().timeout(Duration::ZERO).await?;
     assert_matches!(locks.mutex("a").lock().timeout(Duration::ZERO).await, Err(Error::TimedOut(_)));
     sleep(A_WHILE).await;
-    assert_eq!((cx.proxy().script_calls(), cx.proxy().count("SUBSCRIBE")), (2, 0));
+    // The third reads who has the lock, for the error.
+    assert_eq!((cx.proxy().script_calls(), cx.channels()?), (3, vec![]));
     Ok(())
 }
 

@@ -5,12 +5,17 @@ use dlock::Access;
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
-    tests![QUEUED => [
+    tests![
+    SINGLE => [
+        a_long_ticket_that_has_gone_does_not_keep_the_key,
+    ],QUEUED => [
         permits_are_counted_by_weight,
         a_heavy_waiter_is_not_overtaken,
         a_new_limit_frees_only_the_difference,
         a_lower_limit_waits_for_the_surplus_to_return,
         only_a_killed_holders_permits_return,
+        a_stored_limit_overrides_the_handles_and_wakes_waiters,
+        part_of_a_batch_can_be_given_back,
     ]]
 }
 
@@ -84,4 +89,47 @@ async fn only_a_killed_holders_permits_return(cx: Context) -> Result<()> {
     eventually("its permits return", async || Ok(seats.available().await? == 2)).await?;
     assert_within(SHORT_LEASE, killed);
     Ok(ours.release().await?)
+}
+
+async fn a_stored_limit_overrides_the_handles_and_wakes_waiters(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let (calls, admin) = (ours.semaphore("a", 2), theirs.semaphore("a", 1));
+    admin.set_limit(0).await?;
+    assert_matches!(calls.try_acquire().await, Ok(None));
+    let waiters: Vec<_> = (0..3).map(|_| cx.spawn(calls.acquire())).collect();
+    wait_for_waiters(&ours, "a", 3).await?;
+    assert_eq!((admin.status().await?.limit, admin.status().await?.holders), (Some(0), vec![]));
+
+    admin.set_limit(4).await?;
+    let permits = soon("all are woken", futures::future::try_join_all(waiters)).await??;
+    assert_eq!(calls.available().await?, 1);
+    futures::future::try_join_all(permits.into_iter().map(|it| it.release())).await?;
+    assert_eq!(calls.available().await?, 4);
+    admin.clear_limit().await?;
+    assert_eq!(calls.available().await?, 2);
+    cx.wait_until_no_keys().await
+}
+
+async fn part_of_a_batch_can_be_given_back(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let mut batch = ours.semaphore("a", 4).acquire_many(4).await?;
+    let waiter = cx.spawn(theirs.semaphore("a", 4).acquire_many(3));
+    wait_for_waiters(&ours, "a", 1).await?;
+    assert_matches!(batch.give_back(4).await, Err(Error::BadInput(_)));
+    batch.give_back(3).await?;
+    let _three = soon("the waiter is served", waiter).await??;
+    assert_eq!(ours.semaphore("a", 4).available().await?, 0);
+    batch.release().await?;
+    assert_eq!(ours.semaphore("a", 4).available().await?, 1);
+    Ok(())
+}
+
+async fn a_long_ticket_that_has_gone_does_not_keep_the_key(cx: Context) -> Result<()> {
+    let (locks, crashes) = (cx.connect().await?, cx.with_lease(SHORT_LEASE).worker()?);
+    crashes.acquire(Primitive::Semaphore, "a")?;
+    let month = Duration::from_secs(29 * 24 * 3600);
+    let ticket = locks.semaphore("a", 3).acquire().await?.detach_for(month).await?;
+    cx.with_lease(SHORT_LEASE).connect().await?.resume(ticket).await?.release().await?;
+    crashes.kill()?;
+    cx.wait_until_no_keys().await
 }

@@ -130,11 +130,11 @@ impl Game {
     }
 
     fn status(&mut self, key: &str) {
-        let call = script::STATUS.with_source(&script::STATUS.call(1, 0).arg(key));
+        let call = script::STATUS.with_source(&script::STATUS.call(1, 0).arg(key).arg("").arg("0"));
         // Holders come in the order of a Lua table, and waiters in that of the queue.
         let [real, ours] = self.twins.eval(&call).map(|mut status| {
             if let Value::Array(rows) = &mut status {
-                rows[2..].sort_by_key(|row| {
+                rows[5..].sort_by_key(|row| {
                     let row = row.as_array().unwrap();
                     (row[1].as_str() != Some("w")).then(|| row[0].as_bytes().map(Vec::from))
                 });
@@ -163,7 +163,10 @@ impl Game {
         let Some((entry, _)) = self.earlier_request(at) else { return };
         let script = script::fenced("return redis.call('INCRBY', KEYS[1], ARGV[1])");
         let call = script.call(2, 0).arg(&*self.locks[at].key).arg("counter");
-        let call = call.number(1).number(self.random.u64(1..3)).arg(entry.to_bytes());
+        let call = call
+            .number(1)
+            .number(self.random.u64(1..3))
+            .arg([&entry.to_bytes()[..], b"1"].concat());
         let call = call.arg(pick(&mut self.random, &["1", "2", "x"])).arg("PUBLISH");
         let call = call.number(self.not_after_ms());
         if let Some([_, _]) = self.agree(&script, &call).as_array() {
@@ -201,8 +204,21 @@ impl Game {
         let (waits, reserve) = (self.random.u8(..5) > 0, pick(&mut self.random, &[1, 256]));
         let action = match if is_new { 0 } else { verb } {
             7..=12 => Action::Leave(Release::First),
-            13 => Action::Keep { spec, token, held_for: Duration::ZERO },
+            13 => Action::Keep { spec, token, held_for: Duration::ZERO, replaces_token: waits },
             14 => Action::Reclaim { spec, token, held_for: Duration::from_millis(10) },
+            15 if !waits => Action::Revoke("revoked".into()),
+            15 if reserve == 1 && lock.kind == Kind::Semaphore => {
+                Action::SetLimit(spec.is_fixed.then_some(2))
+            }
+            15 if reserve == 1 && lock.kind == Kind::Mutex => {
+                let (keeps_hold, result) = (spec.is_fixed, b"\0result"[..].into());
+                Action::Record(Box::new(crate::protocol::RunRecord {
+                    spec,
+                    token,
+                    result,
+                    keeps_hold,
+                }))
+            }
             15 => Action::Detach(spec.lease),
             16 => {
                 let from = Box::new(std::mem::replace(&mut entry, self.new_request(at).0));
@@ -261,6 +277,7 @@ fn kind_of(outcome: &Outcome) -> &'static str {
         Outcome::Granted(_) => "granted",
         Outcome::Queued { .. } => "queued",
         Outcome::Busy { .. } => "busy",
+        Outcome::Room(_) => "room",
         Outcome::Gone => "gone",
         Outcome::Done => "done",
         Outcome::Deferred(_) | Outcome::Paused(_) => unreachable!("no script says so"),

@@ -1,6 +1,6 @@
 -- The general path: any operations on a key in any state. Each key fails alone.
 --
--- Takes  `deferred`, queue, unqueued
+-- Takes  `deferred`, queue, control, unqueued
 -- Gives  reports, pushes and announcements
 
 local function run_key(lock_key, from, last, state)
@@ -28,6 +28,10 @@ local function run_key(lock_key, from, last, state)
       if not is_open then
         open(lock_key, state)
         is_open = true
+        -- A single attempt must not find a free lock busy for the sake of waiters that may be dead.
+        if code ~= TRY and code ~= PEEK then
+          notice_stall()
+        end
         if earliest <= now then
           sweep()
         end
@@ -39,7 +43,7 @@ local function run_key(lock_key, from, last, state)
       elseif code == LEAVE then
         leave(index, id, arguments)
       elseif code == KEEP then
-        keep(index, id, arguments)
+        keep(index, id, arguments, amount)
       elseif code == RECLAIM then
         reclaim(index, id, arguments, amount)
       elseif code == INSTALL then
@@ -48,10 +52,26 @@ local function run_key(lock_key, from, last, state)
         detach(index, id, amount)
       elseif code == RESUME then
         resume(index, id, arguments, amount)
-      elseif code == PEEK and take_form(index, sub(ARGV[arguments + 2], 1, 2)) then
-        report(index, BUSY, earliest, used)
+      elseif code == REVOKE then
+        revoke(index, id, arguments)
+      elseif code == RECORD_RUN then
+        record(index, id, arguments, reserve, amount)
+      elseif code == SET_LIMIT then
+        set_limit(index, reserve, amount)
+      elseif code == PEEK then
+        peek(index, arguments)
       end
       promote()
+      if may_expire_sooner and holders > 0 and holders + waiters <= PAGE then
+        may_expire_sooner = false
+        sweep_all()
+      end
+      -- The old primary follows a stale replica, and says that a hold is gone or a lock is busy. A
+      -- replica refuses any write, so this keeps that from being believed.
+      local written = not changed and code ~= PEEK and try('HDEL', key, NOBODY)
+      if type(written) == 'table' and not string.find(written.err, 'WRONGTYPE') then
+        error(written)
+      end
     end
   end
   if is_open then

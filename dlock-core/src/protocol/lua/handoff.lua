@@ -10,7 +10,7 @@ local function hand_off(key, from, last, state)
   state = state or call('HGET', key, STATE)
   if state then
     form = sub(state, 1, 2)
-    if form ~= MUTEX and form ~= RWLOCK and form ~= SEMAPHORE then
+    if form ~= MUTEX and form ~= RWLOCK and form ~= SEMAPHORE or find(state, RECORD, HEADER_BYTES, true) then
       return
     end
     form, used, holders, waiters, earliest, stored_expiry, head, tail = unpack_at(HEADER, state)
@@ -30,7 +30,13 @@ local function hand_off(key, from, last, state)
     end
     ids[index - from + 3], seen[id] = id, true
   end
-  local texts = state and call('HMGET', key, unpack(ids, 1, last - from + 3)) or {}
+  local limit_at = last - from + 4
+  ids[limit_at] = LIMIT
+  local texts = state and call('HMGET', key, unpack(ids, 1, form == SEMAPHORE and limit_at or limit_at - 1)) or {}
+  local stored_limit = texts[limit_at] and select(3, unpack_at(ENTRY, texts[limit_at]))
+  if waiters > 0 and select(5, unpack_at(ENTRY, texts[2])) <= now + SILENT_BELOW then
+    return
+  end
   local gone, gone_length, writes, length = { NOBODY, NOBODY }, 0, { STATE, '', '', '', '', '', '', '' }, 2
 
   for at = 3, leavers + 2 do
@@ -38,7 +44,7 @@ local function hand_off(key, from, last, state)
       return
     end
     local role, weight, _, _, deadline = unpack_at(ENTRY, texts[at])
-    if role == WAITING or deadline <= now then
+    if role ~= HOLDING or deadline <= now or holders > 1 and deadline > now + LONG_LEASE then
       return
     end
     used, holders, gone_length = used - weight, holders - 1, gone_length + 1
@@ -57,9 +63,9 @@ local function hand_off(key, from, last, state)
   while waiters > 0 and not (form == MUTEX and used >= 1) do
     text = text or call('HGET', key, head)
     local _, weight, limit, lease, deadline, _, _, wanted, _, following, who_at = unpack_at(ENTRY, text)
-    if deadline <= now or length > CALL_ARGUMENTS then
+    if deadline <= now + SILENT_BELOW or length > 2 * PAGE then
       return
-    elseif used + weight > limit then
+    elseif used + weight > (stored_limit or limit) then
       break
     end
     local token, reserved = draw_tokens(wanted)
@@ -82,7 +88,8 @@ local function hand_off(key, from, last, state)
   for index = from + leavers, last do
     local code, _, id, arguments, _, wanted = unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
     local wanted_form, weight, limit = unpack_at(SHAPE, ARGV[arguments + 2])
-    local lease, is_free, at = ARGV[arguments] + 0, waiters == 0 and used + weight <= limit, index - from + 3
+    local lease, at = ARGV[arguments] + 0, index - from + 3
+    local is_free = waiters == 0 and used + weight <= (stored_limit or limit)
     form = form or wanted_form
     -- A mutex that is free becomes thin again on the general path.
     if texts[at] or form ~= wanted_form or is_free and form == MUTEX or not is_free and code == TRY then
@@ -94,7 +101,8 @@ local function hand_off(key, from, last, state)
       used, holders = used + weight, holders + 1
       report(index, GRANTED, deadline, token, reserved)
     else
-      text = pack(ENTRY, WAITING, weight, limit, lease, now + WAITER_LEASE, now, 0, wanted, tail, ids[at + 1] or NOBODY)
+      local following = index < last and ids[at + 1] or NOBODY
+      text = pack(ENTRY, WAITING, weight, limit, lease, now + WAITER_LEASE, now, 0, wanted, tail, following)
       report(index, QUEUED, waiters == 0 and earliest or NEVER)
       head, tail, waiters = waiters == 0 and id or head, id, waiters + 1
     end
@@ -103,8 +111,8 @@ local function hand_off(key, from, last, state)
 
   if holders + waiters == 0 then
     return call('DEL', key)
-  elseif waiters > 0 and expiry < now + WAITER_LEASE then
-    expiry = now + WAITER_LEASE
+  elseif waiters > 0 and expiry < now + WAITER_LEASE + LONGEST_STALL then
+    expiry = now + WAITER_LEASE + LONGEST_STALL
   end
   expiry = expiry + -expiry % EXPIRY_STEP
   writes[2] = pack(HEADER, form, used, holders, waiters, earliest, expiry, head, tail)

@@ -1,7 +1,8 @@
 -- The countdown latch.
 --
 -- KEYS[1]  the latch, and the channel on which its waiters are woken
--- ARGV     'read' | 'confirm' | 'set' id count lifetime | 'down' participant;
+-- ARGV     'read' | 'confirm' | 'set' id count lifetime | 'down' participant
+--          | 'delete' id of the call that set it;
 --          then the command that publishes here, and not after
 -- Reply    form ('' if unset), count, the id of the call that set it
 
@@ -31,7 +32,12 @@ elseif not state or form_of(state) ~= LATCH_FORM then
 end
 
 local _, count, setter = unpack_at(LATCH, state)
-if verb == 'confirm' then
+if verb == 'delete' and setter == ARGV[2] then
+  -- Unlike DEL, this takes no longer for many participants.
+  call('UNLINK', key)
+  wake_waiters()
+  return { '', 0, '' }
+elseif verb == 'confirm' then
   -- A write for a WAIT to be about. A full server takes it once the script has deleted.
   call('HDEL', key, NOBODY)
   call('HSET', key, STATE, state)

@@ -33,7 +33,9 @@ if deferred then
       --include ending
       --include plain
       --include store
+      --include expired
       --include queue
+      --include control
       --include unqueued
       --include general
     end

@@ -9,7 +9,8 @@ local function to_hex(bytes)
 end
 
 local function plain_text(id, entry)
-  return string.format('dlock1 %s %s%s %d %d %d ', entry.role, sub(id, 1, CLIENT_ID_BYTES),
+  local role = entry.role == DETACHED and entry.reserved == REVOKED and 'r' or entry.role
+  return string.format('dlock1 %s %s%s %d %d %d ', role, sub(id, 1, CLIENT_ID_BYTES),
     to_hex(sub(id, CLIENT_ID_BYTES + 1)), entry.token, entry.since, entry.wrote or 0) .. entry.who
 end
 
@@ -25,8 +26,9 @@ local function plain_entry(key, text)
   local left = call('PTTL', key)
   -- The clock is read second, so that a stall between the two cannot shorten the hold.
   return sub(id, 1, CLIENT_ID_BYTES) .. number, {
-    role = role, weight = 1, limit = 1, lease = left, deadline = clock() + left, since = since + 0,
-    token = token + 0, reserved = 1, previous = NOBODY, following = NOBODY, wrote = wrote + 0, who = who,
+    role = role == 'r' and DETACHED or role, reserved = role == 'r' and REVOKED or role == DETACHED and TICKET or 1,
+    weight = 1, limit = 1, lease = left, deadline = clock() + left, since = since + 0,
+    token = token + 0, previous = NOBODY, following = NOBODY, wrote = wrote + 0, who = who,
   }
 end
 

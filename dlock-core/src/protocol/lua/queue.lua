@@ -10,26 +10,37 @@ local function admit(id, entry, deadline)
   set_holder_deadline(id, entry, deadline)
 end
 
+-- A semaphore's own limit comes before those of the requests.
+local function limit_for(asked)
+  local stored = form == SEMAPHORE and get(LIMIT)
+  return stored and stored.limit or asked
+end
+
+-- Whether `promote` has stopped at a page, and left the rest to the next operation.
+local is_behind
+
 -- Grants to waiters from the front for as long as they fit, and tells each one's client.
 local function promote()
-  while head ~= NOBODY and mark_key and not (form == MUTEX and used >= 1) do
-    local id, entry = head, get(head)
-    if entry.deadline <= now then
+  is_behind = false
+  for _ = 1, PAGE do
+    local id, entry = head, head ~= NOBODY and mark_key and get(head)
+    if entry and has_expired(entry) then
       remove(id, entry)
-    elseif used + entry.weight <= entry.limit then
+    elseif entry and used + entry.weight <= limit_for(entry.limit) then
       dequeue(id, entry)
       -- Only the waiter's own short lease, since it may be dead. A live one extends it.
-      admit(id, entry, math.min(entry.deadline, now + entry.lease))
+      admit(id, entry, math.min(last_chance(entry), now + entry.lease))
       pushes[#pushes + 1] = pack(PUSH, id, entry.token, entry.reserved, entry.deadline)
     else
       return
     end
   end
+  is_behind = true
 end
 
 local function get_live(id)
   local entry = get(id)
-  if entry and entry.deadline <= now then
+  if entry and has_expired(entry) then
     remove(id, entry)
     return false
   end
@@ -38,10 +49,18 @@ end
 
 local function report_entry(index, id, entry)
   if entry.role == WAITING then
-    report(index, QUEUED, id == head and earliest or NEVER)
+    report(index, QUEUED, (is_behind or progress) and now or id == head and earliest or NEVER)
   else
     report(index, GRANTED, entry.deadline, entry.token, entry.reserved)
   end
+end
+
+-- What a record is reported as. It is stored as a mutex, which release 0.1 knows to be taken.
+local RECORD_FORM = '1O'
+
+-- A run that is not to be retried has its record already while it holds the lock.
+local function is_recorded()
+  return has_record and holders == 1
 end
 
 -- Whether the lock is, or now becomes, of the wanted form.
@@ -49,8 +68,8 @@ local function take_form(index, wanted)
   if form ~= wanted and holders + waiters > 0 then
     sweep()
   end
-  if form == LATCH_FORM or (form ~= wanted and holders + waiters > 0) then
-    report(index, WRONG_KIND, 0, 0, 0, form)
+  if is_recorded() or form == LATCH_FORM or (form ~= wanted and holders + waiters > 0) then
+    report(index, WRONG_KIND, 0, 0, 0, is_recorded() and RECORD_FORM or form)
     return false
   end
   form = wanted
@@ -68,7 +87,7 @@ local function acquire(index, code, id, arguments, reserve)
     touch(id, entry)
     return report_entry(index, id, entry)
   end
-  local is_free = waiters == 0 and used + weight <= limit
+  local is_free = waiters == 0 and used + weight <= limit_for(limit)
   if not is_free and code == TRY then
     return report(index, BUSY, earliest, used)
   end
@@ -86,15 +105,39 @@ local function acquire(index, code, id, arguments, reserve)
   report_entry(index, id, entry)
 end
 
--- Extends a holder's lease or a waiter's place. A lower weight is a downgrade.
-local function keep(index, id, arguments)
+local function peek(index, arguments)
+  local wanted_form, _, limit = unpack_at(SHAPE, ARGV[arguments + 2])
+  if take_form(index, wanted_form) then
+    report(index, ROOM, 0, math.max(limit_for(limit) - used, 0))
+  end
+end
+
+-- Those at the front go in `promote`, and so all dead waiters do, however long the lock is held.
+local function drop_dead_behind(waiter)
+  for _ = 1, PAGE do
+    if waiter.following == NOBODY or get_live(waiter.following) then
+      return
+    end
+  end
+end
+
+-- Extends a holder's lease or a waiter's place. A lower weight is a downgrade. A token is that of
+-- the task which has the hold at the end of its turn.
+local function keep(index, id, arguments, token)
   local entry = get_live(id)
   if not entry or entry.role == DETACHED then
+    return report(index, GONE)
+  elseif entry.role == WAITING and is_recorded() then
+    remove(id, entry)
     return report(index, GONE)
   elseif entry.role == WAITING then
     entry.deadline = math.max(entry.deadline, now + WAITER_LEASE)
     touch(id, entry)
+    drop_dead_behind(entry)
   else
+    if token > 0 then
+      entry.token, entry.reserved = token, 1
+    end
     local _, weight, _, is_fixed = unpack_at(SHAPE, ARGV[arguments + 2])
     if weight < entry.weight then
       used, entry.weight = used - entry.weight + weight, weight
@@ -121,7 +164,7 @@ end
 -- Removes the holders that stale data shows in the way of a claim. Returns false, and removes
 -- nobody, if one of them came after it.
 local function displace(wanted_form, weight, limit, token)
-  sweep()
+  sweep_all()
   local in_the_way = {}
   for id, entry in pairs(entries) do
     if entry and (form ~= wanted_form or entry.role ~= WAITING and entry.weight + weight > limit) then
@@ -142,7 +185,7 @@ local function reclaim(index, id, arguments, token)
   local wanted_form, weight, limit = unpack_at(SHAPE, ARGV[arguments + 2])
   local entry = get_live(id)
   if entry and entry.role ~= WAITING then
-    return keep(index, id, arguments)
+    return keep(index, id, arguments, 0)
   elseif entry then
     remove(id, entry)
   end
@@ -177,28 +220,4 @@ local function leave(index, id, arguments)
   if arguments > 0 then
     announcements[#announcements + 1] = ARGV[arguments]
   end
-end
-
-local function detach(index, id, duration)
-  local entry = get_live(id)
-  if not entry or entry.role == WAITING then
-    return report(index, GONE)
-  end
-  local deadline = entry.role == HOLDING and now + duration or entry.deadline
-  entry.role = DETACHED
-  set_holder_deadline(id, entry, deadline)
-end
-
--- Moves a detached hold to a new id, which is what makes its ticket good only once.
-local function resume(index, id, arguments, token)
-  local detached_id = ARGV[arguments + 3]
-  local entry = get_live(detached_id)
-  if not entry or entry.role ~= DETACHED then
-    return keep(index, id, arguments)
-  end
-  touch(detached_id, false)
-  entry.wrote = nil
-  entry.role, entry.token, entry.reserved, entry.who = HOLDING, token, 1, ARGV[arguments + 1]
-  set_holder_deadline(id, entry, now + ARGV[arguments])
-  report_entry(index, id, entry)
 end

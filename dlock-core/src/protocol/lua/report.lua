@@ -8,6 +8,9 @@ local SHAPE = '<c2ddB'
 -- Id, token, tokens reserved, deadline.
 local PUSH = '<c24ddd'
 
+-- A key is not left to expire by a lease longer than this, once its holder has gone.
+local LONG_LEASE = 3600000
+
 reports, pushes = {}, {}
 if not now then
   now, micros = clock()

@@ -1,10 +1,13 @@
--- Reads one lock. Writes nothing.
+-- Reads one lock, or a page of a large one. Writes nothing.
 --
 -- KEYS[1]  the lock
--- ARGV[1]  its kind, as the client names it
--- Reply    form ('' if free or another library's), a latch's count, then one row per
---          holder and per waiter, the waiters in order:
---          id, role, weight, ms since, ms left, token, who. Another library's have the role 'j'.
+-- ARGV     its kind as the client names it, the cursor ('0' at first), and 'result' to read that of a `once` too
+-- Reply    form ('' if free or another library's), a latch's count, the next cursor, the time, the result or
+--          '', then one row per holder and per waiter, the waiters of a small lock in order:
+--          id, role, weight, ms since, ms left, token, who.
+--
+-- A role is as stored, or 'j' for another library's holder, 't' for a ticket, 'r' for a revoked hold, 'o' for
+-- the record of a `once`, and 'l' for a semaphore's limit, which is then in place of the weight.
 
 --include format
 --include entry
@@ -12,17 +15,38 @@
 
 local key = KEYS[1]
 local plain = ARGV[1] == 'plain' and call('GET', key)
-local fields, values = plain and {} or call('HGETALL', key), {}
-for at = 1, #fields, 2 do
-  values[fields[at]] = fields[at + 1]
-end
-local state, now, left = values[STATE], clock(), call('PTTL', key)
-local reply = { state and form_of(state) or '', 0 }
+local state, latch_end = unpack(plain and {} or call('HMGET', key, STATE, LATCH_END))
+local now = clock()
+local reply = { state and form_of(state) or '', 0, '0', now, ARGV[3] == 'result' and call('HGET', key, RESULT) or '' }
 
 local function add_row(id, entry)
+  local mark = entry.role == DETACHED and (entry.reserved == TICKET and 't' or entry.reserved == REVOKED and 'r')
   if entry.deadline > now then
-    reply[#reply + 1] =
-      { id, entry.role, entry.weight, now - entry.since, entry.deadline - now, entry.token, entry.who }
+    reply[#reply + 1] = {
+      id, id == RECORD and 'o' or id == LIMIT and 'l' or mark or entry.role,
+      id == LIMIT and entry.limit or entry.weight, now - entry.since, entry.deadline - now, entry.token, entry.who,
+    }
+  end
+end
+
+local function add_entries()
+  local _, _, holders, waiters, _, _, id = unpack_at(HEADER, state)
+  local is_small, waiting = holders + waiters <= PAGE and ARGV[2] == '0', {}
+  local fields = is_small and call('HGETALL', key)
+  if not is_small then
+    reply[3], fields = unpack(call('HSCAN', key, ARGV[2], 'COUNT', PAGE))
+  end
+  for at = 1, #fields, 2 do
+    local entry = #fields[at] == ID_BYTES and read_entry(fields[at + 1])
+    if entry and entry.role == WAITING and is_small then
+      waiting[fields[at]] = entry
+    elseif entry then
+      add_row(fields[at], entry)
+    end
+  end
+  while waiting[id] do
+    add_row(id, waiting[id])
+    waiting[id], id = nil, waiting[id].following
   end
 end
 
@@ -31,29 +55,20 @@ if plain then
   if id then
     add_row(id, entry)
   else
-    reply[3] = { foreign_label(plain), 'j', 1, 0, left, 0, '' }
+    reply[#reply + 1] = { foreign_label(plain), 'j', 1, 0, call('PTTL', key), 0, '' }
   end
 elseif not state then
-  for field in pairs(values) do
-    reply[#reply + 1] = { field, 'j', 1, 0, left, 0, '' }
+  local fields, left = call('HGETALL', key), call('PTTL', key)
+  for at = 1, #fields, 2 do
+    reply[#reply + 1] = { fields[at], 'j', 1, 0, left, 0, '' }
   end
-elseif (tonumber(values[LATCH_END]) or NEVER) < now then
+elseif (tonumber(latch_end) or NEVER) < now then
   reply[1] = ''
 elseif reply[1] == LATCH_FORM then
   reply[2] = select(2, unpack_at(LATCH, state))
 elseif sub(state, 1, 2) == THIN then
   add_row(thin_entry(key, state))
 else
-  for id, text in pairs(values) do
-    if #id == ID_BYTES and sub(text, 1, 1) ~= WAITING then
-      add_row(id, read_entry(text))
-    end
-  end
-  local id = select(7, unpack_at(HEADER, state))
-  while values[id] do
-    local entry = read_entry(values[id])
-    add_row(id, entry)
-    values[id], id = nil, entry.following
-  end
+  add_entries()
 end
 return reply

@@ -2,7 +2,12 @@
 --
 -- Takes  entry, ending, plain
 -- Gives  open and save; between them the header as locals, and get, touch, enqueue, dequeue,
---        set_holder_deadline, remove and sweep
+--        set_holder_deadline, set_field, remove, has_expired and notice_stall
+
+-- The fields for the end of the grace after a stall, and for a sweep that is under way.
+local GRACE, SWEEP = 'grace', 'sweep'
+-- The earliest deadline when it began, and the earliest that it has found. Its cursor follows.
+local SWEEP_PROGRESS = '<dd'
 
 local key, existed, changed, stored_expiry
 -- Whether the key is to have no TTL.
@@ -14,6 +19,11 @@ local form, used, holders, waiters, earliest, expiry, head, tail
 local entries, dirty
 -- The last to be granted without waiting. Its client knows its token, so its hold can be thin.
 local newcomer
+-- Other fields to write, or to delete if false. The grace's end, once read. A sweep under way.
+local other_fields, grace_end, progress
+-- The id of a record follows the header, so that no path need look for one.
+local has_record
+local may_expire_sooner
 
 local function get(id)
   local entry = entries[id]
@@ -25,11 +35,19 @@ local function get(id)
   return entry
 end
 
+local function kept_until(entry)
+  return entry.role == WAITING and entry.deadline + LONGEST_STALL or entry.deadline
+end
+
 local function touch(id, entry)
   entries[id], dirty[id], changed = entry, true, true
-  if entry and entry.deadline > expiry then
-    expiry = entry.deadline
+  if entry then
+    expiry = math.max(expiry, kept_until(entry))
   end
+end
+
+local function set_field(name, value)
+  other_fields[name], changed = value, true
 end
 
 local function open(lock_key, state)
@@ -45,8 +63,9 @@ local function open(lock_key, state)
   end
   key, existed, changed, entries, dirty = lock_key, state and true, false, {}, {}
   form, used, holders, waiters, earliest, expiry, head, tail = nil, 0, 0, 0, NEVER, 0, NOBODY, NOBODY
+  other_fields, grace_end, progress, has_record, may_expire_sooner = {}, nil, nil, false, false
   if state then
-    form = form_of(state)
+    form, has_record = form_of(state), sub(state, HEADER_BYTES + 1) == RECORD
     if sub(state, 1, 2) == THIN then
       if not is_plain then
         id, holder = thin_entry(key, state)
@@ -88,7 +107,8 @@ local function save()
   end
   expiry = expiry + -expiry % EXPIRY_STEP
   local header = pack(HEADER, form, used, holders, waiters, earliest, expiry, head, tail)
-  local thin = no_ttl == 0 and form == MUTEX and waiters == 0 and entries[newcomer]
+    .. (has_record and RECORD or '')
+  local thin = no_ttl == 0 and form == MUTEX and holders == 1 and waiters == 0 and entries[newcomer]
   thin = thin and thin.role == HOLDING and thin.weight == 1 and thin
   if thin then
     header, entries[newcomer] = thin_text(newcomer, thin.token, thin.since, thin.who), false
@@ -102,6 +122,18 @@ local function save()
     else
       deleted[deleted_length + 1], deleted[deleted_length + 2] = id, LAST_WRITE .. id
       deleted_length = deleted_length + 2
+    end
+  end
+  if progress then
+    other_fields[SWEEP] = pack(SWEEP_PROGRESS, progress.began, progress.soonest) .. progress.cursor
+  end
+  for name, value in pairs(other_fields) do
+    if value then
+      written[written_length + 1], written[written_length + 2] = name, value
+      written_length = written_length + 2
+    else
+      deleted_length = deleted_length + 1
+      deleted[deleted_length] = name
     end
   end
   -- A full server lets a script write once it has deleted, even if it deleted nothing.
@@ -153,12 +185,25 @@ local function set_holder_deadline(id, entry, deadline)
     earliest = deadline
   end
   if holders == 1 then
-    expiry = waiters == 0 and deadline or math.max(deadline, now + WAITER_LEASE)
+    expiry = waiters == 0 and deadline or math.max(deadline, now + WAITER_LEASE + LONGEST_STALL)
+  end
+  if progress then
+    progress.soonest = math.min(progress.soonest, deadline)
   end
   touch(id, entry)
 end
 
+-- The key must not outlast its other holders by the long life of an entry that has gone.
+local function review_expiry(entry)
+  may_expire_sooner = may_expire_sooner
+    or entry.deadline + EXPIRY_STEP > expiry and (entry.role == DETACHED or entry.deadline > now + LONG_LEASE)
+end
+
 local function remove(id, entry)
+  if id == RECORD then
+    has_record = false
+    set_field(RESULT, false)
+  end
   if entry.role == WAITING then
     dequeue(id, entry)
   else
@@ -166,27 +211,33 @@ local function remove(id, entry)
     if holders == 0 then
       earliest = NEVER
     end
+    review_expiry(entry)
   end
   touch(id, false)
 end
 
--- Removes every expired entry.
-local function sweep()
-  local fields = is_plain and {} or call('HGETALL', key)
-  for at = 1, #fields, 2 do
-    local id = fields[at]
-    if #id == ID_BYTES and entries[id] == nil then
-      entries[id] = read_entry(fields[at + 1])
-    end
+local function end_of_grace()
+  grace_end = grace_end or tonumber(call('HGET', key, GRACE)) or 0
+  return grace_end
+end
+
+-- The deadline, or for a silent waiter the end of the grace if that is later.
+local function last_chance(entry)
+  local is_silent = entry.role == WAITING and entry.deadline <= now + SILENT_BELOW
+  return is_silent and math.max(entry.deadline, end_of_grace()) or entry.deadline
+end
+
+local function has_expired(entry)
+  return last_chance(entry) <= now
+end
+
+-- The server stalls for 5 s, and every waiter's entry runs out. Whoever came back first would drop
+-- the others and go first. So if even the last to arrive is silent, all get a grace, once.
+local function notice_stall()
+  local last = waiters > 0 and get(tail)
+  if last and last.deadline <= now + SILENT_BELOW and last.deadline > now - LONGEST_STALL
+    and end_of_grace() < last.deadline - WAITER_LEASE + STALL_GRACE then
+    grace_end = now + STALL_GRACE
+    set_field(GRACE, grace_end)
   end
-  local soonest = NEVER
-  for id, entry in pairs(entries) do
-    if entry and entry.deadline <= now then
-      remove(id, entry)
-    elseif entry and entry.role ~= WAITING and entry.deadline < soonest then
-      soonest = entry.deadline
-    end
-  end
-  -- Spacing sweeps by their cost keeps many holders that expire one by one from taking n * n.
-  earliest, changed = math.max(soonest, now + math.floor(holders / 50)), true
 end

@@ -12,7 +12,6 @@ pub fn tests() -> Vec<Test> {
         ALL, each_primitive => [
             a_live_holder_outlasts_its_lease,
             contenders_take_turns_with_rising_tokens,
-            a_forced_unlock_serves_the_waiter_and_spares_its_hold,
         ],
         SINGLE, each_primitive => [a_deleted_lock_is_noticed_by_the_next_renewal],
         QUORUM => [a_quorum_refuses_what_it_cannot_make_safe],
@@ -56,25 +55,6 @@ async fn contenders_take_turns_with_rising_tokens(cx: Context, primitive: Primit
     let contenders = (0..3).flat_map(|_| [contender(&ours, primitive), contender(&theirs, rival)]);
     soon("all have had their turns", try_join_all(contenders)).await??;
     cx.wait_until_no_keys().await
-}
-
-async fn a_forced_unlock_serves_the_waiter_and_spares_its_hold(
-    cx: Context,
-    primitive: Primitive,
-) -> Result<()> {
-    let ((ours, theirs), name) = (cx.pair().await?, cx.unique("a"));
-    let theirs = primitive.on(&theirs, &name);
-    assert_eq!(theirs.force_unlock().await, Ok(false));
-    let stuck = primitive.on(&ours, &name).acquire().await?;
-    let waiter = cx.spawn(theirs.exclusive());
-    theirs.wait_for_waiters(1).await?;
-
-    assert_eq!(theirs.force_unlock().await, Ok(true));
-    let token = stuck.token();
-    assert_matches!(stuck.release().await, Err(Error::Lost(_)));
-    let next = soon("the waiter is served", waiter).await??;
-    assert!(next.token() > token);
-    Ok(next.renew().await?)
 }
 
 async fn a_deleted_lock_is_noticed_by_the_next_renewal(

@@ -169,8 +169,13 @@ impl Context {
         Ok(keys)
     }
 
-    /// This test's channels that have a subscriber.
+    /// This test's channels that a waiter has subscribed to.
     pub fn channels(&self) -> Result<Vec<String>> {
+        let revocations = self.unique("revoked:");
+        Ok(self.all_channels()?.into_iter().filter(|it| !it.starts_with(&revocations)).collect())
+    }
+
+    fn all_channels(&self) -> Result<Vec<String>> {
         if self.cell.is_in_memory {
             return self.channels_in_memory();
         }
