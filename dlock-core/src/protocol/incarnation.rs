@@ -35,10 +35,15 @@ impl Incarnation {
         read().ok_or_else(|| Error::unexpected_reply("a look at a shard"))
     }
 
-    /// Its reply is the number that `term` lists for the slot: this one, unless it had another.
-    pub(crate) fn enlist(self, record_key: &str, term: TermId, slot: u16) -> Command {
-        let call = script::ENLIST.call(1, record_key.len()).arg(record_key);
-        let call = call.arg(format!("{term:x} ")).number(slot.into()).number(self.number);
-        script::ENLIST.with_source(&call)
+    /// Each reply is the number that `term` lists for a slot: the one found, unless it had another.
+    pub(crate) fn enlist(record_key: &str, term: TermId, found: &[(u16, Self)]) -> Vec<Command> {
+        let call = |(slot, it): &(u16, Self)| {
+            let call = script::ENLIST.call(1, record_key.len()).arg(record_key);
+            call.arg(format!("{term:x} ")).number((*slot).into()).number(it.number)
+        };
+        let mut calls = found.iter().map(call);
+        // They all go to one shard, so only the first has to bring the script.
+        let first = calls.next().map(|call| script::ENLIST.with_source(&call));
+        first.into_iter().chain(calls).collect()
     }
 }

@@ -72,10 +72,10 @@ impl Topology {
         }
         places.sort_unstable();
         places.dedup();
-        let asks_statistics =
-            server.term.is_none() && facts.info.is_first_run || facts.has_unexplained_sync();
-        let info = Command::new("INFO");
-        let info = if asks_statistics { info.arg("all") } else { info };
+        let is_new = server.term.is_none() && facts.info.is_first_run;
+        let info = if is_new { Command::new("INFO").arg("all") } else { Command::new("INFO") };
+        let asks_statistics = facts.has_unexplained_sync();
+        let statistics = asks_statistics.then(|| Command::new("INFO").arg("commandstats"));
         let slots = (self.deployment() == Deployment::Cluster).then(cluster::View::question);
         let incarnation = self.keyspace.is_behind_proxy().then(|| self.read_own_incarnation());
         let answering = match wanted {
@@ -89,7 +89,12 @@ impl Topology {
             calls: places.into_iter().map(call).collect(),
             replicas: (answering > 0 || facts.refuses_wait()).then_some(answering),
             is_census: facts.cannot_confirm(),
-            questions: [info].into_iter().chain(incarnation).chain(slots).collect(),
+            questions: [info]
+                .into_iter()
+                .chain(statistics)
+                .chain(incarnation)
+                .chain(slots)
+                .collect(),
             server_ms: facts.clock.at_least(now),
             asks_statistics,
             sent: now,
@@ -125,7 +130,7 @@ impl Topology {
         let facts = server.facts.as_mut().ok_or_else(|| no_longer_primary(address))?;
         let acks = heartbeat.replicas.map_or(0, |_| facts.take_wait(&next()));
         let was_unlimited = facts.info.is_unlimited;
-        facts.take_info(next(), heartbeat.asks_statistics, &self.settings)?;
+        facts.take_info(next(), heartbeat.asks_statistics.then(&mut next), &self.settings)?;
         self.outputs
             .extend((facts.info.is_unlimited != was_unlimited).then_some(Output::EvictionChanged));
         if self.keyspace.is_behind_proxy() {

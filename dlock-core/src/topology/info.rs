@@ -36,8 +36,6 @@ pub(crate) struct Info {
     pub(super) is_first_run: bool,
     /// Known only from `INFO all`.
     pub(super) was_never_flushed: bool,
-    /// The same. How often it was asked for a backup, unless a replica has ever asked to sync.
-    pub(super) backups: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -87,10 +85,6 @@ impl Info {
                 .flatten(),
             is_first_run: field("config_file").ends_with(FIRST_RUN_CONFIG),
             was_never_flushed: text.contains("# Commandstats") && !text.contains("cmdstat_flush"),
-            // `redis-cli --rdb` sends `SYNC`, and a replica always starts with `PSYNC`.
-            backups: (field("cmdstat_sync").strip_prefix("calls="))
-                .and_then(|rest| rest.split(',').next()?.parse().ok())
-                .filter(|_| !fields.contains_key("cmdstat_psync")),
         }
     }
 
@@ -151,6 +145,13 @@ impl Replication {
         let replicas = replicas.into();
         Self { syncs: replicas, links: replicas, answering: replicas, ..Self::default() }
     }
+}
+
+/// From a reply to `INFO commandstats`, how often the server was asked for a backup. `None` if a
+/// replica may have synced: `redis-cli --rdb` sends `SYNC`, and a replica always starts with `PSYNC`.
+pub(super) fn count_backups(statistics: &Value) -> Option<u64> {
+    let text = statistics.as_str().filter(|it| !it.contains("cmdstat_psync:"))?;
+    text.split_once("cmdstat_sync:calls=")?.1.split(',').next()?.parse().ok()
 }
 
 /// Reads a reply to `TIME`.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::info::{Info, NOT_REPORTED, Replication, parse_time};
+use super::info::{Info, NOT_REPORTED, Replication, count_backups, parse_time};
 use super::timing::ServerClock;
 use crate::backend::Value;
 use crate::clock::Instant;
@@ -161,7 +161,7 @@ impl Facts {
             connected_at: asked_at,
             connecting_took: now - asked_at,
         };
-        facts.take_info(info, false, settings)?;
+        facts.take_info(info, None, settings)?;
         facts.take_wait(&wait);
         if !facts.info.is_sentinel {
             facts.clock.ms = parse_time(&time.into_result()?)?.as_millis() as u64;
@@ -178,11 +178,11 @@ impl Facts {
         }
     }
 
-    /// `has_statistics` if it is the reply to `INFO all`.
+    /// `statistics` is the reply to an `INFO commandstats` that followed it, if any did.
     pub(super) fn take_info(
         &mut self,
         reply: Value,
-        has_statistics: bool,
+        statistics: Option<Value>,
         settings: &Settings,
     ) -> Result<()> {
         let info = Info::read(reply)?;
@@ -197,8 +197,8 @@ impl Facts {
         let Replication { syncs, addresses, .. } = &self.replication;
         if self.info.replication.is_none() || !addresses.is_empty() {
             self.backups = None;
-        } else if has_statistics && self.backups.is_some() {
-            self.backups = Some(*syncs).filter(|it| *it == self.info.backups.unwrap_or(0));
+        } else if let Some(statistics) = statistics.filter(|_| self.backups.is_some()) {
+            self.backups = Some(*syncs).filter(|it| Some(*it) <= count_backups(&statistics));
         }
         // A backup cannot be promoted, so a server that has served nothing else is still lone.
         if self.backups == Some(*syncs) {
@@ -208,7 +208,7 @@ impl Facts {
         Ok(())
     }
 
-    /// Whether only `INFO all` can tell if its latest sync was a backup, or its first replica.
+    /// Whether only its statistics can tell if its latest sync was a backup, or its first replica.
     pub(super) fn has_unexplained_sync(&self) -> bool {
         let syncs = self.info.replication.as_ref().map(|it| it.syncs);
         self.backups.is_some() && self.backups != syncs

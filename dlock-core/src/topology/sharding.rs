@@ -43,11 +43,10 @@ impl Topology {
         let found = enlistment.slots.iter().zip(replies);
         enlistment.found =
             found.filter_map(|(slot, it)| Some((*slot, Incarnation::decode(it).ok()?))).collect();
-        let (key, term) = (self.keyspace.term(0), enlistment.term);
-        let calls = enlistment.found.iter().map(|(slot, it)| it.enlist(&key, term, *slot));
+        let calls = Incarnation::enlist(&self.keyspace.term(0), enlistment.term, &enlistment.found);
         // The record's own shard goes back to a snapshot from before A's slot was listed, and B
         // lists that slot anew. Only the incarnation of the record's slot shows it.
-        calls.chain([self.read_own_incarnation()]).collect()
+        calls.into_iter().chain([self.read_own_incarnation()]).collect()
     }
 
     pub(super) fn read_own_incarnation(&self) -> Command {

@@ -225,7 +225,7 @@ fn a_restart_from_a_snapshot_names_the_earlier_history_as_a_promotion_does() -> 
 #[test]
 fn a_backup_asks_with_sync_and_a_replica_with_psync() -> Result<()> {
     let primary = Server::start()?;
-    let statistics = || primary.query::<String>(&["INFO", "all"]);
+    let statistics = || primary.query::<String>(&["INFO", "commandstats"]);
     drop(start_backup(&primary)?);
     assert!(statistics()?.contains("cmdstat_sync:calls=1,") && !statistics()?.contains("_psync"));
     primary.set_config("repl-diskless-sync-delay", 0)?;

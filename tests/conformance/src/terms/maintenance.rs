@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
             locks_go_on_when_one_of_two_replicas_hangs,
             locks_go_on_while_a_replica_is_replaced,
         ],
+        &[Single] => [a_backup_does_not_lengthen_the_pause_after_a_flush],
         &[Single], slow => [locks_go_on_while_a_new_replica_loads],
         &[Single, Replicated], slow => [a_holder_needs_no_new_connection_to_keep_its_lock],
         &[Quorum] => [a_member_that_is_out_of_memory_counts_as_one_that_is_down],
@@ -46,6 +47,16 @@ async fn locks_go_on_through_a_backup(cx: Context) -> Result<()> {
         back_up(primary).await?;
     }
     bystander.is_undisturbed(&cx).await
+}
+
+async fn a_backup_does_not_lengthen_the_pause_after_a_flush(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    back_up(cx.server()).await?;
+    let Bystander { locks, .. } = Bystander::start(&cx).await?;
+    cx.server().query::<()>(&["FLUSHALL"])?;
+    let attempt = locks.mutex("stock").try_lock().await;
+    assert_matches!(attempt, Err(Error::Paused { remaining, .. }) if *remaining < cx.horizon + SLACK);
+    Ok(())
 }
 
 async fn locks_go_on_when_a_replica_dies(cx: Context) -> Result<()> {

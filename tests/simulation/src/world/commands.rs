@@ -108,7 +108,7 @@ impl World {
             (std::mem::take(&mut session.is_asking), server.stream.offset);
         let number = |word: &[u8]| str::from_utf8(word).ok().and_then(|it| it.parse::<u64>().ok());
         let reply = match words[..] {
-            [b"INFO", b"all"] => text(self.info(host) + &self.command_statistics(host)),
+            [b"INFO", b"commandstats"] => text(self.command_statistics(host)),
             [b"INFO", ..] => text(self.info(host)),
             [b"TIME"] => self.run_in_engine(host, &words),
             _ if server.is_loading => {

@@ -224,7 +224,7 @@ impl World {
         info
     }
 
-    /// What `INFO all` adds. A command that was never called has no line.
+    /// A command that was never called has no line.
     pub(super) fn command_statistics(&self, host: Host) -> String {
         let Server { full_syncs, partial_syncs, backups, .. } = self.servers[&host];
         let calls = [("sync", backups), ("psync", full_syncs + partial_syncs - backups)];
