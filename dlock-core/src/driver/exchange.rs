@@ -39,7 +39,7 @@ impl Driver {
     ) -> Result<()> {
         let attempt = async {
             let link = self.link(node, slot, lane).await.map_err(Failure::not_run)?;
-            if self.keyspace().is_behind_proxy() {
+            if self.keyspace().is_behind_proxy {
                 Box::pin(self.enlist(node, &link, &batch)).await.map_err(Failure::not_run)?;
             }
             self.round_trip(node, &link, lane, &mut batch).await.map_err(Failure::unknown)
@@ -53,7 +53,7 @@ impl Driver {
 
     /// The slots whose incarnations the replies to these requests depend on.
     fn slots_to_check(&self, batch: &Batch) -> BTreeSet<u16> {
-        if !self.keyspace().is_behind_proxy() {
+        if !self.keyspace().is_behind_proxy {
             return BTreeSet::new();
         }
         batch.requests.iter().filter(|it| is_bound_to_term(it)).map(Request::slot).collect()

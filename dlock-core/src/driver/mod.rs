@@ -84,7 +84,7 @@ impl Driver {
         let machine = Machine::new(client, settings.clone());
         let keyspaces = [
             keyspace.clone(),
-            Keyspace { is_sharded: true, ..keyspace.clone() },
+            keyspace.behind_proxy(),
             Keyspace::new(&settings.prefix, Deployment::Cluster),
         ];
         let driver = Arc::new(Self {

@@ -22,7 +22,7 @@ impl Incarnation {
 
     /// Fails if the shard has lost its scripts since [`Self::read`].
     pub(crate) fn read_again(keyspace: &Keyspace, slot: u16) -> Command {
-        let key = keyspace.incarnation(slot);
+        let key = keyspace.term_in(slot);
         script::INCARNATION.call(1, key.len()).arg(key)
     }
 

@@ -48,13 +48,22 @@ pub(crate) enum Deployment {
 pub(crate) struct Keyspace {
     pub(crate) prefix: String,
     pub(crate) deployment: Deployment,
-    /// Whether one call can only have keys of one slot: in Cluster, or behind a proxy that shards.
+    /// Whether its keys are spread over slots that cannot share a call, so that each needs a mark.
     pub(crate) is_sharded: bool,
+    /// Whether its one address leads to several shards, of which a client sees none.
+    pub(crate) is_behind_proxy: bool,
 }
 
 impl Keyspace {
     pub(crate) fn new(prefix: &str, deployment: Deployment) -> Self {
-        Self { prefix: prefix.into(), deployment, is_sharded: deployment == Deployment::Cluster }
+        let is_sharded = deployment == Deployment::Cluster;
+        Self { prefix: prefix.into(), deployment, is_sharded, is_behind_proxy: false }
+    }
+
+    /// A prefix with a hash tag keeps its one mark there, which it shares with version 0.1.
+    pub(crate) fn behind_proxy(&self) -> Self {
+        let is_sharded = hash_tag(&self.prefix).is_none();
+        Self { is_sharded, is_behind_proxy: true, ..self.clone() }
     }
 
     pub(crate) const LOCKS: &str = "lock:";
@@ -101,7 +110,7 @@ impl Keyspace {
 
     /// The same for all slots whose keys can share a call.
     pub(crate) fn shard_of(&self, slot: u16) -> u16 {
-        if self.is_sharded { slot } else { 0 }
+        if self.is_sharded || self.is_behind_proxy { slot } else { 0 }
     }
 
     /// When each lock that has no TTL is next to be looked at.
@@ -109,9 +118,12 @@ impl Keyspace {
         format!("{}expiries", self.prefix)
     }
 
-    /// A call that a server refuses if it shards these keys.
+    /// A call that a server refuses if it shards.
     pub(crate) fn sharding_probe(&self) -> Command {
-        let keys = ["token", Self::LOCKS].map(|name| [&self.prefix, name].concat());
+        let keys = match hash_tag(&self.prefix) {
+            None => ["token", Self::LOCKS].map(|name| [&self.prefix, name].concat()),
+            Some(_) => [0, 1].map(|slot| self.term_in(slot)),
+        };
         keys.iter().fold(Command::new("EVAL").arg("return 0").number(2), Command::arg)
     }
 
@@ -140,27 +152,20 @@ impl Keyspace {
 
     /// The record of a server's term. A Cluster node keeps it in one of its own slots.
     pub(crate) fn term(&self, slot: u16) -> String {
-        let (prefix, tag) = (&self.prefix, || &SLOT_TAGS[usize::from(slot)]);
         match self.deployment {
-            // Every key under a prefix with a hash tag is on one node, and each node needs a record.
-            Deployment::Cluster if hash_tag(prefix).is_some() => {
-                format!("dlock:term:{{{}}}:{prefix}", tag())
-            }
-            Deployment::Cluster => format!("{prefix}term:{{{}}}", tag()),
-            _ => format!("{prefix}term"),
+            Deployment::Cluster => self.term_in(slot),
+            _ => format!("{}term", self.prefix),
         }
     }
 
-    /// Whether its one address leads to several shards, of which a client sees none.
-    pub(crate) fn is_behind_proxy(&self) -> bool {
-        self.is_sharded && self.deployment == Deployment::Plain
-    }
-
-    /// Where a slot behind a proxy that shards keeps its incarnation.
-    pub(crate) fn incarnation(&self, slot: u16) -> String {
-        let mut key = Vec::new();
-        self.write_in_slot("term", slot, &mut key);
-        String::from_utf8(key).unwrap_or_default()
+    /// What terms keep in this very slot: a Cluster node's record, or an incarnation behind a proxy.
+    pub(crate) fn term_in(&self, slot: u16) -> String {
+        let (prefix, tag) = (&self.prefix, SLOT_TAGS[usize::from(slot)]);
+        match hash_tag(prefix) {
+            // Every key under such a prefix is in one slot.
+            Some(_) => format!("dlock:term:{{{tag}}}:{prefix}"),
+            None => format!("{prefix}term:{{{tag}}}"),
+        }
     }
 
     fn write_in_slot(&self, family: &str, slot: u16, out: &mut Vec<u8>) {

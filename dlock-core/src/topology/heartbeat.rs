@@ -77,7 +77,7 @@ impl Topology {
         let asks_statistics = facts.has_unexplained_sync();
         let statistics = asks_statistics.then(|| Command::new("INFO").arg("commandstats"));
         let slots = (self.deployment() == Deployment::Cluster).then(cluster::View::question);
-        let incarnation = self.keyspace.is_behind_proxy().then(|| self.read_own_incarnation());
+        let incarnation = self.keyspace.is_behind_proxy.then(|| self.read_own_incarnation());
         let answering = match wanted {
             Some(_) if facts.refuses_wait() => 0,
             // Only a `WAIT` for one more than the last time shows the replicas that `INFO` hides.
@@ -133,9 +133,7 @@ impl Topology {
         facts.take_info(next(), heartbeat.asks_statistics.then(&mut next), &self.settings)?;
         self.outputs
             .extend((facts.info.is_unlimited != was_unlimited).then_some(Output::EvictionChanged));
-        if self.keyspace.is_behind_proxy() {
-            facts.incarnation = Some(Incarnation::decode(next())?);
-        }
+        let incarnation = self.keyspace.is_behind_proxy.then(|| Incarnation::decode(next()));
         let has_fallen_short = heartbeat.replicas.is_some_and(|awaited| acks < awaited);
         server.answering = if has_fallen_short || facts.cannot_confirm() {
             acks
@@ -152,6 +150,7 @@ impl Topology {
             self.start_on_cluster();
             return Ok(());
         }
+        facts.incarnation = incarnation.transpose()?;
         let error = read.iter().find_map(|(_, copy)| copy.as_ref().err()).cloned();
         // A slot that is moving away answers with a redirect, and the other copy stands in.
         let copies = read.into_iter().filter_map(|(slot, copy)| Some((slot, copy.ok()?))).collect();

@@ -180,7 +180,7 @@ impl Topology {
         if self.deployment() == Deployment::Plain && facts.info.is_cluster {
             self.start_on_cluster();
         } else if matches!(probe, [Value::Error(refusal)] if refusal.contains("CROSSSLOT")) {
-            self.keyspace.is_sharded = true;
+            self.keyspace = self.keyspace.behind_proxy();
         }
         if facts.info.is_sentinel {
             return Err(Error::bad_input(format!(

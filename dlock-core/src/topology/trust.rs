@@ -177,7 +177,7 @@ impl Topology {
         // A message does not show the incarnation of its slot.
         let is_final = self.is_current(address, run)
             && conditions.durability.required == 0
-            && !self.keyspace.is_behind_proxy();
+            && !self.keyspace.is_behind_proxy;
         conditions.trust().filter(|_| is_final && conditions.bar_to_grant(None).is_none())
     }
 }

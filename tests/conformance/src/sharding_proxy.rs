@@ -91,8 +91,9 @@ async fn a_shard_that_is_emptied_pauses_new_locks(cx: Context) -> Result<()> {
 }
 
 async fn a_shard_that_goes_back_to_a_snapshot_pauses_new_locks(cx: Context) -> Result<()> {
-    for was_slot_in_use in [true, false] {
-        let cx = sharded(&cx)?;
+    for (was_slot_in_use, tag) in [(true, ""), (false, ""), (false, "{shop}")] {
+        let mut cx = sharded(&cx)?;
+        cx.prefix += tag;
         // The proxy's own `INFO` says nothing of a shard's restart.
         cx.proxy().hide_info_fields(&["run_id"]);
         let connect = || cx.builder().replicas(0).connect();

@@ -20,7 +20,7 @@ if not number or run ~= '' and run ~= stored[2] or followed ~= '' and followed ~
   local time = call('TIME')
   number = time[1] * 1000000 + time[2]
   -- A full server lets a script write once it has deleted.
-  call('DEL', key)
+  call('HDEL', key, 'number')
   call('HSET', key, 'number', string.format('%d', number), 'run', run, 'followed', followed)
 end
 return { number, run == '' and 0 or 1 }
