@@ -51,6 +51,7 @@ impl Drop for Shared {
     }
 }
 
+/// The client itself.
 impl Client {
     pub(crate) fn new(driver: Arc<Driver>) -> Self {
         Self(Arc::new(Shared {

@@ -4,8 +4,10 @@
 //! client and no async runtime: a [`Connector`] joins it to a [`backend::Backend`] and a
 //! [`Runtime`].
 
+// First, and the client last, since rustdoc lists the client's methods in the order of these modules.
+mod primitives;
+
 pub mod backend;
-mod client;
 mod clock;
 mod connector;
 mod driver;
@@ -25,6 +27,8 @@ mod telemetry;
 pub mod tls;
 mod topology;
 mod transport;
+
+mod client;
 
 pub use crate::backend::Value;
 pub use crate::client::Client;

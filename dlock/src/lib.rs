@@ -18,9 +18,11 @@
 //! | let in many readers or one writer | [`Client::rwlock`] |
 //! | let in at most n | [`Client::semaphore`] |
 //! | lock several names at once | [`Client::multi`] |
+//! | take any free one of several resources | [`Client::pool`] |
 //! | wait until n things are done | [`Client::latch`] |
 //! | run work once per key and period | [`Client::once`] |
 //! | choose a leader | [`Client::election`] |
+//! | share out partitions among workers | [`Client::partitions`] |
 //! | pass a hold to another process | [`Guard::detach`], [`Client::resume`] |
 //! | share a lock with Java | [`Client::redisson_lock`] |
 //! | share a lock with Python, Node or Go | [`Client::plain_lock`] |
@@ -69,15 +71,34 @@ pub mod extend {
     pub use dlock_core::target::{Address, Credentials, Endpoint};
 }
 
+/// The futures that take options before they are awaited. They rarely need to be named.
+pub mod future {
+    pub use dlock_core::{Acquire, ForceUnlock, LatchWait, TryAcquire};
+}
+
+/// What [`Client::status`], [`Client::last_run`] and [`Client::servers`] give.
+pub mod inspect {
+    pub use dlock_core::{
+        Access, Kind, LastRun, Participant, ServerFacts, ServerReport, Status, TermReport,
+    };
+}
+
+/// The parts of a [`Once`].
+pub mod once {
+    pub use dlock_core::{OnceOutcome, OnceRun, OnceStart};
+}
+
 pub use dlock_core::target::Credentials;
 pub use dlock_core::{
-    Access, Acquire, Client, Election, Error, ForceUnlock, Guard, Held, Kind, LastRun, Latch,
-    LatchWait, Leadership, MultiLock, Mutex, Once, OnceOutcome, OnceRun, OnceStart, Owner,
-    Participant, Partitions, PauseCause, Pool, ProviderError, Result, RwLock, Semaphore,
-    ServerFacts, ServerReport, Status, TermReport, TryAcquire, Value, Write, error, limits,
+    Client, Election, Guard, Held, Latch, Leadership, MultiLock, Mutex, Once, Owner, Partitions,
+    Pool, RwLock, Semaphore, Value, Write, error, limits,
 };
+#[doc(no_inline)]
+pub use error::{Error, PauseCause, ProviderError, Result};
 #[cfg(all(
     any(feature = "redis-rs", feature = "fred", feature = "memory"),
     any(feature = "tokio", feature = "async-std")
 ))]
 pub use facade::*;
+#[doc(no_inline)]
+pub use {self::future::*, self::inspect::*, self::once::*};

@@ -10,7 +10,9 @@ use std::time::Duration;
 pub use self::cause::{Cause, Reason};
 pub use self::loss::{Loss, LossReason};
 pub use self::timeout::Timeout;
-use crate::{Guard, Kind, PauseCause};
+pub use crate::protocol::term::PauseCause;
+pub use crate::settings::ProviderError;
+use crate::{Guard, Kind};
 
 /// What went wrong. Messages name the cause and never contain a password.
 ///

@@ -14,7 +14,7 @@ use crate::clock::Instant;
 use crate::error::{Cause, Reason};
 use crate::locks::Handle;
 use crate::protocol::{Action, EntryId, Op, Outcome, Release};
-use crate::{Client, Error, Result};
+use crate::{Error, Result};
 
 /// By this age, a hold is listed under the token of the task that has it.
 const TOKEN_IS_LISTED_AFTER: Duration = Duration::from_millis(150);
@@ -50,14 +50,6 @@ struct Plan {
     token: Option<u64>,
     timeout: Duration,
     allows_two_holders: bool,
-}
-
-impl Client {
-    /// Takes a lock of any kind from its present holders, with no moment at which there are two. It
-    /// is for a holder that is stuck; see [`ForceUnlock`].
-    pub fn force_unlock(&self, name: impl AsRef<str>) -> ForceUnlock {
-        self.mutex(name).force_unlock()
-    }
 }
 
 impl ForceUnlock {

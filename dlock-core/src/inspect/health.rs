@@ -11,6 +11,7 @@ use crate::error::Reason;
 use crate::runtime::until;
 use crate::{Client, Error, Result};
 
+/// Readiness.
 impl Client {
     /// `Ok` only if a lock could be granted right now, and otherwise why not. It is for a readiness
     /// probe, and answers within the response timeout.

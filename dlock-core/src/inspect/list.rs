@@ -16,6 +16,7 @@ use crate::{Client, Error, Result};
 /// How many keys one `SCAN` visits, and how many statuses are on their way at a time.
 const PAGE: usize = 1000;
 
+/// Looking at many names.
 impl Client {
     /// The state of every name in use that matches a Redis glob `pattern`, sorted by name. Locks
     /// shared with another library have no prefix to be found by, and are left out.

@@ -60,6 +60,7 @@ pub struct TermReport {
     pub doubt_left: Duration,
 }
 
+/// Looking at the servers.
 impl Client {
     /// Asks every server that has locks about itself.
     pub async fn servers(&self) -> Vec<ServerReport> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::snapshot::{Extent, Role};
 use crate::locks::Handle;
-use crate::{Client, Kind, Result};
+use crate::{Client, ForceUnlock, Kind, Result};
 
 /// A name's state at one moment. A lock with hundreds of holders and waiters is read in steps, and
 /// may change meanwhile.
@@ -80,10 +80,17 @@ pub enum Access {
     Permits(u32),
 }
 
+/// Looking at one name, and unlocking it.
 impl Client {
     /// The state of this name, whatever it is used as.
     pub async fn status(&self, name: impl AsRef<str>) -> Result<Status> {
         self.mutex(name).status().await
+    }
+
+    /// Takes a lock of any kind from its present holders, with no moment at which there are two. It
+    /// is for a holder that is stuck; see [`ForceUnlock`].
+    pub fn force_unlock(&self, name: impl AsRef<str>) -> ForceUnlock {
+        self.mutex(name).force_unlock()
     }
 }
 

@@ -92,6 +92,10 @@ impl Handle {
         Self { client: client.clone(), is_fair: lock.kind != Kind::Mutex, lock }
     }
 
+    pub(crate) fn fair(self) -> Self {
+        Self { is_fair: true, ..self }
+    }
+
     /// The lock in whose queue its waiters are.
     pub(super) fn queue_lock(&self) -> Arc<Lock> {
         if self.lock.kind.is_foreign() { self.foreign_queue().lock } else { self.lock.clone() }

@@ -46,14 +46,11 @@ pub struct Latch {
 /// A latch that is set: its count, and the id of the call that set it.
 pub(crate) type Reading = Option<(u32, Vec<u8>)>;
 
-impl Client {
-    /// The countdown latch of this name.
-    pub fn latch(&self, name: impl AsRef<str>) -> Latch {
-        Latch { handle: Handle::new(self, name.as_ref(), Kind::Latch), lifetime: DEFAULT_LIFETIME }
-    }
-}
-
 impl Latch {
+    pub(crate) fn new(client: &Client, name: impl AsRef<str>) -> Self {
+        Self { handle: Handle::new(client, name.as_ref(), Kind::Latch), lifetime: DEFAULT_LIFETIME }
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         self.handle.lock.name()

@@ -9,7 +9,7 @@ use super::claiming::Claiming;
 use super::handle::{Handle, Options, WaitUntil};
 use crate::limits::{self, check};
 use crate::machine::Mode;
-use crate::{Acquire, Client, Error, Guard, Kind, Mutex, Result, TryAcquire};
+use crate::{Acquire, Error, Guard, Kind, Mutex, Result, TryAcquire};
 
 /// The requests of one client that reach a server in one call, and so cannot interleave with others.
 const MOST_IN_ONE_CALL: usize = 256;
@@ -41,13 +41,6 @@ pub(super) struct Member {
 impl Member {
     fn options(&self, shared: &Options) -> Options {
         Options { weight: self.weight, limit: self.limit, ..shared.clone() }
-    }
-}
-
-impl Client {
-    /// The multi-lock over the mutexes of these names.
-    pub fn multi(&self, names: impl IntoIterator<Item: AsRef<str>>) -> MultiLock {
-        MultiLock::new(names.into_iter().map(|name| self.mutex(name)))
     }
 }
 

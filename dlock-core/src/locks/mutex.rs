@@ -3,7 +3,7 @@
 use super::attempt::Subject;
 use super::handle::{Handle, Options};
 use crate::protocol::MUTEX_SHARES;
-use crate::{Acquire, Client, Error, ForceUnlock, Kind, Result, Status, TryAcquire};
+use crate::{Acquire, Error, ForceUnlock, Result, Status, TryAcquire};
 
 /// A lock that one holder has at a time. Making one does no I/O.
 ///
@@ -17,41 +17,6 @@ use crate::{Acquire, Client, Error, ForceUnlock, Kind, Result, Status, TryAcquir
 /// ```
 #[derive(Clone, Debug)]
 pub struct Mutex(pub(crate) Handle);
-
-impl Client {
-    /// The mutex of this name. Clients are served in order of arrival, and the tasks of one client
-    /// hand it to each other for a few milliseconds before the next client gets its turn.
-    pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
-        Mutex(Handle::new(self, name.as_ref(), Kind::Mutex))
-    }
-
-    /// The same lock as [`Self::mutex`], with every task served in strict order of arrival across
-    /// all processes. Each hand-off goes through the server.
-    pub fn fair_mutex(&self, name: impl AsRef<str>) -> Mutex {
-        Mutex(Handle { is_fair: true, ..self.mutex(name).0 })
-    }
-
-    /// The mutex that Java's Redisson calls `getLock(name)`. Its key is `name` itself, with no
-    /// prefix, and it has nothing to do with [`Self::mutex`] of the same name.
-    pub fn redisson_lock(&self, name: impl AsRef<str>) -> Mutex {
-        Mutex(Handle::new(self, name.as_ref(), Kind::Redisson))
-    }
-
-    /// The `SET name value NX PX` lock of redis-py, node-redlock, redsync and rslock, on one server
-    /// or a quorum. Its key is `name` itself, with no prefix, and it has nothing to do with
-    /// [`Self::mutex`] of the same name.
-    ///
-    /// ```
-    /// # use dlock_core as dlock;
-    /// # async fn example(locks: dlock::Client) -> dlock::Result<()> {
-    /// // In Python: with redis.lock("stock:42", timeout=30): ...
-    /// let guard = locks.plain_lock("stock:42").lock().await?;
-    /// # Ok(()) }
-    /// ```
-    pub fn plain_lock(&self, name: impl AsRef<str>) -> Mutex {
-        Mutex(Handle::new(self, name.as_ref(), Kind::Plain))
-    }
-}
 
 impl Mutex {
     /// Its name.
@@ -71,7 +36,7 @@ impl Mutex {
 
     /// Waits in the same line as [`Self::lock`], and then holds the mutex together with the others that
     /// have asked this way. It is for a reader of a name that other programs take as a mutex, as
-    /// `dlock run -s` is. Where you choose for all of them, use a [read-write lock](Client::rwlock).
+    /// `dlock run -s` is. Where you choose for all of them, use a [read-write lock](crate::Client::rwlock).
     ///
     /// It is not offered on a quorum, or for a lock that is shared with another library.
     pub fn lock_shared(&self) -> Acquire {
@@ -79,7 +44,7 @@ impl Mutex {
             true => Subject::Invalid(Error::bad_input(
                 "a quorum, or a lock in another library's format, has no shared holds",
             )),
-            false => Subject::One(Handle { is_fair: true, ..self.0.clone() }),
+            false => Subject::One(self.0.clone().fair()),
         };
         Acquire::new(subject, Options::weighing(1, MUTEX_SHARES))
     }
@@ -89,7 +54,7 @@ impl Mutex {
         self.0.status().await
     }
 
-    /// Takes the lock from its holder; see [`Client::force_unlock`].
+    /// Takes the lock from its holder; see [`ForceUnlock`].
     pub fn force_unlock(&self) -> ForceUnlock {
         ForceUnlock::new(self.0.clone())
     }

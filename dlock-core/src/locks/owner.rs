@@ -69,18 +69,15 @@ enum Step {
     Wait(EventListener),
 }
 
-impl Client {
-    /// A new identity for re-entry.
-    pub fn owner(&self) -> Owner {
-        Owner(Arc::default())
-    }
-}
-
 fn key_of(client: &Client, lock: &Arc<Lock>) -> Key {
     (client.driver().client, lock.clone())
 }
 
 impl Owner {
+    pub(crate) fn new() -> Self {
+        Self(Arc::default())
+    }
+
     pub(super) async fn enter(
         &self,
         handle: &Handle,

@@ -28,23 +28,20 @@ pub struct Pool {
     pub(super) resources: Arc<[Handle]>,
 }
 
-impl Client {
-    /// The pool of this name. The order of the resources does not matter, and neither do duplicates.
-    pub fn pool(
-        &self,
+impl Pool {
+    pub(crate) fn new(
+        client: &Client,
         name: impl AsRef<str>,
         resources: impl IntoIterator<Item: AsRef<str>>,
-    ) -> Pool {
+    ) -> Self {
         let (name, resources) = (name.as_ref(), resources.into_iter());
         let resources: BTreeSet<String> = resources.map(|it| it.as_ref().into()).collect();
-        Pool {
-            queue: Handle::new(self, name, Kind::Semaphore),
-            resources: resources.iter().map(|it| Handle::within(self, name, it)).collect(),
+        Self {
+            queue: Handle::new(client, name, Kind::Semaphore),
+            resources: resources.iter().map(|it| Handle::within(client, name, it)).collect(),
         }
     }
-}
 
-impl Pool {
     /// Its name.
     pub fn name(&self) -> &str {
         self.queue.lock.name()

@@ -21,14 +21,11 @@ use crate::{Acquire, Client, ForceUnlock, Kind, Result, Status, TryAcquire};
 #[derive(Clone, Debug)]
 pub struct RwLock(Handle);
 
-impl Client {
-    /// The read-write lock of this name.
-    pub fn rwlock(&self, name: impl AsRef<str>) -> RwLock {
-        RwLock(Handle::new(self, name.as_ref(), Kind::RwLock))
-    }
-}
-
 impl RwLock {
+    pub(crate) fn new(client: &Client, name: impl AsRef<str>) -> Self {
+        Self(Handle::new(client, name.as_ref(), Kind::RwLock))
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         self.0.lock.name()

@@ -26,14 +26,11 @@ pub struct Semaphore {
     limit: u32,
 }
 
-impl Client {
-    /// The semaphore of this name, with at most `limit` permits out at a time.
-    pub fn semaphore(&self, name: impl AsRef<str>, limit: u32) -> Semaphore {
-        Semaphore { handle: Handle::new(self, name.as_ref(), Kind::Semaphore), limit }
-    }
-}
-
 impl Semaphore {
+    pub(crate) fn new(client: &Client, name: impl AsRef<str>, limit: u32) -> Self {
+        Self { handle: Handle::new(client, name.as_ref(), Kind::Semaphore), limit }
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         self.handle.lock.name()

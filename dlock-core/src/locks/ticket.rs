@@ -133,6 +133,7 @@ impl Drop for Undelivered {
     }
 }
 
+/// Tickets.
 impl Client {
     /// Turns a ticket from [`Guard::detach`] back into a guard with the same token. From then on
     /// the hold is renewed with this client's lease.

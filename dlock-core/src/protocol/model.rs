@@ -136,7 +136,9 @@ impl Open<'_> {
                 self.install(op, spec, *token)
             }
             (Action::TakeForeign { spec, token, .. }, ..) => self.install(op, spec, *token),
-            (Action::Peek(spec), ..) => Outcome::Room(spec.limit.saturating_sub(self.used())),
+            (Action::Peek(spec), ..) => {
+                Outcome::Room((scaled(op.lock.kind, spec).1 - self.used()) as u64)
+            }
             (Action::Revoke(_), Some(at), _) if self.entries[at].role != Role::Waiting => {
                 match self.entries[at].role {
                     Role::Detached => drop(self.entries.remove(at)),

@@ -32,16 +32,13 @@ pub struct Election {
 #[must_use = "dropping this resigns"]
 pub struct Leadership(Guard);
 
-impl Client {
-    /// The election of this name, which is the name of a mutex.
-    pub fn election(&self, name: impl AsRef<str>) -> Election {
-        // Taking turns would hide a change of leader between two tasks from observers.
-        let mutex = if self.is_quorum() { self.mutex(name) } else { self.fair_mutex(name) };
-        Election { client: self.clone(), mutex }
-    }
-}
-
 impl Election {
+    pub(crate) fn new(client: &Client, name: impl AsRef<str>) -> Self {
+        // Taking turns would hide a change of leader between two tasks from observers.
+        let mutex = if client.is_quorum() { client.mutex(name) } else { client.fair_mutex(name) };
+        Self { client: client.clone(), mutex }
+    }
+
     /// Campaigns, and runs `work` for as long as this process leads. On a loss, `work` is dropped
     /// where it stands, and is started anew with the next term. When it returns, this resigns and
     /// gives its output.

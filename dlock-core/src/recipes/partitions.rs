@@ -42,15 +42,11 @@ pub struct Partitions {
 /// Dropping it ends the work on a partition, and then releases that.
 type Stop = oneshot::Sender<()>;
 
-impl Client {
-    /// The partitions of this name, numbered from zero. The name is that of a read-write lock, and
-    /// each partition is the mutex `name:number`.
-    pub fn partitions(&self, name: impl AsRef<str>, count: u32) -> Partitions {
-        Partitions { client: self.clone(), workers: self.rwlock(name), count }
-    }
-}
-
 impl Partitions {
+    pub(crate) fn new(client: &Client, name: impl AsRef<str>, count: u32) -> Self {
+        Self { client: client.clone(), workers: client.rwlock(name), count }
+    }
+
     /// Joins the workers, and runs `work` for each partition of this one's share, all in this task.
     ///
     /// When a partition moves or is lost, its work is dropped where it stands, before the next owner

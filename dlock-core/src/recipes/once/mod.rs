@@ -81,11 +81,10 @@ enum Standing {
     Running(Error),
 }
 
-impl Client {
-    /// Work that must not run again for `period` after it has succeeded.
-    pub fn once(&self, key: impl Into<String>, period: Duration) -> Once {
-        Once {
-            mutex: self.mutex(key.into()),
+impl Once {
+    pub(crate) fn new(client: &Client, key: impl Into<String>, period: Duration) -> Self {
+        Self {
+            mutex: client.mutex(key.into()),
             period,
             is_scheduled: false,
             is_retried: true,
@@ -94,9 +93,7 @@ impl Client {
             fingerprint: None,
         }
     }
-}
 
-impl Once {
     /// For work that a scheduler starts every `period` on several hosts. Every tick then runs once,
     /// even if its start is late by up to half a period. A caller that comes more often gets one run
     /// a period on average.

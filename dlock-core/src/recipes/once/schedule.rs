@@ -54,6 +54,7 @@ pub(super) struct Tick {
     due_ms: Option<u64>,
 }
 
+/// Looking at a schedule.
 impl Client {
     /// The latest run of the [scheduled](Once::scheduled) `once` with this key, if it ended within the
     /// last three periods.
