@@ -109,7 +109,7 @@ pub fn run(orders: Orders) -> anyhow::Result<()> {
         _ => async_std::task::block_on(connect(&orders)),
     }?;
     let wanted = Lock::all(client.is_quorum()).flat_map(|lock| vec![lock; tasks_for(lock)]);
-    let wanted: Vec<_> = wanted.filter(|it| !orders.evicts || *it != Lock::Redisson).collect();
+    let wanted: Vec<_> = wanted.filter(|it| !orders.evicts || !it.is_foreign()).collect();
     let store =
         orders.store_url.map(|url| redis::Client::open(url)?.get_connection()).transpose()?;
     let machine =

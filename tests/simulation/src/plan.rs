@@ -131,7 +131,7 @@ impl Plan {
             }
         }
         // A lock in Redisson's format must have a TTL, so it is refused there.
-        deployment.evicts = seed % 4 == 3 && !tasks.contains(&Lock::Redisson);
+        deployment.evicts = seed % 4 == 3 && !tasks.iter().any(|it| it.is_foreign());
         let (strikes, calm) = match kind {
             Kind::Maintenance => draw_maintenance(&deployment, random),
             _ => draw_faults(kind, &deployment, random),

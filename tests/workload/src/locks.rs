@@ -8,6 +8,7 @@ pub const WORKERS: usize = 4;
 /// A latch opens once every worker has counted down.
 pub const LATCH_COUNT: usize = WORKERS;
 pub const SPREAD_NAMES: u8 = 100;
+pub const SHARED_OUT: u8 = 3;
 pub const PERMITS: u8 = 3;
 pub const PREFIX: &str = "test:";
 /// In the Cluster slot of [`Lock::Counter`].
@@ -33,6 +34,13 @@ pub enum Lock {
     Once,
     Election,
     Redisson,
+    Plain,
+    /// A mutex whose holders are unlocked by force, and so may end before their deadline.
+    Forced,
+    /// One of the [`SHARED_OUT`] resources of a pool.
+    Resource(u8),
+    /// One of [`SHARED_OUT`] partitions.
+    Partition(u8),
     /// Guards a counter that is read and written back.
     Counter,
     /// A new latch for each round.
@@ -47,7 +55,14 @@ impl Lock {
             !is_quorum
                 || matches!(
                     lock,
-                    HotMutex | SpreadMutex(_) | MultiLeft | MultiRight | Election | Counter
+                    HotMutex
+                        | SpreadMutex(_)
+                        | MultiLeft
+                        | MultiRight
+                        | Election
+                        | Counter
+                        | Plain
+                        | Forced
                 )
         })
     }
@@ -64,9 +79,14 @@ impl Lock {
     /// Its name for dlock, whose hash tag is its family.
     pub fn name(self) -> String {
         match self {
-            Self::SpreadMutex(number) => format!("{{{self}}}:{number}"),
+            Self::SpreadMutex(number) | Self::Resource(number) => format!("{{{self}}}:{number}"),
             _ => format!("{{{self}}}"),
         }
+    }
+
+    /// Whether it is in another library's format, which needs a TTL.
+    pub fn is_foreign(self) -> bool {
+        matches!(self, Self::Redisson | Self::Plain)
     }
 
     pub fn is_like(self, other: Self) -> bool {
@@ -83,6 +103,6 @@ impl Lock {
 pub fn must_go(key: &str) -> bool {
     match key.strip_prefix(PREFIX) {
         Some(own) => !own.starts_with("token") && !own.starts_with("term"),
-        None => key == Lock::Redisson.name(),
+        None => [Lock::Redisson, Lock::Plain].iter().any(|lock| lock.name() == key),
     }
 }

@@ -27,6 +27,7 @@ const NOT_ON_A_QUORUM: &[(&str, Check)] = &[
     ("every other kind excludes the other", every_kind_excludes),
     ("a ticket is good once, for the other", a_ticket_opens),
     ("a latch counts both, and wakes the other", a_latch_opens),
+    ("a forced unlock leaves one holder", a_forced_unlock_is_noticed),
     ("a once record is seen by the other", a_once_record_is_seen),
 ];
 
@@ -150,6 +151,15 @@ fn a_latch_opens(a: &Side, b: &Side, name: &str) -> Result<()> {
         }
     }
     bail!("{} saw the latch open only by polling", b.release)
+}
+
+/// Whether a holder is revoked or removed, it must not go on renewing.
+fn a_forced_unlock_is_noticed(a: &Side, b: &Side, name: &str) -> Result<()> {
+    a.token(&format!("take brief {name}"))?;
+    b.expect(&format!("unlock {name}"), "true")?;
+    a.expect("renew", "lost")?;
+    b.token(&format!("try mutex {name}"))?;
+    b.expect("release", "done")
 }
 
 fn a_once_record_is_seen(a: &Side, b: &Side, name: &str) -> Result<()> {

@@ -36,6 +36,7 @@ fn answer(locks: &Client, guard: &mut Option<Guard>, words: &[&str]) -> Result<S
         [verb @ ("try" | "take"), kind, name] => {
             let acquire = match kind {
                 "mutex" => locks.mutex(name).lock(),
+                "brief" => locks.mutex(name).lock().fixed_lease(Duration::from_secs(2)),
                 "fair" => locks.fair_mutex(name).lock(),
                 "read" => locks.rwlock(name).read(),
                 "write" => locks.rwlock(name).write(),
@@ -49,6 +50,7 @@ fn answer(locks: &Client, guard: &mut Option<Guard>, words: &[&str]) -> Result<S
         ["release"] => guard.take().ok_or_else(bad)?.release().block().map(|()| "done")?.into(),
         ["detach"] => guard.take().ok_or_else(bad)?.detach().block()?,
         ["resume", ticket] => guard.insert(locks.resume(ticket).block()?).token().to_string(),
+        ["unlock", name] => locks.force_unlock(name).block()?.to_string(),
         ["set", name] => locks.latch(name).try_set_count(2).block()?.to_string(),
         ["count", name, who] => locks.latch(name).count_down_as(who).block()?.to_string(),
         ["await", name] => locks.latch(name).wait().block().map(|()| "open")?.into(),

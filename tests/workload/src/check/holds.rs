@@ -56,7 +56,7 @@ pub fn holds_in(logs: &[Log], data: Data) -> Vec<Hold> {
                 }
                 Record::Ended { span, at, was_lost } => {
                     for hold in &mut holds[places[&span].clone()] {
-                        hold.was_cut_short = was_lost && at < hold.end;
+                        hold.was_cut_short = was_lost && at < hold.end && hold.lock != Lock::Forced;
                         hold.end = hold.end.min(at);
                         hold.was_lost = was_lost && hold.origin != Origin::GrantedFixed;
                     }

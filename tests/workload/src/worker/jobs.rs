@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
-use dlock::{Acquire, Mutex, OnceStart, Result, TryAcquire};
+use dlock::{Acquire, Held, Mutex, OnceStart, Result, TryAcquire};
+use futures::FutureExt;
 
 use super::span::Span;
 use super::task::{Round, Task};
 use crate::clock::Time;
 use crate::history::{Origin, Record};
-use crate::locks::{LATCH_COUNT, Lock, PERMITS, SPREAD_NAMES};
+use crate::locks::{LATCH_COUNT, Lock, PERMITS, SHARED_OUT, SPREAD_NAMES};
 
 const DETACH_FOR: Duration = Duration::from_millis(200);
 const ONCE_PERIOD: Duration = Duration::from_millis(200);
 /// The server counts a period in whole milliseconds, and on another clock than ours.
 const ONCE_SLACK: Duration = Duration::from_millis(10);
+const LONGEST_MEMBERSHIP: Duration = Duration::from_secs(3);
 const LATCH_ROUND: Duration = Duration::from_millis(700);
 
 /// How many tasks of each worker want this lock.
@@ -21,7 +23,7 @@ pub fn tasks_for(lock: Lock) -> usize {
     match lock {
         Lock::HotMutex => 8,
         Lock::SpreadMutex(_) => 3,
-        Lock::Rwlock | Lock::Semaphore | Lock::Counter | Lock::FairMutex => 2,
+        Lock::Rwlock | Lock::Semaphore | Lock::Counter | Lock::FairMutex | Lock::Resource(_) => 2,
         _ => 1,
     }
 }
@@ -54,6 +56,13 @@ impl Task {
             Lock::Redisson => {
                 self.take_and_hold(ways_into(&client.redisson_lock(name)), &[lock], 1).await
             }
+            Lock::Plain => {
+                self.take_and_hold(ways_into(&client.plain_lock(name)), &[lock], 1).await
+            }
+            Lock::Forced => self.hold_or_unlock().await,
+            Lock::Resource(_) => self.use_a_resource().await,
+            Lock::Partition(_) => self.work_on_partitions().await,
+            Lock::Semaphore if self.one_in(5) => self.give_back().await,
             Lock::Semaphore => {
                 let weight = self.random.u8(1..=PERMITS);
                 let (semaphore, permits) = (client.semaphore(name, PERMITS.into()), weight.into());
@@ -103,6 +112,66 @@ impl Task {
         self.let_go(guard).await
     }
 
+    async fn give_back(&mut self) -> Result<Round> {
+        let semaphore = self.worker.client.semaphore(self.lock.name(), PERMITS.into());
+        let ways = (semaphore.acquire_many(2), semaphore.try_acquire_many(2));
+        let Some((mut guard, origin)) = self.take(ways).await? else { return Ok(Round::GaveUp) };
+        self.hold(&guard, (origin, 2)).await;
+        let since = Some(self.worker.now());
+        self.maybe_cancel(guard.give_back(1)).await?;
+        self.hold_all(&guard, &[self.lock], (Origin::Downgraded, 1), since).await;
+        self.let_go(guard).await
+    }
+
+    async fn hold_or_unlock(&mut self) -> Result<Round> {
+        let mutex = self.worker.client.mutex(self.lock.name());
+        if self.one_in(3) {
+            return self.maybe_cancel(mutex.force_unlock()).await.map(|_| Round::GaveUp);
+        }
+        let Some((guard, origin)) = self.take(ways_into(&mutex)).await? else {
+            return Ok(Round::GaveUp);
+        };
+        // Or the next holder could begin before this one's end is on record.
+        guard.wind_down_on_loss();
+        self.hold(&guard, (origin, 1)).await;
+        Ok(Round::Served)
+    }
+
+    async fn use_a_resource(&mut self) -> Result<Round> {
+        let resources = || (0..SHARED_OUT).map(Lock::Resource);
+        let pool =
+            self.worker.client.pool(format!("{{{}}}", self.lock), resources().map(Lock::name));
+        let Some((guard, origin)) = self.take((pool.acquire(), pool.try_acquire())).await? else {
+            return Ok(Round::GaveUp);
+        };
+        let taken: Vec<_> = resources().filter(|it| it.name() == guard.name()).collect();
+        self.hold_all(&guard, &taken, (origin, 1), None).await;
+        self.let_go(guard).await
+    }
+
+    /// It is served if it has worked on any, which its share may not allow until others leave.
+    async fn work_on_partitions(&mut self) -> Result<Round> {
+        let (worker, mut round) = (self.worker.clone(), Round::GaveUp);
+        let partitions = worker.client.partitions(self.lock.name(), SHARED_OUT.into());
+        let work = |number: u32, held: Held| {
+            round = Round::Served;
+            let (worker, lock) = (worker.clone(), Lock::Partition(number as u8));
+            async move {
+                if let Some(mut span) =
+                    Span::begin(&worker, &held, &[lock], (Origin::Granted, 1), None)
+                {
+                    span.stay(LONGEST_MEMBERSHIP * worker.slowness).await;
+                }
+            }
+        };
+        let membership = LONGEST_MEMBERSHIP.mul_f64(self.random.f64()) * worker.slowness;
+        futures::select_biased! {
+            ended = partitions.run(work).fuse() => ended?,
+            () = worker.sleep(membership).fuse() => {}
+        }
+        Ok(round)
+    }
+
     async fn detach(&mut self) -> Result<Round> {
         let mutex = self.worker.client.mutex(self.lock.name());
         let Some((guard, origin)) = self.take(ways_into(&mutex)).await? else {
@@ -132,6 +201,7 @@ impl Task {
     async fn run_once(&mut self) -> Result<Round> {
         let period = ONCE_PERIOD * self.worker.slowness;
         let once = self.worker.client.once(self.lock.name(), period);
+        let once = if self.random.bool() { once.wait(period) } else { once };
         let Some(OnceStart::Yours(run)) = self.maybe_cancel(once.start()).await? else {
             return Ok(Round::GaveUp);
         };

@@ -47,7 +47,7 @@ impl<'a> Span<'a> {
     ) -> Option<Self> {
         let (now, until) = promise(worker, held);
         let (id, until) = (worker.last_span.fetch_add(1, Relaxed), until?);
-        let token = |lock: Lock| held.token_of(&lock.name()).expect("the guard is for this lock");
+        let token = |lock: Lock| held.token_of(&lock.name()).unwrap_or(held.token());
         let tokens = locks.iter().map(|&lock| (lock, token(lock))).collect();
         let at = since.unwrap_or(now);
         worker.record(Record::Began { span: id, origin, weight, tokens, at, until });

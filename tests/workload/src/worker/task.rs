@@ -105,8 +105,19 @@ impl Task {
                 let lease = lease.min(self.worker.client.lease());
                 (self.maybe_cancel(wait.fixed_lease(lease)).await?, Origin::GrantedFixed)
             }
+            3 => {
+                let most = some_millis(&mut self.random, 100..300) * self.worker.slowness;
+                let lease = self.worker.client.lease() / self.random.u32(1..=2);
+                (self.maybe_cancel(wait.lease(lease).max_hold(most)).await?, Origin::GrantedFixed)
+            }
             _ => (self.maybe_cancel(wait).await?, Origin::Granted),
         };
+        if let Some(guard) =
+            guard.as_ref().filter(|_| origin == Origin::GrantedFixed && self.one_in(3))
+        {
+            let longer = some_millis(&mut self.random, 100..500) * self.worker.slowness;
+            self.maybe_cancel(guard.extend(longer)).await?;
+        }
         Ok(guard.map(|guard| (guard, origin)))
     }
 
