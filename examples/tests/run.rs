@@ -28,10 +28,14 @@ examples! {
     blocking prints "3 backups ran, one at a time";
     election prints "node a leads\nnode b leads";
     fair_mutex prints "customer 1\nserving customer 2\nserving customer 3";
+    hold_limits prints "step 3 is done\nthe import hangs\nits hold ended: MaxHold\nthe next import starts";
     latch prints "b is done, 1 to go\nshard c is done, 0 to go\nbuilding the index";
     multi_lock prints "100 transfers one way and 100 the other";
     mutex prints "2 times, as \"order 17\"\nthe next holder's token is higher: true";
     once prints "is down\ndelivery 2: Ran(\"charged\")\ndelivery 3: DoneBefore";
+    once_result prints "100 callers got \"page\", which was rendered 1 time";
+    partitions prints "one worker has [12]\nthree have [4, 4, 4]\ntwo have [6, 6]";
+    pool prints "6 jobs ran, on the GPUs {\"a\", \"b\"}";
     plain_lock prints "Python has the lock: false";
     rwlock prints "downgrade: true\na writer gets in after the downgrade: false";
     semaphore prints "2 permits are left\na third big export may start: false\nonce the first is done: true";
