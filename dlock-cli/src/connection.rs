@@ -190,6 +190,7 @@ pub fn name_options(message: &str) -> String {
     message
         .replace(".assume_no_eviction()", "--assume-no-eviction")
         .replace(".accept_eviction()", "--accept-eviction")
+        .replace(".allow_two_holders()", "--allow-two-holders")
         .replace(".tls_root_ca(..)", "--cacert")
         .replace(".replicas(n)", "--replicas N")
         .replace(".replicas(0)", "--replicas 0")

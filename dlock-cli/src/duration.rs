@@ -14,6 +14,13 @@ pub fn parse(text: &str) -> Result<Duration, &'static str> {
     duration.ok_or("expected seconds, or a duration such as 500ms, 90s, 2m or 1h30m")
 }
 
+/// The same for the length of a hold, which is checked before the lock is waited for.
+pub fn parse_hold_time(text: &str) -> Result<Duration, String> {
+    let (time, allowed) = (parse(text)?, dlock::limits::LEASE);
+    let [least, most] = [allowed.start(), allowed.end()].map(|it| brief(*it));
+    allowed.contains(&time).then_some(time).ok_or(format!("expected {least} to {most}"))
+}
+
 /// At most two units, to fit a table's column.
 pub fn brief(duration: Duration) -> String {
     match duration.as_secs() {

@@ -17,12 +17,17 @@ pub const NO: u8 = 1;
 const USAGE: u8 = 64;
 const UNREACHABLE: u8 = 69;
 const LOCAL_ERROR: u8 = 74;
-const LOST: u8 = 75;
+pub const LOST: u8 = 75;
 const REFUSED: u8 = 77;
 pub const UNSAFE: u8 = 78;
 // These are a shell's.
 pub const CANNOT_EXECUTE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
+
+/// A hold that was given up because it was about to run out.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Abandoned(pub String);
 
 pub fn by_signal(signal: i32) -> u8 {
     128 + signal as u8
@@ -61,7 +66,8 @@ pub fn report(error: &anyhow::Error) -> u8 {
     if let Some(Error::Unreachable(_)) = error.downcast_ref() {
         exit_at_once(UNREACHABLE);
     }
-    error.downcast_ref().map_or(LOCAL_ERROR, code_of)
+    let other = if error.is::<Abandoned>() { LOST } else { LOCAL_ERROR };
+    error.downcast_ref().map_or(other, code_of)
 }
 
 /// An ordinary exit has the library wait for the answers to its releases, past any timeout.

@@ -1,5 +1,7 @@
 //! The options that say which locks to take and how, and taking them.
 
+use std::collections::BTreeMap;
+
 use clap::ArgGroup;
 use dlock::{Acquire, Client, Error, Guard, Kind, MultiLock, Result, Status};
 use futures::future::try_join_all;
@@ -30,7 +32,7 @@ pub struct Request {
     #[command(flatten)]
     pub lock: Named,
     /// Take this lock too: all of them or none, in any order; repeat it for more
-    #[arg(long = "and", value_name = "NAME", conflicts_with_all = ["shared", "permits"])]
+    #[arg(long = "and", value_name = "NAME")]
     others: Vec<String>,
     /// What others see as the holder [default: the program's name]
     #[arg(long, value_name = "TEXT")]
@@ -61,7 +63,7 @@ impl Request {
         }
     }
 
-    /// `None` is "busy". `options` is applied to each attempt.
+    /// `None` is "busy".
     ///
     /// A name is a mutex or a read-write lock, whichever it was first taken as. So that `-s` and `-x`
     /// still queue together, each asks again in the way that fits.
@@ -70,41 +72,36 @@ impl Request {
         locks: &Client,
         names: &[&str],
         deadline: Deadline,
-        options: impl Fn(Acquire) -> Acquire,
+        label: &str,
     ) -> Result<Option<Guard>> {
-        let mut clash: Option<(String, Kind)> = None;
+        let mut kinds = BTreeMap::new();
         loop {
-            let acquire = match &clash {
-                Some((name, Kind::Mutex)) if self.shared => locks.mutex(name).lock_shared(),
-                Some((name, Kind::RwLock)) if !self.shared => locks.rwlock(name).write(),
-                _ => self.acquire(locks, names),
+            let ask = |name: &&str| self.acquire(locks, name, kinds.get(*name).copied());
+            let acquire = match names {
+                [name] => ask(name),
+                _ => MultiLock::of(names.iter().map(ask)).lock(),
             };
-            clash = match options(acquire).timeout(deadline.left()).await {
+            match acquire.label(label).timeout(deadline.left()).await {
                 Err(Error::WrongKind {
                     name,
                     found: found @ (Kind::Mutex | Kind::RwLock),
                     asked: Kind::Mutex | Kind::RwLock,
-                }) => Some((name, found)),
+                }) => kinds.insert(name, found),
                 Err(Error::TimedOut(_)) => return Ok(None),
-                // The readers of one of the names have gone.
-                Ok(guard) if names.len() > 1 && matches!(clash, Some((_, Kind::RwLock))) => {
-                    guard.release().await.map(|()| None)?
-                }
                 taken => return taken.map(Some),
             };
         }
     }
 
-    fn acquire(&self, locks: &Client, names: &[&str]) -> Acquire {
-        let mutex = |name: &&str| match self.fair {
-            true => locks.fair_mutex(name),
-            false => self.lock.family.lock(locks, name),
-        };
-        match (names, self.permits) {
-            ([name], Some(limit)) => locks.semaphore(name, limit).acquire(),
-            ([name], None) if self.shared => locks.rwlock(name).read(),
-            ([name], None) => mutex(name).lock(),
-            _ => MultiLock::new(names.iter().map(mutex)).lock(),
+    /// `found` is what the name has turned out to be in use as.
+    fn acquire(&self, locks: &Client, name: &str, found: Option<Kind>) -> Acquire {
+        match (self.permits, found) {
+            (Some(limit), _) => locks.semaphore(name, limit).acquire(),
+            (_, Some(Kind::Mutex)) if self.shared => locks.mutex(name).lock_shared(),
+            _ if self.shared => locks.rwlock(name).read(),
+            (_, Some(Kind::RwLock)) => locks.rwlock(name).write(),
+            _ if self.fair => locks.fair_mutex(name).lock(),
+            _ => self.lock.family.lock(locks, name).lock(),
         }
     }
 

@@ -28,7 +28,7 @@ pub struct Acquire {
     #[command(flatten)]
     request: Request,
     /// How long the lock is held, unless it is extended or released
-    #[arg(long = "for", value_name = "DURATION", value_parser = hold_time)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration::parse_hold_time)]
     duration: Duration,
 }
 
@@ -38,7 +38,7 @@ pub struct Extend {
     #[command(flatten)]
     ticket: Ticket,
     /// How long the lock is held from now
-    #[arg(long = "for", value_name = "DURATION", value_parser = hold_time)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration::parse_hold_time)]
     duration: Duration,
 }
 
@@ -58,13 +58,6 @@ struct Ticket {
     patience: Patience,
 }
 
-/// Checked before the lock is waited for.
-fn hold_time(text: &str) -> Result<Duration, String> {
-    let (time, allowed) = (duration::parse(text)?, dlock::limits::LEASE);
-    let [least, most] = [allowed.start(), allowed.end()].map(|it| duration::brief(*it));
-    allowed.contains(&time).then_some(time).ok_or(format!("expected {least} to {most}"))
-}
-
 impl Acquire {
     pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
         let (request, names) = (&self.request, self.request.names());
@@ -82,7 +75,7 @@ impl Acquire {
             }
         }
         let label = ancestors.label(request.label.clone().unwrap_or("dlock acquire".into()));
-        let take = async || request.take(&locks, &names, deadline, |it| it.label(&label)).await;
+        let take = async || request.take(&locks, &names, deadline, &label).await;
         let taking = request.show_during(&locks, &names, request.patience.persist(deadline, take));
         let Some(guard) = waiting::unless_interrupted(&locks, &mut signals, taking).await?? else {
             request.explain_refusal(&locks, &names).await;

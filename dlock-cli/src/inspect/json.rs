@@ -1,6 +1,6 @@
 //! A lock's status as JSON. Scripts rely on these names.
 
-use dlock::{Access, Kind, Participant, Status};
+use dlock::{Access, Kind, LastRun, Participant, Status};
 use serde::Serialize;
 
 use super::describe;
@@ -10,6 +10,7 @@ pub struct Lock<'a> {
     name: &'a str,
     kind: Option<&'static str>,
     count: Option<u32>,
+    limit: Option<u32>,
     holders: Vec<Entry<'a>>,
     waiters: Vec<Entry<'a>>,
 }
@@ -25,6 +26,36 @@ struct Entry<'a> {
     lease_left_ms: u128,
     token: Option<u64>,
     detached: bool,
+    revoked: bool,
+}
+
+/// What `show` prints.
+#[derive(Serialize)]
+pub struct Shown<'a> {
+    #[serde(flatten)]
+    lock: Lock<'a>,
+    last_run: Option<Run<'a>>,
+}
+
+#[derive(Serialize)]
+struct Run<'a> {
+    started: String,
+    host: &'a str,
+    pid: Option<u32>,
+    label: &'a str,
+    succeeded: Option<bool>,
+    exit_code: Option<i32>,
+}
+
+impl<'a> Shown<'a> {
+    pub fn new(status: &'a Status, last_run: Option<&'a LastRun>) -> Self {
+        let run = |run: &'a LastRun| {
+            let LastRun { started, ref host, pid, ref label, succeeded, exit_code, .. } = *run;
+            let started = humantime::format_rfc3339_seconds(started).to_string();
+            Run { started, host, pid, label, succeeded, exit_code }
+        };
+        Self { lock: status.into(), last_run: last_run.map(run) }
+    }
 }
 
 impl<'a> From<&'a Status> for Lock<'a> {
@@ -33,6 +64,7 @@ impl<'a> From<&'a Status> for Lock<'a> {
             name: &status.name,
             kind: status.kind.map(Kind::as_str),
             count: status.count,
+            limit: status.limit,
             holders: status.holders.iter().map(Entry::from).collect(),
             waiters: status.waiters.iter().map(Entry::from).collect(),
         }
@@ -55,6 +87,7 @@ impl<'a> From<&'a Participant> for Entry<'a> {
             lease_left_ms: participant.lease_left.as_millis(),
             token: participant.token,
             detached: participant.is_detached,
+            revoked: participant.is_revoked,
         }
     }
 }

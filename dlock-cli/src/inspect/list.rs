@@ -27,11 +27,15 @@ pub struct List {
     /// Only locks that somebody waits for
     #[arg(long)]
     waiting: bool,
+    /// Also the records of work that has run once
+    #[arg(short, long)]
+    all: bool,
 }
 
 impl List {
     pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
         let mut statuses = super::connect_to_look(connection).await?.list(&self.pattern).await?;
+        statuses.retain(|status| self.all || !describe::is_record(status));
         statuses.retain(|status| !self.waiting || !status.waiters.is_empty());
         text::print(|output| {
             if self.json {

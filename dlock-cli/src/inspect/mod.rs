@@ -51,6 +51,10 @@ impl Named {
 }
 
 impl Family {
+    fn is_foreign(self) -> bool {
+        self.redisson || self.plain
+    }
+
     /// A mutex's status and forced unlock work whatever kind of lock its name is.
     pub fn lock(self, locks: &Client, name: &str) -> Mutex {
         match self {

@@ -23,15 +23,26 @@ pub struct Show {
 
 impl Show {
     pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
-        let status = self.lock.on(&super::connect_to_look(connection).await?).status().await?;
+        let locks = super::connect_to_look(connection).await?;
+        let status = self.lock.on(&locks).status().await?;
+        let last_run = match self.lock.family.is_foreign() || locks.is_quorum() {
+            true => None,
+            false => locks.last_run(&self.lock.name).await?,
+        };
         text::print(|output| {
             if self.json {
-                return writeln!(output, "{}", text::json(&json::Lock::from(&status))?);
+                return writeln!(
+                    output,
+                    "{}",
+                    text::json(&json::Shown::new(&status, last_run.as_ref()))?
+                );
             }
             writeln!(output, "{}: {}", text::escape(&status.name), describe::kind(&status))?;
-            let holders = status.holders.iter().map(|holder| {
-                row(if holder.is_detached { "detached" } else { "holder" }.into(), holder)
-            });
+            if let Some(run) = &last_run {
+                writeln!(output, "{}", text::escape(&describe::last_run(run)))?;
+            }
+            let holders =
+                status.holders.iter().map(|it| row(describe::role(&status, it).into(), it));
             let waiters = status.waiters.iter().zip(1..);
             let waiters = waiters.map(|(waiter, place)| row(format!("waiter {place}"), waiter));
             let header = [&["ROLE", "ACCESS"], &describe::PARTICIPANT_HEADER[..]].concat();

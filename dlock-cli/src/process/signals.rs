@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
-use std::{fmt, io, ptr};
+use std::{io, ptr};
 
 use nix::libc;
 use nix::sys::signal::Signal::{self, *};
@@ -21,16 +21,9 @@ pub const ENDING: [Signal; 8] =
 const DELIVERY_TAKES_AT_MOST: Duration = Duration::from_millis(500);
 
 /// The error with which dlock ends on a signal, once it has cleaned up.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("ended by {0}")]
 pub struct Interrupted(pub Signal);
-
-impl fmt::Display for Interrupted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ended by {}", self.0)
-    }
-}
-
-impl std::error::Error for Interrupted {}
 
 pub fn asks_to_stop(signal: Signal) -> bool {
     matches!(signal, SIGINT | SIGQUIT | SIGTERM)

@@ -55,7 +55,9 @@ impl Ancestors {
             return Ok(None);
         }
         let is_inherited = |holder: &Participant| {
-            !holder.is_detached && candidates.iter().any(|it| Some(it.token) == holder.token)
+            !holder.is_detached
+                && !holder.is_revoked
+                && candidates.iter().any(|it| Some(it.token) == holder.token)
         };
         let holders = request.lock.family.lock(locks, name).status().await?.holders;
         let Some(holder) = holders.into_iter().find(is_inherited) else {

@@ -4,12 +4,15 @@ mod ancestors;
 mod options;
 mod supervise;
 mod take;
+mod tick;
 
 use std::io::{self, ErrorKind};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
+use std::time::Instant;
 
-use dlock::{Client, Error};
+use dlock::error::LossReason;
+use dlock::{Client, Error, Held};
 use nix::sys::signal::Signal::SIGTERM;
 
 pub use self::ancestors::Ancestors;
@@ -17,8 +20,9 @@ pub use self::options::Run;
 use self::supervise::{Ending, Timing};
 use self::take::{Hold, Wanted};
 use crate::connection::Connection;
+use crate::exit::Abandoned;
 use crate::process::signals::{self, ENDING, Interrupted, Reach, Signals};
-use crate::{exit, waiting};
+use crate::{duration, exit, waiting};
 
 impl Run {
     pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
@@ -44,8 +48,8 @@ impl Run {
         let (request, deadline) = (&self.request, self.request.patience.deadline());
         let builder = connection.builder()?.lease(self.lease);
         let locks = &signals.interrupt(request.patience.connect(builder)).await??;
-        let timing = Timing::new(self.lease, connection.horizon, self.grace);
-        let ancestors = Ancestors::read(connection);
+        let timing = Timing::new(self.lease, connection.horizon, self.grace, self.max_hold);
+        let (ancestors, started) = (Ancestors::read(connection), Instant::now());
 
         let mut tokens = Vec::new();
         for name in request.names().into_iter().filter(|_| !self.ticket) {
@@ -71,8 +75,14 @@ impl Run {
         let taking = request.show_during(locks, &names, taking);
         let Some(hold) = waiting::unless_interrupted(locks, signals, taking).await?? else {
             signals.interrupt(request.explain_refusal(locks, &names)).await?;
-            // That another host runs the job is the normal course of a shared crontab.
-            let default = if self.once_per.is_some() { exit::SUCCESS } else { exit::NO };
+            let default = match self.once_per {
+                Some(period) => {
+                    signals
+                        .interrupt(tick::judge_skip(&wanted, period, started.elapsed()))
+                        .await??
+                }
+                None => exit::NO,
+            };
             return Ok(request.patience.exit_code(default));
         };
 
@@ -108,31 +118,51 @@ async fn run_under(
     timing: Timing,
     signals: &mut Signals,
 ) -> anyhow::Result<u8> {
-    let code = |status: ExitStatus| {
+    let code_of = |status: ExitStatus| {
         status.signal().map_or(status.code().unwrap_or(0) as u8, exit::by_signal)
     };
-    match supervise::run(&mut command, hold.held(), timing, signals).await {
-        Ending::Exited(status) => {
-            Ok(hold.end(locks, status.success()).await.map(|()| code(status))?)
-        }
+    let (code, is_done) = match supervise::run(&mut command, hold.held(), timing, signals).await {
+        Ending::Exited(status) => (code_of(status), status.success()),
         // Its work is not done, whatever its exit code.
-        Ending::Stopped(status) => Ok(hold.end(locks, false).await.map(|()| code(status))?),
-        Ending::NotStarted(error) => {
-            let code = report_failed_start(&command, &error);
-            Ok(hold.end(locks, false).await.map(|()| code)?)
+        Ending::Stopped(status) => (code_of(status), false),
+        Ending::NotStarted(error) => (report_failed_start(&command, &error), false),
+        Ending::Overran(limit) => {
+            exit::warn(format!(
+                "ended the command, as it had run for its --max-hold of {}",
+                duration::brief(limit)
+            ));
+            (exit::LOST, false)
         }
         Ending::Signalled(signal, reach) => {
-            let _ = hold.end(locks, false).await;
+            let _ = hold.end(locks, exit::by_signal(signal as i32), false).await;
             if let Reach::Group = reach {
                 signals::send(signal, reach);
             }
-            Err(Interrupted(signal).into())
+            return Err(Interrupted(signal).into());
         }
-        Ending::Lost(why) => {
-            let name = hold.held().tokens().next().map_or("", |(name, _)| name);
-            let lost = anyhow::Error::new(Error::Lost(hold.held().loss().unwrap_or(name.into())));
-            let cause = hold.held().trouble().map_or(String::new(), |it| format!(" ({it})"));
-            Err(lost.context(format!("ended the command, as {why}{cause}")))
+        Ending::Lost => {
+            let error = describe_loss(hold.held());
+            if let Hold::Once(_) = hold {
+                let _ = hold.end(locks, exit::LOST, false).await;
+            }
+            return Err(error.context("ended the command"));
+        }
+    };
+    hold.end(locks, code, is_done).await?;
+    Ok(code)
+}
+
+/// The command is ended while the hold is still valid, so the library may have yet to call it lost.
+fn describe_loss(held: &Held) -> anyhow::Error {
+    match held.loss() {
+        Some(loss) if loss.reason() != LossReason::Expired => Error::Lost(loss).into(),
+        _ => {
+            let cause = held.trouble().map_or(String::new(), |it| format!(" ({it})"));
+            Abandoned(format!(
+                "the hold on {:?} was lost, as it was not renewed in time{cause}",
+                held.name()
+            ))
+            .into()
         }
     }
 }

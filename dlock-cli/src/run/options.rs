@@ -38,10 +38,13 @@ pub struct Run {
     #[command(flatten)]
     pub(super) request: Request,
     /// Skip the command, with exit code 0 or that of -E, if it is running or has succeeded in this
-    /// period on any host
+    /// period on any host. With -w, stand by in case that run fails
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
-    #[arg(conflicts_with_all = ["timeout", "kind", "others"])]
+    #[arg(conflicts_with_all = ["kind", "others"])]
     pub(super) once_per: Option<Duration>,
+    /// With --once-per: do not run it again in this period if it fails or its host dies
+    #[arg(long, requires = "once_per")]
+    pub(super) no_retry: bool,
     /// NAME is a ticket from `dlock acquire`; its hold is kept afterwards
     #[arg(long, conflicts_with_all = ["kind", "exclusive", "others", "once_per", "label"])]
     pub(super) ticket: bool,
@@ -51,6 +54,9 @@ pub struct Run {
     /// The time between TERM and KILL, as long as the lock is renewed [default: a sixth of the lease]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     pub(super) grace: Option<Duration>,
+    /// End the command, with exit code 75, once it has run for this long
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse_hold_time)]
+    pub(super) max_hold: Option<Duration>,
     /// Pass signals on to the command, and leave it to the command when to end and with what code
     #[arg(long)]
     pub(super) forward_signals: bool,

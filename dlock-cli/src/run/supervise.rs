@@ -29,15 +29,22 @@ pub struct Timing {
     notice: Duration,
     /// For KILL to take effect, on a busy machine.
     margin: Duration,
+    /// How long the command may run.
+    max_hold: Option<Duration>,
 }
 
 impl Timing {
-    pub fn new(lease: Duration, horizon: Duration, grace: Option<Duration>) -> Self {
+    pub fn new(
+        lease: Duration,
+        horizon: Duration,
+        grace: Option<Duration>,
+        max_hold: Option<Duration>,
+    ) -> Self {
         let span = lease.min(horizon);
         let grace = grace.unwrap_or(span / 6).min(*dlock::limits::LEASE.end());
         // Two thirds are left when a renewal is due, and it needs time to be retried.
         let notice = grace.min(span / 3);
-        Self { span, grace, notice, margin: (span / 20).min(Duration::from_secs(1)) }
+        Self { span, grace, notice, max_hold, margin: (span / 20).min(Duration::from_secs(1)) }
     }
 
     /// A hold that was waited for is not: it has a few seconds, until its first renewal.
@@ -74,7 +81,9 @@ pub enum Ending {
     Stopped(ExitStatus),
     /// With those who should have had the signal.
     Signalled(Signal, Reach),
-    Lost(&'static str),
+    /// It has run for this long, which is all that it may.
+    Overran(Duration),
+    Lost,
 }
 
 /// Returns once the command's whole process group is gone.
@@ -84,11 +93,12 @@ pub async fn run(
     timing: Timing,
     signals: &mut Signals,
 ) -> Ending {
+    held.wind_down_on_loss();
     let first = if timing.fits(held) { timing } else { timing.shortened() };
     let deadline = first.deadline(held);
     let mut job = match Job::start(command, timing.grace, deadline) {
         Ok(job) => job,
-        Err(_) if deadline.remaining().is_zero() => return Ending::Lost("its lock ran out first"),
+        Err(_) if deadline.remaining().is_zero() => return Ending::Lost,
         Err(error) => return Ending::NotStarted(error),
     };
     let ending = watch(&mut job, held, (timing, first), signals).await;
@@ -97,7 +107,7 @@ pub async fn run(
         Ending::Exited(_) | Ending::Stopped(_) => {
             job.lets_stragglers_finish(timing.notice) || drain(&mut job, held, timing)
         }
-        Ending::Lost(_) => job.end(timing.notice),
+        Ending::Lost => job.end(timing.notice),
         _ => drain(&mut job, held, timing),
     };
     if !is_gone {
@@ -129,8 +139,7 @@ async fn watch(
     (full, mut timing): (Timing, Timing),
     signals: &mut Signals,
 ) -> Ending {
-    let too_late = Ending::Lost("its lock was not renewed in time");
-    let mut is_asked_to_stop = false;
+    let (started, mut is_asked_to_stop) = (Moment::now(), false);
     loop {
         job.postpone(timing.deadline(held));
         if full.fits(held) {
@@ -145,7 +154,10 @@ async fn watch(
         }
         let until_term = timing.until_term(job);
         if until_term.is_zero() {
-            return too_late;
+            return Ending::Lost;
+        } else if let Some(limit) = full.max_hold.filter(|it| (started + *it).remaining().is_zero())
+        {
+            return Ending::Overran(limit);
         }
         tokio::select! {
             biased;
@@ -156,13 +168,10 @@ async fn watch(
                 is_asked_to_stop |= signals::asks_to_stop(signal);
                 job.signal_leader(signal);
             }
-            () = held.lost() => return match job.time_left() {
-                Duration::ZERO => too_late,
-                _ => Ending::Lost("its lock is gone from the server"),
-            },
+            () = held.lost() => return Ending::Lost,
             change = job.next_change() => match change {
                 // Then it was the keeper that killed it.
-                _ if job.time_left().is_zero() => return too_late,
+                _ if job.time_left().is_zero() => return Ending::Lost,
                 Change::Exited(status) if is_asked_to_stop => return Ending::Stopped(status),
                 Change::Exited(status) => return Ending::Exited(status),
                 Change::Interrupted(key) => return Ending::Signalled(key, Reach::Group),

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use dlock::{Client, Error, Guard, Held, OnceRun, OnceStart, Result};
-use tokio::time::{Instant, sleep};
+use dlock::{Client, Error, Guard, Held, OnceRun, Result};
+use tokio::time::Instant;
 
 use super::{Run, Timing};
 use crate::waiting::Deadline;
@@ -13,7 +13,7 @@ pub enum Hold {
     Lock(Guard),
     /// With the time at which the ticket would have run out.
     Ticket(Guard, Instant),
-    Once(OnceRun),
+    Once(Box<OnceRun>),
 }
 
 impl Hold {
@@ -25,10 +25,15 @@ impl Hold {
     }
 
     /// A server that is out of reach by now is only worth a warning: the work had its lock.
-    pub async fn end(self, locks: &Client, has_succeeded: bool) -> Result<()> {
+    pub async fn end(self, locks: &Client, exit_code: u8, is_done: bool) -> Result<()> {
         let (ended, risk) = match self {
-            Self::Once(run) if has_succeeded => (run.finish().await, "the job may run again"),
-            Self::Once(run) => (run.give_up().await, "a retry may be skipped for a lease"),
+            Self::Once(run) if is_done => {
+                (run.exit_code(exit_code.into()).finish().await, "the job may run again")
+            }
+            Self::Once(run) => (
+                run.exit_code(exit_code.into()).give_up().await,
+                "a retry may be skipped for a lease",
+            ),
             Self::Lock(guard) => (guard.release().await, "the lock may stay taken for a lease"),
             Self::Ticket(guard, end) => {
                 let left = (end - Instant::now()).max(locks.lease());
@@ -74,20 +79,9 @@ impl Run {
             let resumed = ticket::resume(locks, &self.request.lock.name, deadline).await?;
             return Ok(resumed.map(|(guard, end)| Hold::Ticket(guard, end)));
         }
-        let Some(period) = self.once_per else {
-            let guard = self.request.take(locks, names, deadline, |it| it.label(label)).await?;
-            return Ok(guard.map(Hold::Lock));
-        };
-        let once = locks.once(names[0], period).scheduled().label(label);
-        loop {
-            match once.start().await {
-                Ok(OnceStart::Yours(run)) => return Ok(Some(Hold::Once(run))),
-                Ok(OnceStart::DoneBefore | OnceStart::RunningElsewhere) => return Ok(None),
-                Err(Error::Paused { remaining, .. }) if remaining < deadline.left() => {
-                    sleep(remaining / 2).await
-                }
-                Err(error) => return Err(error),
-            }
-        }
+        Ok(match self.once_per {
+            Some(period) => self.take_tick(wanted, period).await?.map(Box::new).map(Hold::Once),
+            None => self.request.take(locks, names, deadline, label).await?.map(Hold::Lock),
+        })
     }
 }

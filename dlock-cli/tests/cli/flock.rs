@@ -73,12 +73,13 @@ fn bad_usage_names_its_cause() {
         ("-w -1 x true", "90s"),
         ("-E 256 x true", "255"),
         ("--lease 1ms x true", "lease"),
-        ("-s x --and y true", "--and"),
+        ("--once-per 1h x --and y true", "--and"),
         ("--plain --redisson x true", "--plain"),
         ("--ticket x true", "damaged"),
         ("--permits 0 x true", "--permits"),
         ("-s --permits 2 x true", "--permits"),
-        ("--once-per 1h -w 5 x true", "--once-per"),
+        ("--no-retry x true", "--once-per"),
+        ("--max-hold 0 x true", "--max-hold"),
     ] {
         site.sh(&format!("dlock run {arguments}")).exits(64).mentions(cause);
     }

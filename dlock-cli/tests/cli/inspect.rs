@@ -1,4 +1,4 @@
-//! `dlock ls`, `show` and `unlock`.
+//! `dlock ls` and `dlock show`.
 
 use futures::executor::block_on;
 use futures::future::try_join_all;
@@ -49,14 +49,4 @@ fn a_long_list_is_whole_and_survives_a_closed_pipe() {
     for options in ["", "--json"] {
         site.sh(&format!("(dlock ls {options}; echo $? >code) | true; cat code")).prints("0\n");
     }
-}
-
-#[test]
-fn unlock_needs_force_and_serves_the_next_waiter() {
-    let site = Site::single();
-    site.sh("dlock unlock --force x").exits(1).mentions("nobody");
-    let (holder, waiter) = (site.hold("x"), site.queue("x"));
-    site.sh("dlock unlock x").exits(64).mentions("--force");
-    site.sh("dlock unlock --force x").exits(0).mentions(&holder.pid().to_string());
-    waiter.await_start();
 }

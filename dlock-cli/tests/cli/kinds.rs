@@ -1,6 +1,6 @@
-//! Shared locks, permits, once, latches and other libraries' locks.
+//! Shared locks, permits, several names, latches and other libraries' locks.
 
-use crate::site::{Site, eventually};
+use crate::site::Site;
 
 #[test]
 fn readers_share_and_a_writer_queues_behind_them() {
@@ -81,6 +81,8 @@ fn several_names_wait_for_the_readers_of_one() {
     reader.stop();
     waiter.await_start();
     assert_eq!(["a", "b"].map(|name| site.count(name, "holders")), [1, 1]);
+    let _readers = [site.hold("-s c --and d"), site.hold("-s d --and c")];
+    site.sh("dlock run -n -s c --and a true").exits(1).prints("");
 }
 
 #[test]
@@ -91,7 +93,8 @@ fn a_plain_lock_is_shared_with_other_libraries() {
     assert!(take());
     site.sh("dlock run --plain -n order true").exits(1);
     site.sh("dlock show --plain order").mentions("plain").mentions("python");
-    site.sh("dlock unlock --force --plain order").exits(0).mentions("python");
+    site.sh("dlock unlock --force --plain order").exits(64).mentions("--allow-two-holders");
+    site.sh("dlock unlock --force --allow-two-holders --plain order").exits(0).mentions("python");
 
     let holder = site.hold("--plain order");
     assert!(!take());
@@ -136,31 +139,6 @@ fn permits_admit_that_many() {
 }
 
 #[test]
-fn once_records_only_success() {
-    let site = Site::single();
-    site.sh("dlock run --once-per 1h job -c 'echo ran; exit 3'").exits(3).prints("ran\n");
-
-    let interrupted = site.start(
-        "exec dlock run --once-per 1h job -c 'trap \"exit 0\" TERM; echo started; sleep 600 & wait'",
-    );
-    interrupted.await_start();
-    site.sh("dlock run --once-per 1h job echo ran").exits(0).prints("");
-    interrupted.stop();
-
-    site.sh("dlock run --once-per 1h job echo ran").exits(0).prints("ran\n");
-    site.sh("dlock run --once-per 1h job echo ran").exits(0).prints("");
-    site.sh("dlock run --once-per 1h -E 4 job echo ran").exits(4).prints("");
-}
-
-#[test]
-fn once_runs_again_in_the_next_period() {
-    let site = Site::single();
-    let has_run = || site.sh("dlock run --once-per 1s job echo ran").exits(0).out == "ran\n";
-    assert!(has_run());
-    eventually("the next run", has_run);
-}
-
-#[test]
 fn a_latch_opens_at_zero() {
     let site = Site::single();
     site.sh("dlock latch down gate").exits(1).mentions("not set");
@@ -182,7 +160,7 @@ fn redissons_lock_is_shared_with_java() {
     server.query::<()>(&["PEXPIRE", "order", "600000"]).unwrap();
     site.sh("dlock run --redisson -n order true").exits(1);
     site.sh("dlock show --redisson order").mentions("java").mentions("some-client:17");
-    site.sh("dlock unlock --force --redisson order").exits(0).mentions("java");
+    site.sh("dlock unlock --force --allow-two-holders --redisson order").exits(0).mentions("java");
 
     let holder = site.hold("--redisson order");
     assert_eq!(server.keys("order").unwrap(), ["order"]);

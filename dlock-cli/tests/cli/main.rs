@@ -1,6 +1,7 @@
 //! The real binary against real servers.
 
 mod connecting;
+mod cron;
 mod daemon;
 mod deadlocks;
 mod doctor;
@@ -15,3 +16,4 @@ mod site;
 mod terminal;
 mod terms;
 mod tickets;
+mod unlock;

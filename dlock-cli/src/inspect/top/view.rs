@@ -59,7 +59,8 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub fn new(statuses: Vec<Status>, period: Duration) -> Self {
+    pub fn new(mut statuses: Vec<Status>, period: Duration) -> Self {
+        statuses.retain(|status| !describe::is_record(status));
         let count = |of: fn(&Status) -> usize| statuses.iter().map(of).sum::<usize>();
         let summary = format!(
             "locks {}  holders {}  waiters {}  every {}  q quits",
@@ -70,7 +71,7 @@ impl Scan {
         );
         let most_contended =
             rank(&statuses, |it| Some((it.waiters.len(), it.waiters.first()?.age)));
-        // The record of a daily job is no stuck holder.
+        // A ticket is no stuck holder.
         let is_at_work = |holder: &&Participant| !holder.is_detached;
         let longest_held = rank(&statuses, |it| Some(it.holders.iter().find(is_at_work)?.age));
         Self { summary, cycles: cycles::find(&statuses), most_contended, longest_held }
