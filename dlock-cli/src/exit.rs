@@ -1,6 +1,8 @@
 //! Exit codes, and the last words that go with them.
 
 use std::io::{self, Write};
+use std::thread;
+use std::time::Duration;
 
 use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
 use dlock::Error;
@@ -23,6 +25,9 @@ pub const UNSAFE: u8 = 78;
 // These are a shell's.
 pub const CANNOT_EXECUTE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
+
+/// Enough to undo an attempt on a server that does answer, as one whose replica hangs does.
+const TIME_FOR_RELEASES: Duration = Duration::from_millis(250);
 
 /// A hold that was given up because it was about to run out.
 #[derive(Debug, thiserror::Error)]
@@ -64,17 +69,20 @@ pub fn report(error: &anyhow::Error) -> u8 {
     let depth = error.chain().position(|it| it.is::<Error>()).unwrap_or(usize::MAX - 1);
     warn(error.chain().take(depth + 1).map(ToString::to_string).collect::<Vec<_>>().join(": "));
     if let Some(Error::Unreachable(_)) = error.downcast_ref() {
-        exit_at_once(UNREACHABLE);
+        hasten_exit(UNREACHABLE);
     }
     let other = if error.is::<Abandoned>() { LOST } else { LOCAL_ERROR };
     error.downcast_ref().map_or(other, code_of)
 }
 
-/// An ordinary exit has the library wait for the answers to its releases, past any timeout.
-#[expect(unsafe_code, reason = "only `_exit` skips the handlers of `atexit`")]
-fn exit_at_once(code: u8) -> ! {
-    // SAFETY: It only ends the process, and all output has been flushed.
-    unsafe { nix::libc::_exit(code.into()) }
+/// At the exit the library waits for the answers to its releases, which would go far past a timeout.
+#[expect(unsafe_code, reason = "only `_exit` cuts the handlers of `atexit` short")]
+fn hasten_exit(code: u8) {
+    thread::spawn(move || {
+        thread::sleep(TIME_FOR_RELEASES);
+        // SAFETY: It only ends the process, and all output has been flushed.
+        unsafe { nix::libc::_exit(code.into()) }
+    });
 }
 
 /// Writes one line to standard error, which may be closed.

@@ -114,7 +114,8 @@ fn a_timeout_is_kept_whatever_hangs() {
     let _holder = site.hold("x");
     replica.pause().unwrap();
     assert_prompt("dlock run -w 0.5 x true", 1);
-    assert_prompt("dlock run --replicas 1 -w 0.5 y true", 69);
+    assert_prompt("dlock run --replicas 1 --lease 10m -w 0.5 y true", 69);
+    assert_eq!(site.count("y", "holders"), 0);
     primary.pause().unwrap();
     assert_prompt("dlock run -w 0.5 y true", 69);
     assert_prompt("dlock latch wait -w 0.5 z", 69);
