@@ -36,7 +36,7 @@ use crate::protocol::keys::{Deployment, Keyspace};
 use crate::protocol::{Answer, ClientId, Op};
 use crate::runtime::{Lane, Lanes, until};
 use crate::topology::{self, Topology};
-use crate::transport::{Batch, Dialer, Recipient, Request};
+use crate::transport::{Batch, Dialer, Recipient, Request, Work};
 use crate::{Error, Result, Runtime, Settings};
 
 struct State {
@@ -155,6 +155,8 @@ impl Driver {
                 machine::Output::Send(lane, op) => {
                     requests[lane as usize].push(Request::for_recipient(op))
                 }
+                machine::Output::Fenced(lane, call, reply) => requests[lane as usize]
+                    .push(Request::new(Work::Call(Box::new((*call).into()), reply))),
                 notice => notices.push(notice),
             }
         }
@@ -176,10 +178,19 @@ impl Driver {
                 machine::Output::Receipt(receipt, result) => drop(receipt.send(result)),
                 machine::Output::Event(event) => self.reporter.report(event),
                 machine::Output::FirstHold => self.spawn(revocations::run(self.clone())),
-                machine::Output::Send(..) => {}
+                machine::Output::CloseSpares => self.close_spares_soon(),
+                machine::Output::Send(..) | machine::Output::Fenced(..) => {}
             }
         }
         result
+    }
+
+    /// A task runs after those that are ready, which is just when a release would have left.
+    fn close_spares_soon(self: &Arc<Self>) {
+        let (driver, lane) = (self.clone(), self.lanes.usable(Lane::Foreground));
+        self.lanes
+            .runtime(lane)
+            .spawn(Box::pin(async move { driver.update(Machine::handle_yield) }));
     }
 
     /// Gives the topology an input and acts on its outputs.

@@ -2,13 +2,19 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures::future::OptionFuture;
+
 use super::attempt::{Attempt, Subject};
 use super::handle::Options;
+use super::held::Part;
 use super::multi::Member;
-use super::{Guard, Held, Owner};
+use super::{Guard, Held, Owner, Write};
+use crate::backend::Value;
+use crate::protocol::fence;
 use crate::{Error, Result};
 
 /// A future that waits for a lock and gives a [`Guard`]. It borrows nothing, and does nothing until
@@ -71,8 +77,7 @@ macro_rules! shared_options {
                 self
             }
 
-            /// Describes this holder in the lock's status. Only tasks with the same label hand a
-            /// mutex to each other without a round trip.
+            /// Describes this holder in the lock's status. Only tasks with the same label share a turn.
             pub fn label(mut self, label: impl AsRef<str>) -> Self {
                 self.0.change(|plan| plan.options.label = Some(label.as_ref().into()));
                 self
@@ -111,6 +116,38 @@ impl Acquire {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.change(|plan| plan.timeout = timeout);
         self
+    }
+
+    /// Takes the lock, and gives the reply to `read` with the guard. The read is [fenced](Held::fenced),
+    /// and travels with the request for the lock or with the [commit](Guard::commit) of the task before.
+    /// It may run more than once, so it must not write. If it fails, the lock is released.
+    ///
+    /// ```
+    /// # use dlock_core as dlock;
+    /// # async fn example(stock: dlock::Mutex) -> dlock::Result<()> {
+    /// use dlock::Write;
+    /// let (guard, left) = stock.lock().reading(Write::command("GET").key("stock:42")).await?;
+    /// if let Some(left @ 1..) = left.as_int() {
+    ///     guard.commit(Write::command("SET").key("stock:42").arg(left - 1)).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// As for the lock alone.
+    pub async fn reading(mut self, read: Write) -> Result<(Guard, Value)> {
+        let body = Arc::new(read.0);
+        self.0.read_ahead(&body)?;
+        let guard = self.await?;
+        let Part { claim, hold, .. } = &guard.held.parts[0];
+        let early = OptionFuture::from(claim.early_read(hold)).await;
+        let early = early.and_then(|reply| fence::decode(reply.ok()?.ok()?).ok()?);
+        let value = match early {
+            Some(ran) => ran.result?,
+            None => guard.run_fenced(&body).await?,
+        };
+        Ok((guard, value))
     }
 
     /// Takes the lock, runs `work`, and releases it. If the lock is lost, `work` is dropped where

@@ -12,8 +12,10 @@ use tracing::{Instrument, Span};
 use super::claiming::Claiming;
 use super::handle::{Handle, Options, WaitUntil};
 use super::multi::{self, Member};
+use super::write::check_body;
 use super::{Guard, Pool, timeout};
 use crate::clock::Instant;
+use crate::protocol::fence::Body;
 use crate::{Error, Result};
 
 pub(super) enum Subject {
@@ -126,6 +128,17 @@ impl Attempt {
                     Self::failed(Error::bad_input("options must be set before the lock is awaited"))
             }
         }
+    }
+
+    /// Has `body` sent with the request, if that is for a single lock of dlock's own.
+    pub(super) fn read_ahead(&mut self, body: &Arc<Body>) -> Result<()> {
+        let Self::Planned(Plan { subject, options, .. }) = self else { return Ok(()) };
+        let locks: Vec<_> = subject.handles()?.iter().map(|it| (&it.client, &*it.lock)).collect();
+        check_body(body, &locks)?;
+        if matches!(subject, Subject::One(handle) if handle.is_direct(options)) {
+            options.first_read = Some(body.clone());
+        }
+        Ok(())
     }
 
     pub(super) fn into_member(self) -> Result<Member> {

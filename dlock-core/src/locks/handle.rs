@@ -8,6 +8,7 @@ use super::{Guard, Owner};
 use crate::clock::Instant;
 use crate::limits::{self, check};
 use crate::machine::{Mode, Request};
+use crate::protocol::fence::Body;
 use crate::protocol::keys::Keyspace;
 use crate::protocol::{Action, EntryId, HoldSpec, Kind, Lock, Op, Outcome, WAITER_LEASE};
 use crate::{Client, Error, Result};
@@ -16,7 +17,7 @@ use crate::{Client, Error, Result};
 pub(crate) struct Handle {
     pub(crate) client: Client,
     pub(crate) lock: Arc<Lock>,
-    /// Whether each task has a place of its own in the server's queue.
+    /// Whether each task has a place of its own in the server's queue, and no turn.
     pub(super) is_fair: bool,
 }
 
@@ -33,6 +34,7 @@ pub(super) struct Options {
     pub(super) defers_fixing: bool,
     pub(super) label: Option<Arc<str>>,
     pub(super) owner: Option<Owner>,
+    pub(super) first_read: Option<Arc<Body>>,
 }
 
 impl Options {
@@ -46,6 +48,7 @@ impl Options {
             defers_fixing: false,
             label: None,
             owner: None,
+            first_read: None,
         }
     }
 
@@ -89,7 +92,7 @@ impl Handle {
         if let Some(grouping) = &client.driver().settings.grouping {
             lock.group.get_or_init(|| grouping.0(name_in_metrics).into());
         }
-        Self { client: client.clone(), is_fair: lock.kind != Kind::Mutex, lock }
+        Self { client: client.clone(), is_fair: false, lock }
     }
 
     pub(crate) fn fair(self) -> Self {
@@ -194,7 +197,11 @@ impl Handle {
             None => Mode::Try,
             // A fixed lease starts with its own grant, so it cannot be handed on.
             Some(_) if self.is_fair || options.fixed_lease.is_some() => Mode::Queue,
-            Some(_) => Mode::TakeTurns,
+            Some(_) if self.lock.kind == Kind::Mutex => Mode::TakeTurns,
+            Some(_) if self.lock.kind == Kind::Semaphore || options.weight > 1 => Mode::PassOn,
+            // Readers that share an entry end together.
+            Some(_) if options.max_hold.is_some() => Mode::Queue,
+            Some(_) => Mode::Share,
         }
     }
 
@@ -234,6 +241,7 @@ impl Handle {
         wait_until: WaitUntil,
     ) -> Claiming {
         let (spec, deadline) = (options.spec(&self.client), wait_until.unwrap_or(Instant::NEVER));
-        Claiming::new(self.client, Request { lock: self.lock, spec, mode, deadline })
+        let first_read = options.first_read.clone();
+        Claiming::new(self.client, Request { lock: self.lock, spec, mode, deadline, first_read })
     }
 }

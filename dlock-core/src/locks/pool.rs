@@ -37,7 +37,7 @@ impl Pool {
         let (name, resources) = (name.as_ref(), resources.into_iter());
         let resources: BTreeSet<String> = resources.map(|it| it.as_ref().into()).collect();
         Self {
-            queue: Handle::new(client, name, Kind::Semaphore),
+            queue: Handle::new(client, name, Kind::Semaphore).fair(),
             resources: resources.iter().map(|it| Handle::within(client, name, it)).collect(),
         }
     }

@@ -19,7 +19,7 @@ use crate::{Acquire, Client, ForceUnlock, Kind, Result, Status, TryAcquire};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct RwLock(Handle);
+pub struct RwLock(pub(crate) Handle);
 
 impl RwLock {
     pub(crate) fn new(client: &Client, name: impl AsRef<str>) -> Self {

@@ -15,7 +15,7 @@ use crate::error::{Cause, Reason};
 use crate::limits::{self, check};
 use crate::machine::Mode;
 use crate::protocol::keys::Keyspace;
-use crate::protocol::{Action, EntryId};
+use crate::protocol::{Action, EntryId, Op, Outcome, WRITE_WEIGHT};
 use crate::{Client, Error, Guard, Held, Kind, Participant, Result, telemetry};
 
 const VERSION_TAG: &str = "dlock1.";
@@ -81,19 +81,31 @@ impl Guard {
         if let Err(error) = self.check_detach(duration) {
             return Err(error.keeping(self));
         }
+        let (client, mut guard) = (self.held.parts[0].client.clone(), self);
         let stub_of = |Part { claim, hold, weight, .. }: &Part| Stub {
             kind: claim.lock.kind,
-            entry: hold.entry,
+            entry: if hold.is_shared {
+                client.driver().update(|it, _| it.fresh_id())
+            } else {
+                hold.entry
+            },
             token: hold.token,
             weight: *weight,
             name: claim.lock.name().into(),
             key_start: claim.lock.key[..claim.lock.name_at].into(),
         };
-        let ticket = encode(&self.held.parts.iter().map(stub_of).collect::<Vec<_>>());
-        let mut undelivered = Undelivered { held: self.held(), duration };
-        self.leave_standing(duration.map(Action::Detach)).await?;
-        undelivered.held.parts.clear();
-        Ok(ticket)
+        let stubs: Vec<_> = guard.held.parts.iter().map(stub_of).collect();
+        let parts = guard.held.parts.iter().cloned().zip(stubs.iter().map(|stub| stub.entry));
+        let mut undelivered = Undelivered { parts: parts.collect(), duration };
+        for (part, entry) in undelivered.parts.iter().filter(|(part, _)| part.hold.is_shared) {
+            part.detach_beside(*entry, duration.unwrap_or(client.lease())).await?;
+        }
+        let (shared, own) = guard.held.parts.drain(..).partition(|part| part.hold.is_shared);
+        guard.held.parts = own;
+        drop(Guard { held: Held { parts: shared }, owner: guard.owner.clone() });
+        guard.leave_standing(duration.map(Action::Detach)).await?;
+        undelivered.parts.clear();
+        Ok(encode(&stubs))
     }
 
     pub(crate) fn entry(&self) -> EntryId {
@@ -117,18 +129,45 @@ impl Guard {
     }
 }
 
-/// Releases detached holds whose ticket has not reached the caller.
+impl Part {
+    /// A reader's entry may be other tasks' too, so its ticket gets a new one, ahead of all who wait.
+    async fn detach_beside(&self, entry: EntryId, duration: Duration) -> Result<()> {
+        let Self { client, claim, hold, weight } = self;
+        let spec = Options::weighing(*weight, WRITE_WEIGHT).spec(client);
+        let held_for = client.now() - hold.since;
+        for action in
+            [Action::Reclaim { spec, token: hold.token, held_for }, Action::Detach(duration)]
+        {
+            let answer =
+                client.driver().run_op(&Op { lock: claim.lock.clone(), entry, action }).await?;
+            if !matches!(answer.outcome, Outcome::Granted(_) | Outcome::Done)
+                || self.valid_for().is_zero()
+            {
+                return Err(claim.lock.lost());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Releases the entries of a ticket that has not reached the caller.
 struct Undelivered {
-    held: Held,
+    parts: Vec<(Part, EntryId)>,
     duration: Option<Duration>,
 }
 
 impl Drop for Undelivered {
     fn drop(&mut self) {
-        for Part { client, claim, .. } in &self.held.parts {
-            client
-                .driver()
-                .update(|machine, now| machine.handle_lost_ticket(now, claim, self.duration));
+        for (Part { client, claim, hold, .. }, entry) in &self.parts {
+            client.driver().update(|machine, now| {
+                machine.handle_lost_ticket(
+                    now,
+                    claim.lock.clone(),
+                    entry.number,
+                    self.duration,
+                    hold.is_shared,
+                )
+            });
         }
     }
 }

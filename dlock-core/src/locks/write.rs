@@ -1,46 +1,42 @@
 //! Writes that only take effect while a hold stands.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, LazyLock};
 
-use super::Held;
+use futures::channel::oneshot;
+
+use super::held::Part;
+use super::{Guard, Held};
 use crate::backend::Value;
 use crate::driver::Call;
-use crate::error::{Cause, Loss, LossReason, Reason};
+use crate::error::{Loss, LossReason, Reason};
 use crate::limits::{self, check};
+use crate::protocol::fence::{self, Body, Purpose, Ran};
 use crate::protocol::keys::slot_of;
-use crate::protocol::script::{self, Script};
-use crate::{Error, Result};
+use crate::protocol::{Failure, Lock, script};
+use crate::{Client, Error, Result};
 
-static COMMAND: LazyLock<Arc<Script>> =
-    LazyLock::new(|| script::fenced("return redis.call(unpack(ARGV))"));
-
-/// A command or a Lua script for [`Held::fenced`].
+/// A command or a Lua script for [`Held::fenced`], [`Guard::commit`] and
+/// [`Acquire::reading`](crate::Acquire::reading).
 #[derive(Clone, Debug)]
 #[must_use = "a write does nothing until it is given to `fenced`"]
-pub struct Write {
-    /// `None` for a command, whose name and keys are among its arguments.
-    script: Option<Arc<Script>>,
-    keys: Vec<String>,
-    arguments: Vec<Vec<u8>>,
-}
+pub struct Write(pub(super) Body);
 
 impl Write {
     /// A command. Add its keys and arguments in the order in which it takes them.
     pub fn command(name: &str) -> Self {
-        Self { script: None, keys: Vec::new(), arguments: vec![name.into()] }
+        Self(Body { arguments: vec![name.into()], ..Body::default() })
     }
 
     /// A script, which finds its keys in `KEYS` and its arguments in `ARGV`. Pass data that way,
     /// and never as part of `source`.
     pub fn script(source: &str) -> Self {
-        Self { script: Some(script::fenced(source)), keys: Vec::new(), arguments: Vec::new() }
+        Self(Body { script: Some(script::fenced(source)), ..Body::default() })
     }
 
     /// Adds a key. The client's prefix is not added to it.
     pub fn key(mut self, key: impl AsRef<str>) -> Self {
-        self.keys.push(key.as_ref().into());
-        if self.script.is_none() { self.arg(key.as_ref()) } else { self }
+        self.0.keys.push(key.as_ref().into());
+        if self.0.script.is_none() { self.arg(key.as_ref()) } else { self }
     }
 
     /// Adds an argument, as text.
@@ -50,8 +46,28 @@ impl Write {
 
     /// Adds an argument, as bytes.
     pub fn bytes(mut self, argument: impl Into<Vec<u8>>) -> Self {
-        self.arguments.push(argument.into());
+        self.0.arguments.push(argument.into());
         self
+    }
+}
+
+/// Whether `body` can run under these locks, of which there is at least one.
+pub(super) fn check_body(body: &Body, locks: &[(&Client, &Lock)]) -> Result<()> {
+    let (client, first) = locks[0];
+    client.refuse_on_quorum("a fenced write")?;
+    let size = body.keys.len() + body.arguments.len();
+    check("the number of keys and arguments of a write", size, limits::WRITE_ARGUMENTS)?;
+    if locks.iter().any(|(other, _)| !other.is(client)) {
+        return Err(Error::bad_input("a fenced write needs all its locks to be of one client"));
+    }
+    let mut keys =
+        locks.iter().map(|(_, lock)| &*lock.key).chain(body.keys.iter().map(String::as_str));
+    match keys.find(|key| client.keyspace().is_sharded && slot_of(key) != first.slot) {
+        Some(key) => Err(Error::bad_input(format!(
+            "{key:?} is not in the Cluster slot of the lock {:?}: give both the same {{hash tag}}",
+            first.name()
+        ))),
+        None => Ok(()),
     }
 }
 
@@ -75,19 +91,31 @@ impl Held {
     /// # Cancel safety
     ///
     /// If it is dropped, or fails with [`Error::Unreachable`] or [`Error::Unconfirmed`], the write
-    /// may or may not have run. It never runs twice, and never after the hold has ended or has
-    /// been downgraded.
+    /// may or may not have run. It never runs twice, and never under a later holder that this one
+    /// excludes, nor after a downgrade.
     pub async fn fenced(&self, write: Write) -> Result<Value> {
-        let first = self.parts.first().ok_or(Error::ShutDown)?;
-        self.check_write(&write)?;
+        self.check_write(&write.0)?;
+        self.run_fenced(&write.0).await
+    }
+
+    pub(super) async fn run_fenced(&self, body: &Body) -> Result<Value> {
         // A writer's write is held up, the writer downgrades, and B reads. It must not land now.
-        let weights = || self.parts.iter().map(|part| part.claim.weight.load(SeqCst));
-        let weighed: Vec<_> = weights().collect();
-        let _turn = first.claim.write_turn.lock().await;
+        let holds = || {
+            self.parts
+                .iter()
+                .map(|it| (&*it.claim.lock, it.hold.entry, it.claim.weight.load(SeqCst)))
+        };
+        let (asked, Part { client, claim, .. }): (Vec<_>, _) = (holds().collect(), &self.parts[0]);
+        let _turn = claim.write_turn.lock().await;
         for _ in 0..2 {
-            if let Some(value) = self.write_if_held(&write, &weighed).await? {
-                return Ok(value);
-            } else if !weights().eq(weighed.iter().copied()) {
+            let writing = async {
+                let number = client.driver().update(|machine, _| machine.fresh_id()).number;
+                let call = Call::from(body.call(&asked, Purpose::Write(number)));
+                client.driver().run_call(&call, false).await
+            };
+            if let Some(ran) = self.in_doubt_during(writing).await? {
+                return ran.result;
+            } else if !holds().eq(asked.iter().copied()) {
                 return Err(Error::Lost(Loss::new(self.name(), LossReason::Released, None)));
             }
             // This claims the hold back from a server that has lost data, or else ends it.
@@ -96,62 +124,86 @@ impl Held {
         Err(Error::unreachable(Reason::NotReady, "the server has yet to take the hold back"))
     }
 
-    /// `None` if the server does not have the hold.
-    async fn write_if_held(&self, write: &Write, weights: &[u64]) -> Result<Option<Value>> {
-        let first = &self.parts[0];
+    /// Until a write is known to have run or not, the hold is handed to no other task.
+    async fn in_doubt_during(
+        &self,
+        write: impl Future<Output = Result<Value>>,
+    ) -> Result<Option<Ran>> {
         self.parts.iter().for_each(|part| _ = part.claim.writes_in_doubt.fetch_add(1, SeqCst));
         self.check()?;
-
-        let script = write.script.clone().unwrap_or_else(|| COMMAND.clone());
-        let driver = first.client.driver();
-        let mut command = script.call(self.parts.len() + write.keys.len(), 0);
-        self.parts.iter().for_each(|part| command.push(part.claim.lock.key.as_bytes()));
-        write.keys.iter().for_each(|key| command.push(key));
-        let number = driver.update(|machine, _| machine.fresh_id()).number;
-        command = command.number(self.parts.len() as u64).number(number);
-        for (part, weight) in self.parts.iter().zip(weights) {
-            command.push([&part.hold.entry.to_bytes(), weight.to_string().as_bytes()].concat());
-        }
-        write.arguments.iter().for_each(|argument| command.push(argument));
-        let call = Call {
-            script: Some(script),
-            slot: first.claim.lock.slot,
-            writes: true,
-            ..Call::read(command)
-        };
-
-        let reply = driver.run_call(&call, false).await;
+        let reply = write.await;
         if !reply.as_ref().is_err_and(Error::is_transient) {
             self.parts.iter().for_each(|part| _ = part.claim.writes_in_doubt.fetch_sub(1, SeqCst));
         }
-        match reply?.as_array() {
-            Some([Value::Int(2), Value::Bytes(cause)]) => {
-                Err(Error::Refused(Cause::new(Reason::Script, String::from_utf8_lossy(cause))))
-            }
-            Some([Value::Int(1), value @ ..]) => {
-                Ok(Some(value.first().cloned().unwrap_or(Value::Nil)))
-            }
-            Some([Value::Int(0)]) => Ok(None),
-            _ => Err(Error::unexpected_reply("a fenced write")),
-        }
+        fence::decode(reply?)
     }
 
-    fn check_write(&self, write: &Write) -> Result<()> {
-        let (client, lock) = (&self.parts[0].client, &self.parts[0].claim.lock);
-        client.refuse_on_quorum("a fenced write")?;
-        let size = write.keys.len() + write.arguments.len();
-        check("the number of keys and arguments of a write", size, limits::WRITE_ARGUMENTS)?;
-        if self.parts.iter().any(|part| !part.client.is(client)) {
-            return Err(Error::bad_input("a fenced write needs all its locks to be of one client"));
+    fn check_write(&self, body: &Body) -> Result<()> {
+        check_body(
+            body,
+            &self.parts.iter().map(|it| (&it.client, &*it.claim.lock)).collect::<Vec<_>>(),
+        )
+    }
+}
+
+impl Guard {
+    /// A [fenced](Held::fenced) write and the release, as one. It returns once the next taker can have
+    /// the lock. If a task of this client is next and has asked for a
+    /// [read](crate::Acquire::reading), the two share a round trip.
+    ///
+    /// Its result is the write's. The lock is released whatever that is, unless the write is
+    /// [`Error::BadInput`], from which the guard can be [taken back](Error::take_guard).
+    ///
+    /// ```
+    /// # use dlock_core as dlock;
+    /// # async fn example(guard: dlock::Guard) -> dlock::Result<()> {
+    /// guard.commit(dlock::Write::command("SET").key("stock:42").arg(99)).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`Held::fenced`]. The release is finished in the background.
+    pub async fn commit(self, write: Write) -> Result<Value> {
+        if let Err(error) = self.check_write(&write.0) {
+            return Err(error.keeping(self));
         }
-        let locks = self.parts.iter().map(|part| &*part.claim.lock.key);
-        let mut keys = locks.chain(write.keys.iter().map(String::as_str));
-        match keys.find(|key| client.keyspace().is_sharded && slot_of(key) != lock.slot) {
-            Some(key) => Err(Error::bad_input(format!(
-                "{key:?} is not in the Cluster slot of the lock {:?}: give both the same {{hash tag}}",
-                lock.name()
-            ))),
-            None => Ok(()),
+        let (mut is_last, mut ran) = (false, Ok(None));
+        if let ([part], None) = (&self.held.parts[..], &self.owner) {
+            let _turn = part.claim.write_turn.lock().await;
+            ran = self.in_doubt_during(send_commit(part, &write.0, &mut is_last)).await;
         }
+        if is_last {
+            let (Part { client, claim, .. }, (receipt, released)) =
+                (&self.held.parts[0], oneshot::channel());
+            let has_released = matches!(ran, Ok(Some(Ran { has_released: true, .. })));
+            client
+                .driver()
+                .update(|machine, now| machine.handle_committed(now, claim, has_released, receipt));
+            // The write's outcome is what matters, and a release that fails goes on in the background.
+            let _ = released.await;
+            return ran?.ok_or_else(|| claim.lock.lost())?.result;
+        }
+        let result = match ran {
+            Ok(None) => self.run_fenced(&write.0).await,
+            Ok(Some(ran)) => ran.result,
+            Err(error) => Err(error),
+        };
+        let _ = self.release().await;
+        result
+    }
+}
+
+/// Sets `is_last` if the hold has been ended for the script to release it.
+async fn send_commit(part: &Part, body: &Body, is_last: &mut bool) -> Result<Value> {
+    let (driver, claim) = (part.client.driver(), &part.claim);
+    let sent = driver.update(|machine, now| machine.handle_commit(now, claim, body));
+    let (call, reply) = sent.ok_or_else(|| claim.lost())?;
+    *is_last = matches!(call.purpose, Purpose::LastWrite(_));
+    match reply.await.unwrap_or(Err(Failure::unknown(Error::ShutDown))) {
+        Err(Failure { error, may_have_run: false }) if error.is_transient() => {
+            driver.run_call(&call.into(), false).await
+        }
+        reply => reply.map_err(|failure| failure.error),
     }
 }

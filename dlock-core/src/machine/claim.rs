@@ -1,6 +1,9 @@
 //! What the machine shares with a caller, who reads it without taking the machine's lock.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{
+    AtomicBool, AtomicU32, AtomicU64, AtomicUsize,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
@@ -9,8 +12,11 @@ use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
 use super::QueueId;
+use super::fenced::FencedReply;
+use super::releases::ReleaseKey;
 use crate::clock::Instant;
 use crate::error::{Error, Loss, LossReason};
+use crate::protocol::fence::Body;
 use crate::protocol::{EntryId, Lock};
 
 /// `Ok(None)` is "busy".
@@ -21,6 +27,25 @@ pub(crate) struct Hold {
     pub(crate) entry: EntryId,
     pub(crate) token: u64,
     pub(crate) since: Instant,
+    /// How many tasks have had this entry before.
+    pub(crate) passes: u64,
+    /// Whether other readers may have the entry at the same time.
+    pub(crate) is_shared: bool,
+}
+
+/// What a caller wants to read as soon as it has the lock.
+#[derive(Debug)]
+pub(super) struct FirstRead {
+    pub(super) body: Arc<Body>,
+    pub(super) early: Mutex<Option<EarlyRead>>,
+}
+
+/// A read that was sent ahead, and is good only for the hold that it was sent for.
+#[derive(Debug)]
+pub(super) struct EarlyRead {
+    pub(super) entry: EntryId,
+    pub(super) passes: u64,
+    pub(super) reply: FencedReply,
 }
 
 /// One request, and then the hold that came of it.
@@ -28,7 +53,10 @@ pub(crate) struct Hold {
 pub(crate) struct Claim {
     pub(crate) lock: Arc<Lock>,
     pub(super) number: u64,
-    pub(super) queue: QueueId,
+    queue: AtomicUsize,
+    /// Where it is among its queue's holders.
+    place: AtomicUsize,
+    pub(super) first_read: Option<Box<FirstRead>>,
     pub(crate) asked_at: Instant,
     verdict: OnceLock<Verdict>,
     pub(crate) on_verdict: AtomicWaker,
@@ -57,11 +85,14 @@ impl Claim {
         number: u64,
         queue: QueueId,
         asked_at: Instant,
+        read: Option<Arc<Body>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             lock,
             number,
-            queue,
+            queue: queue.into(),
+            place: AtomicUsize::new(0),
+            first_read: read.map(|body| Box::new(FirstRead { body, early: Mutex::new(None) })),
             asked_at,
             verdict: OnceLock::new(),
             on_verdict: AtomicWaker::new(),
@@ -75,6 +106,29 @@ impl Claim {
             writes_in_doubt: AtomicU32::new(0),
             write_turn: futures::lock::Mutex::new(()),
         })
+    }
+
+    pub(super) fn queue(&self) -> QueueId {
+        self.queue.load(Relaxed)
+    }
+
+    pub(super) fn place(&self) -> usize {
+        self.place.load(Relaxed)
+    }
+
+    pub(super) fn move_to(&self, queue: QueueId, place: usize) {
+        self.queue.store(queue, Relaxed);
+        self.place.store(place, Relaxed);
+    }
+
+    pub(super) fn release_key(&self) -> Option<ReleaseKey> {
+        Some((self.lock.digest, self.verdict()?.as_ref().ok()?.as_ref()?.entry.number))
+    }
+
+    /// The reply to its read, if that was sent ahead for this very hold.
+    pub(crate) fn early_read(&self, hold: &Hold) -> Option<FencedReply> {
+        let early = self.first_read.as_ref()?.early.lock().take()?;
+        ((early.entry, early.passes) == (hold.entry, hold.passes)).then_some(early.reply)
     }
 
     pub(super) fn decide(&self, verdict: Verdict, valid_until: Instant) {

@@ -1,34 +1,27 @@
-//! A local queue's life from the grant on: renewal, hand-off between tasks, and the end of the hold.
+//! A local queue's life from the grant on: renewal, and the end of the hold.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::queue::Phase;
 use super::releases::Ending;
+use super::turns::{LIST_TOKEN_AFTER, Turn};
 use super::validity::{Validity, expiry};
-use super::{Claim, Hold, Lane, Machine, Output, QueueId, Receipt, TAKE_OVER_AFTER};
+use super::{Claim, Lane, Machine, Output, QueueId, Receipt, TAKE_OVER_AFTER};
 use crate::Error;
 use crate::clock::{Instant, drift_allowance};
 use crate::error::{LossReason, Reason};
 use crate::protocol::term::Trust;
-use crate::protocol::{Action, Failure, Grant, Op, Outcome};
+use crate::protocol::{Action, Failure, Grant, Lock, Op, Outcome};
 use crate::telemetry::Event;
 
-/// The most tasks that get the lock in one turn of their client.
-pub(super) const TURN_PASSES: u16 = 256;
-/// No task is handed the lock later than this into a turn.
-const TURN_LENGTH: Duration = Duration::from_millis(5);
-/// On a quorum, a client that has had the lock for this long leaves it to others for a moment.
-const QUORUM_STREAK: Duration = Duration::from_millis(20);
-const QUORUM_PAUSE: Duration = Duration::from_millis(2);
 /// A pushed grant is short, and is extended at once. Where turns have been ending sooner than this,
 /// that would double the server's work, and waits for so long.
 const BRIEF_TURN: Duration = Duration::from_millis(10);
 /// A grant that is this much short of a lease was pushed.
 const PUSHED_SHORTFALL: Duration = Duration::from_millis(50);
-/// The server lists a turn under its first token. A later task that holds on for this long has its
-/// own listed, so that a forced unlock can name it.
-const LIST_TOKEN_AFTER: Duration = Duration::from_millis(50);
 /// For a holder that is told of a loss, to notice that before the next one is let in.
 const TIME_TO_STOP: Duration = Duration::from_millis(10);
 /// Where a failover may come, holds are renewed this often, or as often as a hundred a second allows.
@@ -36,29 +29,6 @@ const EAGER_RENEWAL_EVERY: Duration = Duration::from_secs(1);
 const EAGER_RENEWAL_COST: Duration = Duration::from_millis(10);
 /// A fixed lease is never extended, but is still checked for at least this often.
 const CHECK_FIXED_EVERY: Duration = Duration::from_secs(10);
-
-/// One grant by the server, which tasks of this client hold one after another.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Turn {
-    pub(super) validity: Validity,
-    pub(super) since: Instant,
-    next_token: u64,
-    pub(super) last_token: u64,
-    /// The token under which the server lists the hold.
-    listed_token: u64,
-}
-
-impl Turn {
-    /// Whether no further task gets the hold.
-    pub(super) fn is_over(&self, now: Instant) -> bool {
-        self.next_token > self.last_token || now > self.since + TURN_LENGTH
-    }
-
-    /// The holder's token, if the server lists another.
-    pub(super) fn unlisted_token(&self) -> Option<u64> {
-        Some(self.next_token - 1).filter(|token| *token != self.listed_token)
-    }
-}
 
 impl Machine {
     /// Hands a grant to the first waiter. Returns false if the grant is already over.
@@ -74,15 +44,9 @@ impl Machine {
         if validity.until <= now {
             return false;
         }
-        let queue = &mut self.queues[id];
-        let is_pushed = sent + grant.lease_left + PUSHED_SHORTFALL < now + queue.spec.lease;
-        queue.phase = Phase::Held(Turn {
-            validity,
-            since: now,
-            next_token: grant.token,
-            last_token: grant.token + grant.reserved.saturating_sub(1),
-            listed_token: grant.token,
-        });
+        let is_pushed =
+            sent + grant.lease_left + PUSHED_SHORTFALL < now + self.queues[id].spec.lease;
+        self.queues[id].phase = Phase::Held(self.new_turn(now, id, grant, validity));
         self.hand_on(now, id);
         self.note_contact(now, id);
         match (is_pushed, self.turns_are_brief) {
@@ -144,7 +108,7 @@ impl Machine {
         queue.unanswered_copies = queue.unanswered_copies.saturating_add(1);
         let action = Action::Reclaim {
             spec: queue.spec.clone(),
-            token: turn.next_token - 1,
+            token: turn.token(),
             held_for: now - turn.since,
         };
         let (lock, entry) = (queue.lock.clone(), queue.entry);
@@ -178,11 +142,10 @@ impl Machine {
     /// Returns false if it comes too late, and the hold is over.
     pub(super) fn set_validity(&mut self, now: Instant, id: QueueId, validity: Validity) -> bool {
         let queue = &mut self.queues[id];
-        let (Phase::Held(turn), Some(holder)) = (&mut queue.phase, &queue.holder) else {
-            return false;
-        };
+        let Phase::Held(turn) = &mut queue.phase else { return false };
         turn.validity = validity;
-        let stands = holder.extend(now, validity.until);
+        let extended = queue.holders.iter().filter(|it| it.extend(now, validity.until)).count();
+        let stands = extended > 0 || queue.is_spare && now < validity.until;
         if !stands {
             self.lapse(now, id);
         }
@@ -210,52 +173,37 @@ impl Machine {
         }
     }
 
-    /// Gives the hold to the next task, if there is one and the turn allows it.
-    fn hand_on(&mut self, now: Instant, id: QueueId) -> bool {
-        let Phase::Held(turn) = self.queues[id].phase else { return false };
-        if turn.is_over(now) || now >= turn.validity.until {
-            return false;
-        }
-        let Some(claim) = self.take_first_waiter(id) else { return false };
-        let entry = self.entry_id(self.queues[id].entry);
-        let queue = &mut self.queues[id];
-        queue.phase = Phase::Held(Turn { next_token: turn.next_token + 1, ..turn });
-        queue.holder = Some(claim.clone());
-        let hold = Hold { entry, token: turn.next_token, since: now };
-        self.decide(claim, Ok(Some(hold)), turn.validity.until);
-        if turn.next_token == turn.listed_token + 1 {
-            self.set_due(id, self.queues[id].due.min(turn.since + LIST_TOKEN_AFTER));
-        }
-        true
-    }
-
     pub(super) fn queue_held_by(&self, claim: &Claim) -> Option<QueueId> {
-        let holder = self.queues.get(claim.queue)?.holder.as_ref()?;
-        (holder.number == claim.number).then_some(claim.queue)
+        let holder = self.queues.get(claim.queue())?.holders.get(claim.place())?;
+        (holder.number == claim.number).then_some(claim.queue())
     }
 
     /// The caller is done with its claim, whether that is waiting, holding or over.
     pub(crate) fn handle_release(&mut self, now: Instant, claim: &Claim, receipt: Option<Receipt>) {
-        if let Some(id) = self.queue_held_by(claim).filter(|_| claim.valid_until(now).is_none()) {
+        let is_valid = claim.valid_until(now).is_some();
+        if let Some(id) =
+            self.queue_held_by(claim).filter(|id| !is_valid && self.queues[*id].holders.len() == 1)
+        {
             self.lapse(now, id);
         }
         let Some(id) = self.queue_held_by(claim) else {
-            self.remove_waiter(now, (claim.queue, claim.number));
-            if let (Some(Ok(Some(hold))), true) = (claim.verdict(), claim.winds_down.load(SeqCst)) {
-                self.release_now(now, (claim.lock.digest, hold.entry.number));
-            }
+            self.remove_waiter(now, (claim.queue(), claim.number));
+            self.holder_has_stopped(now, claim, None);
             return self.acknowledge(receipt, Err(claim.lost()));
         };
-        self.end_hold(id);
+        self.end_hold(id, claim);
         // The server cannot tell the tasks of one turn apart, so a write that is still on its way
         // would land in the next one's hold.
-        if claim.writes_in_doubt.load(SeqCst) == 0 && self.hand_on(now, id) {
+        let may_pass = claim.writes_in_doubt.load(SeqCst) == 0;
+        if !self.queues[id].holders.is_empty() || may_pass && self.hand_on(now, id) {
             return self.acknowledge(receipt, Ok(()));
         }
-        self.turns_are_brief =
-            matches!(self.queues[id].phase, Phase::Held(it) if now < it.since + BRIEF_TURN);
-        self.end_on_server(now, id, Ending::Release, receipt);
-        self.carry_on(now, id, Lane::Foreground);
+        let Phase::Held(turn) = self.queues[id].phase else { return };
+        self.turns_are_brief = now < turn.since + BRIEF_TURN;
+        if may_pass && receipt.is_none() && !turn.is_over(now) && self.first_waiter(id).is_none() {
+            return self.keep_as_spare(now, id);
+        }
+        self.end_turn(now, id, receipt);
     }
 
     /// Ends the caller's hold but leaves it on the server as `action` says, or else for what its
@@ -278,22 +226,28 @@ impl Machine {
             }
             _ => spec.lease.min(claim.ends_at() - now),
         }));
-        self.end_hold(id);
+        self.end_hold(id, claim);
         self.end_on_server(now, id, Ending::Detach(action), Some(receipt));
         self.carry_on(now, id, Lane::Foreground);
     }
 
-    /// Nobody has the ticket to a hold that was detached for `duration`.
+    /// Nobody has the ticket to an entry that was detached for `duration`.
     pub(crate) fn handle_lost_ticket(
         &mut self,
         now: Instant,
-        claim: &Claim,
+        lock: Arc<Lock>,
+        entry: u64,
         duration: Option<Duration>,
+        is_in_doubt: bool,
     ) {
-        if let Some(Ok(Some(hold))) = claim.verdict() {
-            let (lock, lease) = (claim.lock.clone(), duration.unwrap_or(self.settings.lease));
-            self.withdraw(now, Lane::Foreground, lock, hold.entry.number, lease, false);
-        }
+        self.withdraw(
+            now,
+            Lane::Foreground,
+            lock,
+            entry,
+            duration.unwrap_or(self.settings.lease),
+            is_in_doubt,
+        );
     }
 
     pub(crate) fn is_reclaiming(&self, claim: &Claim) -> bool {
@@ -319,43 +273,34 @@ impl Machine {
     /// Tells the holder that its hold is over, and releases that once the holder has had time to stop.
     pub(super) fn take_back(&mut self, now: Instant, id: QueueId, reason: LossReason) {
         let queue = &mut self.queues[id];
-        let (Phase::Held(turn), Some(holder)) = (queue.phase, queue.holder.take()) else { return };
-        let release_at = if reason == LossReason::Expired || holder.winds_down.load(SeqCst) {
+        let Phase::Held(turn) = queue.phase else { return };
+        let holders = std::mem::take(&mut queue.holders);
+        let winding_down: BTreeSet<_> =
+            holders.iter().filter(|it| it.winds_down.load(SeqCst)).map(|it| it.number).collect();
+        let release_at = if reason == LossReason::Expired || !winding_down.is_empty() {
             turn.validity.until.max(now) + drift_allowance(queue.spec.lease)
         } else {
             now + TIME_TO_STOP
         };
-        self.end(holder.clone(), reason);
-        self.outputs.push(Output::Event(Event::Lost(holder.lock.clone(), holder.loss())));
-        self.end_on_server(now, id, Ending::ReleaseAt(release_at), None);
+        for holder in holders {
+            self.end(holder.clone(), reason);
+            self.outputs.push(Output::Event(Event::Lost(holder.lock.clone(), holder.loss())));
+        }
+        self.end_on_server(now, id, Ending::ReleaseAt(release_at, winding_down), None);
         self.carry_on(now, id, Lane::Watchdog);
     }
 
     pub(super) fn note_trouble(&self, id: QueueId, trouble: Option<&Error>) {
-        if let Some(holder) = &self.queues[id].holder {
+        for holder in &self.queues[id].holders {
             *holder.trouble.lock() = trouble.cloned().map(Box::new);
         }
     }
 
-    fn end_hold(&mut self, id: QueueId) {
-        if let Some(holder) = self.queues[id].holder.take() {
-            self.end(holder, LossReason::Released);
-        }
-    }
-
-    /// After a turn, the tasks that still wait go to the back of the server's queue.
-    fn carry_on(&mut self, now: Instant, id: QueueId, lane: Lane) {
-        if self.waiters_of(id).next().is_none() {
-            return self.remove_queue(id);
-        }
-        let queue = &mut self.queues[id];
-        // A quorum has no queue, and whoever releases would always be the first to ask again.
-        if queue.lock.is_on_quorum() && now - *queue.streak_since.get_or_insert(now) > QUORUM_STREAK
-        {
-            (queue.phase, queue.streak_since) = (Phase::Resting, None);
-            return self.set_due(id, now + QUORUM_PAUSE);
-        }
-        self.join(now, id, lane);
+    pub(super) fn end_hold(&mut self, id: QueueId, claim: &Claim) {
+        let holders = &mut self.queues[id].holders;
+        let holder = holders.swap_remove(claim.place());
+        holders.get(claim.place()).inspect(|moved| moved.move_to(id, claim.place()));
+        self.end(holder, LossReason::Released);
     }
 
     pub(super) fn acknowledge(&mut self, receipt: Option<Receipt>, result: crate::Result<()>) {

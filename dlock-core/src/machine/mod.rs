@@ -5,6 +5,7 @@
 
 mod claim;
 mod courtesy;
+mod fenced;
 mod hold_changes;
 mod holding;
 mod queue;
@@ -13,6 +14,7 @@ mod release_tests;
 mod releases;
 mod terms;
 mod timers;
+mod turns;
 mod validity;
 mod waiters;
 
@@ -21,6 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use futures::channel::oneshot;
 use slab::Slab;
 
 pub(crate) use self::claim::{Claim, Hold};
@@ -31,9 +34,11 @@ use self::terms::UnconfirmedRelease;
 use self::timers::{Timer, Timers};
 pub(crate) use self::waiters::FIRST_ANSWER_GRACE;
 use self::waiters::{Waiter, WaiterKey};
+use crate::backend::Value;
 use crate::clock::Instant;
 use crate::error::LossReason;
-use crate::protocol::{Action, Answer, ClientId, EntryId, HoldSpec, Lock, Op};
+use crate::protocol::fence::{Body, FencedCall};
+use crate::protocol::{Action, Answer, ClientId, EntryId, Failure, HoldSpec, Lock, Op};
 use crate::runtime::Lane;
 use crate::telemetry::Event;
 use crate::{Error, Settings};
@@ -46,6 +51,9 @@ const TIMERS_AT_ONCE: usize = 1000;
 #[derive(Debug)]
 pub(crate) enum Output {
     Send(Lane, Op),
+    Fenced(Lane, Box<FencedCall>, oneshot::Sender<Result<Value, Failure>>),
+    /// [`Machine::handle_yield`] is due once the tasks that are ready have run.
+    CloseSpares,
     /// The claim has its verdict.
     Decided(Arc<Claim>),
     /// The claim's hold is over.
@@ -63,6 +71,7 @@ pub(crate) struct Request {
     pub(crate) spec: HoldSpec,
     pub(crate) mode: Mode,
     pub(crate) deadline: Instant,
+    pub(crate) first_read: Option<Arc<Body>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,6 +82,10 @@ pub(crate) enum Mode {
     Queue,
     /// Shares a place, and a turn, with other tasks of this client.
     TakeTurns,
+    /// A place of its own, and a turn that passes on to other tasks of this client that want as much.
+    PassOn,
+    /// Shares a place with other readers of this client, who then all hold it at once.
+    Share,
     /// Takes another library's key, with the token of the turn that was had in dlock's own queue.
     TakeForeign { token: u64, waits: bool },
     /// Takes over a detached hold.
@@ -91,7 +104,15 @@ pub(crate) struct Machine {
     queues: Slab<LocalQueue>,
     /// By the number of their present entry.
     queues_by_entry: HashMap<u64, QueueId>,
-    turn_taking_queues: HashMap<(Arc<Lock>, HoldSpec), QueueId>,
+    /// Those that a new task can join.
+    shared_queues: HashMap<(Arc<Lock>, HoldSpec), QueueId>,
+    /// The queues of the tasks that a turn can pass on to, by the lock's digest and the claim's number.
+    waiting_apart: BTreeMap<(u64, u64), QueueId>,
+    /// Queues with no holder and no waiter, which are about to be closed.
+    spares: Vec<QueueId>,
+    is_closing_spares: bool,
+    /// How long the server has lately taken to answer.
+    round_trip: Duration,
     waiters: BTreeMap<WaiterKey, Waiter>,
     releases: BTreeMap<ReleaseKey, PendingRelease>,
     /// By entry, the resumes and claims that were still on their way when its hold was detached.
@@ -117,7 +138,11 @@ impl Machine {
             settings,
             queues: Slab::new(),
             queues_by_entry: HashMap::default(),
-            turn_taking_queues: HashMap::default(),
+            shared_queues: HashMap::default(),
+            waiting_apart: BTreeMap::new(),
+            spares: Vec::new(),
+            is_closing_spares: false,
+            round_trip: Duration::from_micros(200),
             waiters: BTreeMap::new(),
             releases: BTreeMap::new(),
             spare_copies: HashMap::default(),
@@ -172,7 +197,7 @@ impl Machine {
         self.is_closed = true;
         let queues: Vec<_> = self.queues.iter().map(|(id, _)| id).collect();
         for queue in queues {
-            if let Some(holder) = self.queues[queue].holder.take() {
+            for holder in std::mem::take(&mut self.queues[queue].holders) {
                 self.end(holder, LossReason::ShutDown);
             }
             self.fail_queue(now, queue, &Error::ShutDown);

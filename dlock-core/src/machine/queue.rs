@@ -1,15 +1,19 @@
 //! A local queue is one entry on the server and the tasks that wait behind it. This is its life up to
 //! the grant.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::holding::{TURN_PASSES, Turn};
+use smallvec::SmallVec;
+
 use super::timers::{Alarm, Timer};
+use super::turns::Turn;
 use super::{Claim, Lane, Machine, Mode, Output, Request, TAKE_OVER_AFTER};
 use crate::Error;
 use crate::clock::{Instant, back_off, longest_back_off};
 use crate::error::Reason;
+use crate::protocol::fence::Purpose;
 use crate::protocol::term::{Pause, TermId, Trust};
 use crate::protocol::{Action, Answer, Failure, Grant, HoldSpec, Lock, Op, Outcome, Push};
 use crate::telemetry::Event;
@@ -29,7 +33,11 @@ pub(super) struct LocalQueue {
     pub(super) mode: Mode,
     pub(super) entry: u64,
     pub(super) phase: Phase,
-    pub(super) holder: Option<Arc<Claim>>,
+    /// Only readers are ever more than one.
+    pub(super) holders: SmallVec<[Arc<Claim>; 1]>,
+    pub(super) is_spare: bool,
+    /// How many were in the server's queue when it last said.
+    pub(super) others_waiting: u32,
     /// When the watchdog next sends what the phase calls for.
     pub(super) due: Instant,
     pub(super) alarm: Alarm,
@@ -81,18 +89,11 @@ impl LocalQueue {
 
 impl Machine {
     pub(crate) fn handle_request(&mut self, now: Instant, request: Request) -> Arc<Claim> {
-        let Request { lock, spec, mode, deadline } = request;
-        let number = self.next_number();
-        let id = match mode {
-            Mode::TakeTurns => *self
-                .turn_taking_queues
-                .entry((lock.clone(), spec.clone()))
-                .or_insert(self.queues.vacant_key()),
-            _ => self.queues.vacant_key(),
-        };
-        let claim = Claim::new(lock.clone(), spec.weight, number, id, now);
-        let is_new = !self.queues.contains(id);
-        if is_new {
+        let found = self.queue_for(now, &request);
+        let Request { lock, spec, mode, deadline, first_read } = request;
+        let (number, id) = (self.next_number(), found.unwrap_or(self.queues.vacant_key()));
+        let claim = Claim::new(lock.clone(), spec.weight, number, id, now, first_read);
+        if found.is_none() {
             self.queues.insert(LocalQueue {
                 ours_since: self.ours_since(now, &lock),
                 lock,
@@ -100,7 +101,9 @@ impl Machine {
                 mode,
                 entry: 0,
                 phase: Phase::Resting,
-                holder: None,
+                holders: SmallVec::new(),
+                is_spare: false,
+                others_waiting: 0,
                 due: Instant::NEVER,
                 alarm: Alarm::default(),
                 trouble: None,
@@ -112,11 +115,16 @@ impl Machine {
                 pause: None,
             });
         }
+        self.take_from_spares(id);
         self.add_waiter(now, claim.clone(), deadline);
         if self.is_closed {
             self.fail_queue(now, id, &Error::ShutDown);
-        } else if is_new {
+        } else if found.is_none() {
+            // One of them may be in this request's way.
+            self.close_spares(now, Lane::Foreground);
             self.join(now, id, Lane::Foreground);
+        } else if matches!(self.queues[id].phase, Phase::Held(_)) {
+            self.join_turn(now, id);
         }
         claim
     }
@@ -159,7 +167,7 @@ impl Machine {
     /// Asks for the lock under a new entry. An acquire is never sent twice, so that a late copy
     /// of it cannot be mistaken for the hold that came of another.
     pub(super) fn join(&mut self, now: Instant, id: QueueId, lane: Lane) {
-        let others_wait = self.waiters_of(id).nth(1).is_some();
+        let reserve = self.tokens_wanted(id);
         let fresh = self.next_number();
         let queue = &mut self.queues[id];
         // Only the id that a ticket was moved to can find its hold again.
@@ -168,7 +176,6 @@ impl Machine {
             self.queues_by_entry.insert(fresh, id);
             queue.entry = fresh;
         }
-        let follows_a_turn = matches!(queue.phase, Phase::Held(_));
         queue.phase = Phase::Joining { early_push: None };
         let spec = queue.spec.clone();
         let action = match queue.mode.clone() {
@@ -179,16 +186,14 @@ impl Machine {
             Mode::TakeForeign { token, waits } => {
                 Action::TakeForeign { spec, waits, token, courtesy_ms: queue.courtesy_ms(now) }
             }
-            mode => {
-                let reserve = if others_wait || follows_a_turn { TURN_PASSES } else { 1 };
-                Action::Acquire { spec, waits: mode.waits(), reserve }
-            }
+            mode => Action::Acquire { spec, waits: mode.waits(), reserve },
         };
         let (lock, entry) = (queue.lock.clone(), queue.entry);
         if !queue.mode.waits() {
             self.repeat_releases_of(now, &lock, lane);
         }
         self.send(lane, lock, entry, action);
+        self.read_ahead(id, lane, 0, Purpose::FirstRead);
         let limit = self.settings.connect_timeout + self.settings.response_timeout;
         self.expect_answer(now, id, lane, limit);
     }
@@ -220,19 +225,25 @@ impl Machine {
     pub(super) fn set_due(&mut self, id: QueueId, due: Instant) {
         let queue = &mut self.queues[id];
         queue.due = due;
-        let at = match (queue.phase, &queue.holder) {
-            (Phase::Held(turn), Some(holder)) => due.min(turn.validity.until).min(holder.ends_at()),
+        let at = match (queue.phase, &queue.holders[..]) {
+            (Phase::Held(turn), [holder]) => due.min(turn.validity.until).min(holder.ends_at()),
+            (Phase::Held(turn), _) => due.min(turn.validity.until),
             _ => due,
         };
-        self.timers.arm(&mut queue.alarm, Timer::LocalQueue(id), at);
+        self.arm_queue(id, at);
+    }
+
+    pub(super) fn arm_queue(&mut self, id: QueueId, at: Instant) {
+        self.timers.arm(&mut self.queues[id].alarm, Timer::LocalQueue(id), at);
     }
 
     pub(super) fn queue_alarm(&mut self, now: Instant, id: QueueId) {
         let queue = &mut self.queues[id];
         queue.alarm = Alarm::default();
-        let (due, holder) = (queue.due, queue.holder.as_ref());
+        let due = queue.due;
         match queue.phase {
-            Phase::Held(_) if holder.is_none_or(|it| it.valid_until(now).is_none()) => {
+            _ if queue.is_spare => self.close_spares(now, Lane::Watchdog),
+            Phase::Held(_) if queue.holders.iter().all(|it| it.valid_until(now).is_none()) => {
                 self.lapse(now, id)
             }
             _ if now < due => self.set_due(id, due),
@@ -299,6 +310,7 @@ impl Machine {
         outcome: &Outcome,
         trust: &Trust,
     ) {
+        self.note_round_trip(now - sent);
         let queue = &mut self.queues[id];
         let phase = queue.phase;
         queue.pause = trust.pause;
@@ -324,7 +336,8 @@ impl Machine {
                 self.fail_queue(now, id, &error);
             }
             Outcome::Gone => self.join(now, id, Lane::Watchdog),
-            Outcome::Queued { retry_in } => {
+            Outcome::Queued { retry_in, waiters } => {
+                queue.others_waiting = waiters;
                 queue.phase = Phase::Waiting { sent, server_ms, term: trust.term };
                 self.note_contact(now, id);
                 // Rounded, so that the refreshes of many waiters travel together.
@@ -379,7 +392,7 @@ impl Machine {
                 self.queues[id].phase = Phase::Resting;
             }
         }
-        if !error.is_transient() && self.queues[id].holder.is_none() {
+        if !error.is_transient() && self.queues[id].holders.is_empty() {
             return self.fail_queue(now, id, &error);
         }
         self.note_trouble(id, Some(&error));
@@ -410,11 +423,15 @@ impl Machine {
     }
 
     pub(super) fn remove_queue(&mut self, id: QueueId) {
+        self.take_from_spares(id);
         let queue = self.queues.remove(id);
         self.timers.cancel(&queue.alarm, Timer::LocalQueue(id));
         self.queues_by_entry.remove(&queue.entry);
-        if queue.mode == Mode::TakeTurns {
-            self.turn_taking_queues.remove(&(queue.lock, queue.spec));
+        if matches!(queue.mode, Mode::TakeTurns | Mode::Share)
+            && let Entry::Occupied(shared) = self.shared_queues.entry((queue.lock, queue.spec))
+            && *shared.get() == id
+        {
+            shared.remove();
         }
     }
 }

@@ -20,7 +20,10 @@ const GRANTED: Outcome = Outcome::Granted(Grant { token: 1, reserved: 1, lease_l
 fn ask(machine: &mut Machine, deployment: Deployment, mode: Mode) -> Arc<Claim> {
     let lock = Keyspace::new("", deployment).lock(Keyspace::LOCKS, "a", Kind::Mutex);
     let spec = HoldSpec { weight: 1, limit: 1, lease: LEASE, is_fixed: false, label: None };
-    machine.handle_request(START, Request { lock, spec, mode, deadline: Instant::NEVER })
+    machine.handle_request(
+        START,
+        Request { lock, spec, mode, deadline: Instant::NEVER, first_read: None },
+    )
 }
 
 fn answer(outcome: Outcome, sent: Instant) -> Answer {
@@ -113,7 +116,13 @@ fn the_answer_to_a_detach_does_not_stand_for_the_release_that_undoes_it() {
     let claim = held(&mut machine, Deployment::Plain);
     machine.handle_detach(START, &claim, None, oneshot::channel().0);
     let detach = sent(&mut machine).remove(0);
-    machine.handle_lost_ticket(START, &claim, None);
+    machine.handle_lost_ticket(
+        START,
+        claim.lock.clone(),
+        claim.release_key().unwrap().1,
+        None,
+        false,
+    );
     machine.handle_answer(START, &detach, answer(Outcome::Done, START));
     assert!(machine.has_pending_releases());
 }

@@ -1,5 +1,6 @@
 //! Entries that nobody wants any more, kept until the server is known to agree.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use futures::channel::oneshot;
 use super::queue::Phase;
 use super::terms::UnconfirmedRelease;
 use super::timers::{Alarm, Timer};
-use super::{Lane, Machine, QueueId, TAKE_OVER_AFTER};
+use super::{Claim, Lane, Machine, QueueId, TAKE_OVER_AFTER};
 use crate::clock::{Instant, back_off, drift_allowance};
 use crate::protocol::term::TermId;
 use crate::protocol::{Action, Answer, Failure, Lock, Op, Outcome, Release, WAITER_LEASE};
@@ -20,9 +21,9 @@ pub(super) type ReleaseKey = (u64, u64);
 pub(crate) type Receipt = oneshot::Sender<crate::Result<()>>;
 
 pub(super) enum Ending {
-    Release,
-    /// The holder has just been told of the loss, and gets until then to stop.
-    ReleaseAt(Instant),
+    Release(Lane),
+    /// At that time, or as soon as the claims with these numbers have been let go of.
+    ReleaseAt(Instant, BTreeSet<u64>),
     Detach(Action),
 }
 
@@ -46,6 +47,7 @@ pub(super) struct PendingRelease {
     is_in_doubt: bool,
     /// Until this, the holder may still be at work.
     not_before: Instant,
+    still_at_work: BTreeSet<u64>,
     /// By then the entry has expired anyway.
     pointless_from: Instant,
     due: Instant,
@@ -67,6 +69,7 @@ impl PendingRelease {
             in_doubt_until: Instant::ZERO,
             is_in_doubt: false,
             not_before: Instant::ZERO,
+            still_at_work: BTreeSet::new(),
             // A waiter's entry can outlive a shorter lease.
             pointless_from: now + lease + WAITER_LEASE,
             due: now,
@@ -86,10 +89,11 @@ impl Machine {
     ) {
         self.note_end_of_hold(now, id);
         let queue = &self.queues[id];
-        let (action, not_before) = match how {
-            Ending::Detach(action) => (action, Instant::ZERO),
-            Ending::ReleaseAt(at) => (Action::Leave(Release::First), at),
-            Ending::Release => (Action::Leave(Release::First), Instant::ZERO),
+        let leave = Action::Leave(Release::First);
+        let (action, lane, not_before, still_at_work) = match how {
+            Ending::Release(lane) => (leave, lane, Instant::ZERO, BTreeSet::new()),
+            Ending::ReleaseAt(at, claims) => (leave, Lane::Watchdog, at, claims),
+            Ending::Detach(action) => (action, Lane::Foreground, Instant::ZERO, BTreeSet::new()),
         };
         let (key, lease) = ((queue.lock.digest, queue.entry), queue.spec.lease);
         let is_detach = action.detaches();
@@ -105,22 +109,33 @@ impl Machine {
             in_doubt_until,
             is_in_doubt: now < in_doubt_until,
             not_before,
+            still_at_work,
             ..PendingRelease::new(now, queue.lock.clone(), action, lease)
         };
         self.releases.insert(key, release);
         if now < not_before {
             self.set_release_due(key, not_before);
         } else {
-            self.send_release(now, key, Lane::Foreground);
+            self.send_release(now, key, lane);
         }
     }
 
-    /// The holder has stopped, so a release that was left until then can go.
-    pub(super) fn release_now(&mut self, now: Instant, key: ReleaseKey) {
-        if let Some(release) = self.releases.get_mut(&key).filter(|it| now < it.not_before) {
-            release.not_before = now;
+    /// Sends a release that was left until its holders had stopped, if this was the last of them.
+    pub(super) fn holder_has_stopped(
+        &mut self,
+        now: Instant,
+        claim: &Claim,
+        mut receipt: Option<Receipt>,
+    ) {
+        if let Some(key) = claim.release_key()
+            && let Some(release) = self.releases.get_mut(&key).filter(|it| now < it.not_before)
+            && release.still_at_work.remove(&claim.number)
+            && release.still_at_work.is_empty()
+        {
+            (release.not_before, release.receipt) = (now, receipt.take());
             self.send_release(now, key, Lane::Foreground);
         }
+        self.acknowledge(receipt, Ok(()));
     }
 
     /// Takes off the server an entry that was never a hold.
@@ -269,6 +284,7 @@ impl Machine {
 
     /// The foreground may never run again: the watchdog takes over at once.
     pub(crate) fn handle_exit(&mut self, now: Instant) {
+        self.close_spares(now, Lane::Watchdog);
         let pending = self.releases.iter().filter(|(_, release)| release.is_pending);
         for key in pending.map(|(key, _)| *key).collect::<Vec<_>>() {
             self.set_release_due(key, now);
@@ -277,7 +293,7 @@ impl Machine {
 
     /// Whether a release has yet to reach the server.
     pub(crate) fn has_pending_releases(&self) -> bool {
-        self.releases.values().any(|release| release.is_pending)
+        !self.spares.is_empty() || self.releases.values().any(|release| release.is_pending)
     }
 
     /// Whether an acquire that has been given up may yet reach a server that is there, and make an entry.
@@ -378,7 +394,7 @@ impl Machine {
         self.acknowledge(receipt, if was_lost { Err(op.lock.lost()) } else { Ok(()) });
     }
 
-    fn remove_release(&mut self, key: ReleaseKey) {
+    pub(super) fn remove_release(&mut self, key: ReleaseKey) {
         if let Some(release) = self.releases.remove(&key) {
             self.timers.cancel(&release.alarm, Timer::PendingRelease(key));
         }

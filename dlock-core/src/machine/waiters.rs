@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::timers::{Alarm, Timer};
-use super::{Claim, Hold, Lane, Machine, Output, QueueId};
+use super::{Claim, Hold, Lane, Machine, Mode, Output, QueueId};
 use crate::clock::Instant;
 use crate::error::Reason;
 use crate::{Error, Result};
@@ -24,10 +24,13 @@ pub(super) struct Waiter {
 
 impl Machine {
     pub(super) fn add_waiter(&mut self, now: Instant, claim: Arc<Claim>, deadline: Instant) {
-        let key = (claim.queue, claim.number);
-        let queue = &mut self.queues[claim.queue];
+        let key = (claim.queue(), claim.number);
+        let queue = &mut self.queues[claim.queue()];
         if queue.informed_up_to > 0 && queue.trouble.is_none() {
             queue.informed_up_to = claim.number;
+        }
+        if queue.mode == Mode::PassOn {
+            self.waiting_apart.insert((queue.lock.digest, claim.number), claim.queue());
         }
         let may_give_up = deadline != Instant::NEVER || queue.trouble.is_some();
         self.waiters.insert(key, Waiter { claim, deadline, alarm: Alarm::default() });
@@ -40,6 +43,10 @@ impl Machine {
         self.waiters.range((queue, 0)..=(queue, u64::MAX)).map(|(key, _)| *key)
     }
 
+    pub(super) fn first_waiter(&self, queue: QueueId) -> Option<&Arc<Claim>> {
+        self.waiters.range((queue, 0)..=(queue, u64::MAX)).next().map(|(_, waiter)| &waiter.claim)
+    }
+
     pub(super) fn take_first_waiter(&mut self, queue: QueueId) -> Option<Arc<Claim>> {
         let first = self.waiters_of(queue).next()?;
         self.take_waiter(first)
@@ -48,17 +55,18 @@ impl Machine {
     fn take_waiter(&mut self, key: WaiterKey) -> Option<Arc<Claim>> {
         let waiter = self.waiters.remove(&key)?;
         self.timers.cancel(&waiter.alarm, Timer::Waiter(key));
+        self.waiting_apart.remove(&(waiter.claim.lock.digest, key.1));
         Some(waiter.claim)
     }
 
     /// Takes a waiter out of its queue, and the queue off the server if nobody else needs it.
     pub(super) fn remove_waiter(&mut self, now: Instant, key: WaiterKey) -> Option<Arc<Claim>> {
         let claim = self.take_waiter(key)?;
-        if self.queues[claim.queue].holder.is_none()
-            && self.waiters_of(claim.queue).next().is_none()
+        if self.queues[claim.queue()].holders.is_empty()
+            && self.waiters_of(claim.queue()).next().is_none()
         {
-            self.abandon_entry(now, claim.queue, Lane::Foreground);
-            self.remove_queue(claim.queue);
+            self.abandon_entry(now, claim.queue(), Lane::Foreground);
+            self.remove_queue(claim.queue());
         }
         Some(claim)
     }

@@ -82,6 +82,7 @@ fn a_thin_mutex_its_last_write_and_the_mark() {
     let call = write
         .call(1, 0)
         .arg(KEY)
+        .arg("write")
         .number(1)
         .number(12)
         .arg([FIRST, b"1"].concat())

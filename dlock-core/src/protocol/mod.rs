@@ -5,6 +5,7 @@ mod codes;
 #[cfg(test)]
 mod differential_test;
 pub(crate) mod expiry;
+pub(crate) mod fence;
 #[cfg(test)]
 mod format_test;
 pub(crate) mod incarnation;
@@ -296,6 +297,8 @@ pub(crate) enum Outcome {
     /// In the queue. The first in line learns when a holder's lease may next run out.
     Queued {
         retry_in: Duration,
+        /// How many wait, itself included.
+        waiters: u32,
     },
     /// `used` is the weight that dlock's holders have.
     Busy {

@@ -217,7 +217,7 @@ impl Open<'_> {
     fn report(&self, at: usize) -> Outcome {
         let Entry { role, token, reserved, deadline, .. } = self.entries[at];
         match role {
-            Role::Waiting => Outcome::Queued { retry_in: self.next_expiry() },
+            Role::Waiting => Outcome::Queued { retry_in: self.next_expiry(), waiters: 0 },
             _ => Outcome::Granted(Grant { token, reserved, lease_left: self.until(deadline) }),
         }
     }

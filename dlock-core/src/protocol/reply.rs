@@ -40,7 +40,7 @@ pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec
             Report::Granted => {
                 Outcome::Granted(Grant { lease_left: until, token: second, reserved: third })
             }
-            Report::Queued => Outcome::Queued { retry_in: until },
+            Report::Queued => Outcome::Queued { retry_in: until, waiters: second as u32 },
             Report::Busy => Outcome::Busy { retry_in: until, used: second },
             Report::Room => Outcome::Room(second),
             Report::Gone => Outcome::Gone,

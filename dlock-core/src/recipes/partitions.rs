@@ -44,7 +44,7 @@ type Stop = oneshot::Sender<()>;
 
 impl Partitions {
     pub(crate) fn new(client: &Client, name: impl AsRef<str>, count: u32) -> Self {
-        Self { client: client.clone(), workers: client.rwlock(name), count }
+        Self { client: client.clone(), workers: RwLock(client.rwlock(name).0.fair()), count }
     }
 
     /// Joins the workers, and runs `work` for each partition of this one's share, all in this task.

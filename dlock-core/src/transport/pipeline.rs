@@ -180,7 +180,8 @@ impl Pipeline {
 /// older entries come first, and so releases before the acquires that they make room for.
 fn order<'a>(request: &'a Request, context: &CallContext<'_>) -> impl Ord + use<'a> {
     let op = request.as_op().map(|op| (op.lock.digest, &op.lock.key, op.entry.number));
-    (op.is_some(), group(request, context), op)
+    let follows_ops = matches!(&request.work, Work::Call(call, _) if call.follows_ops);
+    (follows_ops, op.is_some(), group(request, context), op)
 }
 
 /// What the requests of one call have in common. Another library relies on the TTL of its key.

@@ -8,6 +8,7 @@ use crate::Error;
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
 use crate::error::Reason;
+use crate::protocol::fence::{FencedCall, Purpose};
 use crate::protocol::script::Script;
 use crate::protocol::{Answer, Failure, Op, Outcome};
 
@@ -24,11 +25,35 @@ pub(crate) struct Call {
     pub(crate) creates: Option<Box<str>>,
     /// Whether it is the client's own housekeeping, which does not count as using the client.
     pub(crate) is_chore: bool,
+    /// Whether it runs after the lock operations of its pipeline, and not before.
+    pub(crate) follows_ops: bool,
 }
 
 impl Call {
     pub(crate) fn read(command: Command) -> Self {
-        Self { command, script: None, slot: 0, writes: false, creates: None, is_chore: false }
+        Self {
+            command,
+            script: None,
+            slot: 0,
+            writes: false,
+            creates: None,
+            is_chore: false,
+            follows_ops: false,
+        }
+    }
+}
+
+impl From<FencedCall> for Call {
+    fn from(FencedCall { command, script, slot, purpose }: FencedCall) -> Self {
+        // A first read takes the connection of its acquire, and any other that of the writes.
+        let is_first = purpose == Purpose::FirstRead;
+        Self {
+            script: Some(script),
+            slot,
+            writes: !is_first,
+            follows_ops: is_first,
+            ..Self::read(command)
+        }
     }
 }
 
@@ -53,7 +78,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    fn new(work: Work) -> Self {
+    pub(crate) fn new(work: Work) -> Self {
         Self { work, route: Route::default() }
     }
 

@@ -164,12 +164,13 @@ impl Game {
         let script = script::fenced("return redis.call('INCRBY', KEYS[1], ARGV[1])");
         let call = script.call(2, 0).arg(&*self.locks[at].key).arg("counter");
         let call = call
+            .arg(pick(&mut self.random, &["write", "write", "release", "read"]))
             .number(1)
             .number(self.random.u64(1..3))
             .arg([&entry.to_bytes()[..], b"1"].concat());
         let call = call.arg(pick(&mut self.random, &["1", "2", "x"])).arg("PUBLISH");
         let call = call.number(self.not_after_ms());
-        if let Some([_, _]) = self.agree(&script, &call).as_array() {
+        if let Some([_, _, _]) = self.agree(&script, &call).as_array() {
             self.seen.insert("written");
             self.agree(&script, &call);
         }

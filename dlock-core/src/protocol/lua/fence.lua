@@ -1,23 +1,26 @@
 -- Runs `body`, which is defined before this part, only if some holds still stand.
 --
 -- KEYS   the locks, then the body's keys
--- ARGV   number of locks, number of this write, an entry id and a weight per lock, the body's
+-- ARGV   'write', 'release' or 'read'; the number of locks; the number of this write, or for a read
+--        that of the write which it must follow, or 0; an entry id and a weight per lock; the body's
 --        arguments; then one that is unused, and not after
--- Reply  {1, what the body returned}; {2, its error}; or {0} if a hold is gone, or weighs less now
+-- Reply  {1, 1 if it has released the lock, what the body returned}; the same with 2 and its error;
+--        or {0} if a hold is gone or weighs less now, or a read has come before its write
 
 --include format
 --include entry
 --include plain
 
-local locks, number, now = tonumber(ARGV[1]), tonumber(ARGV[2]), clock()
+local READERS_NUMBERS_BYTES = 1024
+local verb, locks, number, now = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), clock()
 if now > tonumber(ARGV[#ARGV]) then
   return redis.error_reply('LATE the request reached the server too late')
 end
 
-local is_held, is_alone, plain
+local state, is_held, is_alone, is_reader, plain
 for at = locks, 1, -1 do
-  local state, id = redis.pcall('HGET', KEYS[at], STATE), sub(ARGV[2 + at], 1, ID_BYTES)
-  is_held, is_alone, plain = true, true, nil
+  local id = sub(ARGV[3 + at], 1, ID_BYTES)
+  state, is_held, is_alone, is_reader, plain = redis.pcall('HGET', KEYS[at], STATE), true, true, false, nil
   if state and state.err then
     local holder, entry = plain_entry(KEYS[at], call('GET', KEYS[at]))
     plain = holder == id and entry.role == HOLDING and entry
@@ -26,24 +29,34 @@ for at = locks, 1, -1 do
     local text = call('HGET', KEYS[at], id)
     local entry = text and read_entry(text)
     is_held = entry and entry.role == HOLDING and entry.deadline > now
-      and math.ceil(entry.weight) >= tonumber(sub(ARGV[2 + at], ID_BYTES + 1))
+      and math.ceil(entry.weight) >= tonumber(sub(ARGV[3 + at], ID_BYTES + 1))
     is_alone = is_held and form_of(state) == MUTEX and entry.weight == 1
+    is_reader = is_held and form_of(state) == RWLOCK and entry.weight == 1
   end
   if not is_held then
     return { 0 }
   end
 end
 
-local writer = sub(ARGV[3], 1, ID_BYTES)
+local writer = sub(ARGV[4], 1, ID_BYTES)
 local field = is_alone and LAST_WRITE or LAST_WRITE .. writer
-local last = plain and writer .. plain.wrote or call('HGET', KEYS[1], field)
-if last and sub(last, 1, ID_BYTES) == writer and tonumber(sub(last, ID_BYTES + 1)) >= number then
+local stored = number > 0 and (plain and writer .. plain.wrote or call('HGET', KEYS[1], field))
+local written = stored and sub(stored, 1, ID_BYTES) == writer and sub(stored, ID_BYTES + 1) or '0'
+if verb == 'read' then
+  if number > 0 and tonumber(written) ~= number then
+    return { 0 }
+  end
+elseif is_reader and string.find(written .. ' ', ' ' .. ARGV[3] .. ' ', 1, true)
+  or not is_reader and tonumber(written) >= number then
   return redis.error_reply('REPEATED this write, or a later one, has already run')
 elseif plain then
   plain.wrote = number
   call('SET', KEYS[1], plain_text(writer, plain), 'KEEPTTL')
+elseif is_reader then
+  -- Readers that share an entry write in any order, so their latest numbers are all kept.
+  call('HSET', KEYS[1], field, writer .. sub(' ' .. written .. ' ' .. ARGV[3], -READERS_NUMBERS_BYTES))
 else
-  call('HSET', KEYS[1], field, writer .. ARGV[2])
+  call('HSET', KEYS[1], field, writer .. ARGV[3])
 end
 
 -- The user's errors go as text. One client fails a whole pipeline on an error inside a reply, and an
@@ -60,6 +73,9 @@ local function error_in(value)
   end
 end
 
-local ok, result = pcall(body, { unpack(KEYS, locks + 1) }, { unpack(ARGV, locks + 3, #ARGV - 2) })
+local ok, result = pcall(body, { unpack(KEYS, locks + 1) }, { unpack(ARGV, locks + 4, #ARGV - 2) })
 local failure = error_in(result) or not ok and result
-return (failure or not ok) and { 2, tostring(failure) } or { 1, result }
+-- Only a mutex that nothing else has touched, so that there is nobody to grant it to.
+local is_untouched = is_thin_hold(state, writer) or type(state) == 'string' and sub(state, HEADER_BYTES + 1) == writer
+local released = verb == 'release' and is_untouched and call('DEL', KEYS[1]) or 0
+return (failure or not ok) and { 2, released, tostring(failure) } or { 1, released, result }

@@ -103,7 +103,7 @@ local function hand_off(key, from, last, state)
     else
       local following = index < last and ids[at + 1] or NOBODY
       text = pack(ENTRY, WAITING, weight, limit, lease, now + WAITER_LEASE, now, 0, wanted, tail, following)
-      report(index, QUEUED, waiters == 0 and earliest or NEVER)
+      report(index, QUEUED, waiters == 0 and earliest or NEVER, waiters + 1)
       head, tail, waiters = waiters == 0 and id or head, id, waiters + 1
     end
     writes[length + 1], writes[length + 2], length = id, text .. ARGV[arguments + 1], length + 2

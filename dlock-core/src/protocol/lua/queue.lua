@@ -49,7 +49,7 @@ end
 
 local function report_entry(index, id, entry)
   if entry.role == WAITING then
-    report(index, QUEUED, (is_behind or progress) and now or id == head and earliest or NEVER)
+    report(index, QUEUED, (is_behind or progress) and now or id == head and earliest or NEVER, waiters)
   else
     report(index, GRANTED, entry.deadline, entry.token, entry.reserved)
   end

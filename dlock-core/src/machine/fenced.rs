@@ -1,0 +1,85 @@
+//! Reads that go ahead of their grant, and writes that end a hold.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use futures::channel::oneshot;
+
+use super::claim::EarlyRead;
+use super::queue::Phase;
+use super::releases::Ending;
+use super::{Claim, Lane, Machine, Mode, Output, QueueId, Receipt};
+use crate::backend::Value;
+use crate::clock::Instant;
+use crate::protocol::fence::{Body, FencedCall, Purpose};
+use crate::protocol::{Failure, Kind};
+
+pub(crate) type FencedReply = oneshot::Receiver<Result<Value, Failure>>;
+
+impl Machine {
+    /// Sends the first waiter's read, for the hold that the queue's entry gives after `passes` others.
+    pub(super) fn read_ahead(&mut self, id: QueueId, lane: Lane, passes: u64, purpose: Purpose) {
+        let Some(next) = self.first_waiter(id).filter(|it| it.first_read.is_some()).cloned() else {
+            return;
+        };
+        let (queue, entry) = (&self.queues[id], self.entry_id(self.queues[id].entry));
+        if let Some(read) = &next.first_read {
+            let call = read.body.call(&[(&queue.lock, entry, queue.spec.weight)], purpose);
+            *read.early.lock() =
+                Some(EarlyRead { entry, passes, reply: self.send_fenced(lane, call) });
+        }
+    }
+
+    /// Sends the holder's last write. If a task is next in the turn, its read goes along. Otherwise a
+    /// mutex is over for its holder from now on, since the script may release it.
+    pub(crate) fn handle_commit(
+        &mut self,
+        now: Instant,
+        claim: &Arc<Claim>,
+        write: &Body,
+    ) -> Option<(FencedCall, FencedReply)> {
+        let id = self.queue_held_by(claim).filter(|_| claim.valid_until(now).is_some())?;
+        let (number, queue) = (self.next_number(), &self.queues[id]);
+        let Phase::Held(turn) = queue.phase else { return None };
+        let is_last = queue.lock.kind == Kind::Mutex && self.first_waiter(id).is_none();
+        let has_next = queue.mode == Mode::TakeTurns && !turn.is_over(now);
+        let hold = (&*queue.lock, self.entry_id(queue.entry), claim.weight.load(SeqCst));
+        let call = write.call(
+            &[hold],
+            if is_last { Purpose::LastWrite(number) } else { Purpose::Write(number) },
+        );
+        let reply = self.send_fenced(Lane::Foreground, call.clone());
+        if is_last {
+            self.end_hold(id, claim);
+            let ending = Ending::ReleaseAt(turn.validity.until, [claim.number].into());
+            self.end_on_server(now, id, ending, None);
+            self.remove_queue(id);
+        } else if has_next {
+            self.read_ahead(id, Lane::Foreground, turn.passes, Purpose::ReadAfter(number));
+        }
+        Some((call, reply))
+    }
+
+    /// The last write of a hold that nobody here was waiting for has been answered.
+    pub(crate) fn handle_committed(
+        &mut self,
+        now: Instant,
+        claim: &Claim,
+        has_released: bool,
+        receipt: Receipt,
+    ) {
+        match claim.release_key() {
+            Some(key) if has_released => {
+                self.remove_release(key);
+                self.acknowledge(Some(receipt), Ok(()));
+            }
+            _ => self.holder_has_stopped(now, claim, Some(receipt)),
+        }
+    }
+
+    fn send_fenced(&mut self, lane: Lane, call: FencedCall) -> FencedReply {
+        let (sender, reply) = oneshot::channel();
+        self.outputs.push(Output::Fenced(lane, Box::new(call), sender));
+        reply
+    }
+}
