@@ -187,6 +187,8 @@ pub enum Section {
     Yield,
     /// `GET` the stock and `SET` it to one less.
     Stock,
+    /// The same by dlock's `reading` and `commit`.
+    Sale,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]

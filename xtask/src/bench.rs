@@ -13,7 +13,10 @@ pub struct HarnessOptions {
 
 pub fn run(shell: &Shell, options: &HarnessOptions) -> anyhow::Result<()> {
     if options.words.iter().all(|word| word == "--peers") {
-        run_with_server(shell, cmd!(shell, "cargo bench --package dlock-benches --bench cells"))?;
+        run_with_server(
+            shell,
+            cmd!(shell, "cargo bench --package dlock-benches --bench cells --bench features"),
+        )?;
     }
     let harness = cmd!(shell, "cargo run --release --package dlock-benches -- bench");
     run_with_server(shell, harness.args(&options.words))

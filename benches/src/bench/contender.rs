@@ -112,14 +112,26 @@ impl Contender {
         match (self, workload) {
             _ if self.role() == Role::Dlock => true,
             (Self::RoundTrip | Self::RoundTripAsyncStd, _) => workload == Workload::Solo,
-            (Self::NoLock | Self::NoLockAsyncStd, _) => workload == Workload::Stock,
+            (Self::NoLock | Self::NoLockAsyncStd, _) => {
+                matches!(workload, Workload::Stock | Workload::Sale)
+            }
             (Self::RedissonLeased, _) => workload == Workload::Semaphore,
             // No other peer releases a lock that is dropped.
             (_, Workload::Solo) => self.library() == Library::Rlock,
             // With no contention, the pause between tries never comes.
-            (_, Workload::SoloAwaited | Workload::Spread) => !self.is_eager(),
-            (_, Workload::Hot | Workload::Stock | Workload::Relay) => true,
-            (_, Workload::ReadWrite) => self == Self::Redisson || self.library() == Library::Rlock,
+            (
+                _,
+                Workload::Orders
+                | Workload::SaleSolo
+                | Workload::SoloAwaited
+                | Workload::Loop
+                | Workload::Spread,
+            ) => !self.is_eager(),
+            (
+                _,
+                Workload::Hot | Workload::Sale | Workload::Stock | Workload::Pods | Workload::Relay,
+            ) => true,
+            (_, Workload::Reads) => self == Self::Redisson || self.library() == Library::Rlock,
             (_, Workload::Semaphore) => self == Self::Redisson,
             (_, Workload::Plain) => matches!(self.library(), Library::Rslock | Library::Redsync),
             (_, Workload::Hold) => self.renewals_per_lease().is_some(),

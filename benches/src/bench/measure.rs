@@ -116,7 +116,7 @@ impl Bench<'_> {
 
         let intrusions = timeline.intrusions(&cycle);
         ensure!(intrusions == 0, "exclusion was broken {intrusions} times");
-        if cycle.section == Section::Stock {
+        if matches!(cycle.section, Section::Stock | Section::Sale) {
             self.servers.check_sold(timeline.sections())?;
         }
         let summary = timeline.summarize(lead_in..lead_in + duration);

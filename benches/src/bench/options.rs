@@ -89,9 +89,6 @@ pub struct Sizes {
     /// A sleep inside the lock, such as 5ms
     #[arg(long, value_name = "TIME", default_value = "0", value_parser = parse_duration)]
     pub hold_time: Duration,
-    /// In spread, take a new name for every cycle
-    #[arg(long)]
-    pub fresh_names: bool,
     /// Have dlock await its release in every workload but solo, as the peers do
     #[arg(long)]
     pub await_release: bool,

@@ -75,8 +75,12 @@ pub fn stages(options: &Options) -> Vec<Stage> {
         let base = stages[0].setting;
         let topologies =
             [Topology::Replica, Topology::Sentinel, Topology::Cluster, Topology::Quorum];
-        let others =
-            [Setting { threads: 1, ..base }, Setting { latency: Duration::from_millis(1), ..base }];
+        let distant = Setting { latency: Duration::from_millis(1), ..base };
+        let others = [
+            Setting { topology: Topology::Replica, ..distant },
+            distant,
+            Setting { threads: 1, ..base },
+        ];
         let others =
             others.into_iter().chain(topologies.map(|topology| Setting { topology, ..base }));
         for setting in others.filter(|setting| *setting != base) {
@@ -123,8 +127,11 @@ fn runs_unnamed(workload: Workload, contender: Contender, peers: bool) -> bool {
         (Workload::Scaling, _) => contender == Contender::DlockBlocking,
         (_, Contender::DlockBlocking) => false,
         // These would tell the cells apart no better than the others do, and time is short.
-        (Workload::Hold | Workload::ReadWrite | Workload::Semaphore, _)
-            if contender.role() == Role::Dlock =>
+        _ if contender.role() == Role::Dlock
+            && !matches!(
+                workload,
+                Workload::Orders | Workload::SoloAwaited | Workload::Hot | Workload::Stock
+            ) =>
         {
             false
         }
@@ -141,7 +148,12 @@ fn in_survey((workload, contender): (Workload, Contender), setting: Setting) -> 
     let field = [Contender::Dlock, Contender::Rslock, Contender::Redisson, go_peer];
     match workload {
         Workload::Solo => matches!(contender, Contender::Dlock | Contender::RoundTrip),
-        Workload::SoloAwaited | Workload::Spread | Workload::Stock => field.contains(&contender),
+        Workload::Orders | Workload::SoloAwaited => field.contains(&contender),
+        Workload::Stock => field.contains(&contender) || contender == Contender::NoLock,
+        Workload::Sale | Workload::SaleSolo | Workload::Semaphore | Workload::Relay => {
+            let is_compared = field.contains(&contender) || contender == Contender::NoLock;
+            is_compared && !setting.latency.is_zero()
+        }
         _ => false,
     }
 }

@@ -4,26 +4,36 @@ use super::contender::{Contender, Role};
 use super::options::Sizes;
 use crate::protocol::{Cycle, Naming, Primitive, Release, Section, Target, Topology};
 
-const WRITE_EVERY: usize = 10;
+const WRITE_EVERY: usize = 500;
 const PERMITS: u32 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Workload {
-    /// One task locks and drops
+    /// Many tasks, a fresh name each time
+    Orders,
+    /// As stock, with dlock's read and write travelling with the lock
+    Sale,
+    /// As sale, with one task
+    SaleSolo,
+    /// One task locks a fresh name and drops it
     Solo,
-    /// One task locks and awaits the release
+    /// One task locks a fresh name and awaits the release
     SoloAwaited,
+    /// One task takes one name again and again
+    Loop,
     /// Many tasks, a name each
     Spread,
     /// Many tasks on one name, with a yield inside
     Hot,
     /// As hot, with a GET and a SET inside
     Stock,
+    /// As hot, with many clients of one task
+    Pods,
     /// Many clients on one fair lock
     Relay,
-    /// As hot on a read-write lock; one turn in ten writes
-    ReadWrite,
+    /// As hot on a read-write lock; one turn in 500 writes
+    Reads,
     /// As hot on a semaphore of 8 permits
     Semaphore,
     /// As stock, with dlock on the SET NX PX lock of the libraries that poll
@@ -47,22 +57,38 @@ impl Workload {
     }
 
     pub fn is_contended(self) -> bool {
-        self.cycles() && !matches!(self, Self::Solo | Self::SoloAwaited | Self::Spread)
+        self.cycles()
+            && !matches!(
+                self,
+                Self::Orders
+                    | Self::SaleSolo
+                    | Self::Solo
+                    | Self::SoloAwaited
+                    | Self::Loop
+                    | Self::Spread
+            )
     }
 
     /// A quorum has no primitive that needs one queue.
     pub fn fits(self, topology: Topology) -> bool {
+        // The stock is not in the lock's slot, and a quorum has no fenced writes.
+        if matches!(self, Self::Sale | Self::SaleSolo) {
+            return !matches!(topology, Topology::Cluster | Topology::Quorum);
+        }
         topology != Topology::Quorum
-            || !matches!(self, Self::Relay | Self::ReadWrite | Self::Semaphore | Self::Scaling)
+            || !matches!(self, Self::Relay | Self::Reads | Self::Semaphore | Self::Scaling)
     }
 
     /// The number of clients, and of tasks on each.
     pub fn size(self, sizes: &Sizes) -> (usize, usize) {
         let (clients, tasks) = match self {
-            Self::Solo | Self::SoloAwaited => return (1, 1),
+            Self::Solo | Self::SoloAwaited | Self::SaleSolo | Self::Loop => return (1, 1),
+            Self::Orders => (1, 100),
             Self::Spread | Self::Hold | Self::Scaling => (1, 256),
-            Self::Relay => (16, 1),
-            Self::Hot | Self::Stock | Self::Plain | Self::ReadWrite | Self::Semaphore => (4, 16),
+            Self::Relay | Self::Pods => (16, 1),
+            Self::Hot | Self::Sale | Self::Stock | Self::Plain | Self::Reads | Self::Semaphore => {
+                (4, 16)
+            }
         };
         (sizes.clients.map_or(clients, usize::from), sizes.tasks.map_or(tasks, usize::from))
     }
@@ -78,7 +104,7 @@ impl Workload {
     pub fn load(self, contender: Contender, name: String, sizes: &Sizes) -> Load {
         let primitive = match self {
             Self::Relay => Primitive::FairMutex,
-            Self::ReadWrite => Primitive::ReadWrite,
+            Self::Reads => Primitive::ReadWrite,
             Self::Semaphore => Primitive::Semaphore,
             Self::Plain if contender.role() == Role::Dlock => Primitive::PlainLock,
             _ => Primitive::Mutex,
@@ -89,13 +115,14 @@ impl Workload {
         };
         let cycle = Cycle {
             naming: match self {
-                Self::Spread if sizes.fresh_names => Naming::PerCycle,
+                Self::Orders | Self::Solo | Self::SoloAwaited => Naming::PerCycle,
                 Self::Spread => Naming::PerTask,
                 _ => Naming::Shared,
             },
-            write_every: (self == Self::ReadWrite).then_some(WRITE_EVERY),
+            write_every: (self == Self::Reads).then_some(WRITE_EVERY),
             section: match self {
-                Self::Stock | Self::Plain => Section::Stock,
+                Self::Sale | Self::SaleSolo if contender.role() == Role::Dlock => Section::Sale,
+                Self::Sale | Self::SaleSolo | Self::Stock | Self::Plain => Section::Stock,
                 _ if self.is_contended() => Section::Yield,
                 _ => Section::Empty,
             },

@@ -62,7 +62,7 @@ pub fn draw(stages: &[StageResults], folder: &Path) -> Result<Vec<(&'static str,
     let cpu = Chart::new("Server CPU time a cycle (less is better)", SERVER_CPU, units::time);
     let charts = [
         speed().of_workloads("throughput.svg", base, &[Solo, Spread, Hot, Stock]),
-        speed().of_workloads("primitives.svg", base, &[Relay, ReadWrite, Semaphore]),
+        speed().of_workloads("primitives.svg", base, &[Relay, Reads, Semaphore]),
         wait.of_workloads("worst-wait.svg", base, &[Hot, Stock]),
         cpu.of_workloads("server-cpu.svg", base, &[Solo, Spread, Hot, Relay]),
         speed().of_settings("settings.svg", &stages[1..], Stock),

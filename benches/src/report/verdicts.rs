@@ -5,9 +5,11 @@ use std::fmt;
 use clap::ValueEnum;
 
 use super::units;
+use crate::bench::Setting;
 use crate::bench::contender::{Contender, Host, Role};
 use crate::bench::results::{Figure, SERVER_CPU, StageResults, THROUGHPUT, WORST_WAIT};
 use crate::bench::workload::Workload;
+use crate::protocol::Topology;
 
 pub struct Verdict {
     pub workload: Workload,
@@ -43,8 +45,8 @@ impl Verdict {
 #[derive(Clone, Copy)]
 enum Rivals {
     Peers,
-    /// The peers as they run solo-awaited.
-    AwaitingPeers,
+    /// rslock as it runs hot, since it has no read lock.
+    RslockMutex,
     PollingPeers,
     Redisson,
     NoLock,
@@ -53,7 +55,8 @@ enum Rivals {
 impl Rivals {
     fn include(self, contender: Contender) -> bool {
         match self {
-            Self::Peers | Self::AwaitingPeers => contender.role() == Role::Peer,
+            Self::Peers => contender.role() == Role::Peer,
+            Self::RslockMutex => contender == Contender::Rslock,
             Self::PollingPeers => contender.polls(),
             Self::Redisson => contender.host() == Host::Java,
             Self::NoLock => contender == Contender::NoLock,
@@ -65,7 +68,7 @@ impl fmt::Display for Rivals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Peers => "the best peer",
-            Self::AwaitingPeers => "the best peer that awaits its release",
+            Self::RslockMutex => "a mutex",
             Self::PollingPeers => "the best polling peer",
             Self::Redisson => "Redisson",
             Self::NoLock => "one task with no lock",
@@ -73,15 +76,29 @@ impl fmt::Display for Rivals {
     }
 }
 
-const THROUGHPUT_TARGETS: [(Workload, Rivals, f64); 7] = [
-    (Workload::Solo, Rivals::AwaitingPeers, 1.8),
-    (Workload::Solo, Rivals::Peers, 1.0),
-    (Workload::SoloAwaited, Rivals::Peers, 0.9),
-    (Workload::Spread, Rivals::Peers, 1.5),
-    (Workload::Hot, Rivals::Peers, 20.0),
-    (Workload::Stock, Rivals::NoLock, 0.9),
-    (Workload::Relay, Rivals::PollingPeers, 1.2),
+/// The least ratio on loopback, and with latency added.
+const THROUGHPUT_TARGETS: [(Workload, Rivals, [Option<f64>; 2]); 13] = [
+    (Workload::Orders, Rivals::Peers, [Some(1.7), None]),
+    (Workload::Sale, Rivals::NoLock, [None, Some(1.5)]),
+    (Workload::SaleSolo, Rivals::Peers, [None, Some(1.9)]),
+    (Workload::Solo, Rivals::Peers, [Some(1.0), None]),
+    (Workload::SoloAwaited, Rivals::Peers, [Some(0.9), None]),
+    (Workload::Loop, Rivals::Peers, [Some(10.0), None]),
+    (Workload::Spread, Rivals::Peers, [Some(2.0), None]),
+    (Workload::Hot, Rivals::Peers, [Some(50.0), None]),
+    (Workload::Stock, Rivals::NoLock, [None, Some(0.95)]),
+    (Workload::Pods, Rivals::Peers, [Some(2.0), None]),
+    (Workload::Relay, Rivals::PollingPeers, [Some(0.9), Some(1.8)]),
+    (Workload::Reads, Rivals::RslockMutex, [Some(50.0), None]),
+    (Workload::Semaphore, Rivals::Redisson, [None, Some(20.0)]),
 ];
+/// These take the place of those above where there is a replica.
+const REPLICA_TARGETS: [(Workload, Rivals, f64); 3] = [
+    (Workload::Orders, Rivals::Peers, 1.5),
+    (Workload::SoloAwaited, Rivals::Peers, 0.75),
+    (Workload::SoloAwaited, Rivals::Redisson, 3.0),
+];
+const PODS_WORST_WAIT: Bound = Bound::AtMost(0.2);
 const STOCK_WORST_WAIT: Bound = Bound::AtMost(0.1);
 const REDISSON_THROUGHPUT: Bound = Bound::AtLeast(2.0);
 const REDISSON_SERVER_CPU: Bound = Bound::AtMost(1.0 / 3.0);
@@ -114,9 +131,23 @@ struct Judge<'a> {
 impl Judge<'_> {
     fn cycles(&mut self) {
         let Some(ours) = self.stage.find(self.workload, Contender::Dlock) else { return };
-        for (_, rivals, least) in THROUGHPUT_TARGETS.iter().filter(|(on, ..)| *on == ours.workload)
-        {
-            self.compare("cycles/s", THROUGHPUT, *rivals, Bound::AtLeast(*least));
+        let Setting { topology, latency, .. } = self.stage.setting;
+        let with_replica = REPLICA_TARGETS
+            .iter()
+            .filter(|it| topology == Topology::Replica && it.0 == ours.workload);
+        let mut targets: Vec<_> =
+            with_replica.map(|(_, rivals, least)| (*rivals, *least)).collect();
+        if targets.is_empty() {
+            let general = THROUGHPUT_TARGETS.iter().filter(|it| it.0 == ours.workload);
+            targets.extend(general.filter_map(|(_, rivals, least)| {
+                Some((*rivals, least[usize::from(!latency.is_zero())]?))
+            }));
+        }
+        for (rivals, least) in targets {
+            self.compare("cycles/s", THROUGHPUT, rivals, Bound::AtLeast(least));
+        }
+        if self.workload == Workload::Pods {
+            self.compare("worst wait", WORST_WAIT, Rivals::Peers, PODS_WORST_WAIT);
         }
         if self.workload == Workload::Stock {
             self.compare("worst wait", WORST_WAIT, Rivals::Peers, STOCK_WORST_WAIT);
@@ -149,7 +180,8 @@ impl Judge<'_> {
     fn compare(&mut self, what: &str, figure: Figure, rivals: Rivals, bound: Bound) -> Option<()> {
         let ours = self.stage.find(self.workload, Contender::Dlock)?.median(figure);
         let their_workload = match (self.workload, rivals) {
-            (Workload::Solo, Rivals::AwaitingPeers | Rivals::Redisson) => Workload::SoloAwaited,
+            (Workload::Solo, Rivals::Redisson) => Workload::SoloAwaited,
+            (_, Rivals::RslockMutex) => Workload::Hot,
             (workload, _) => workload,
         };
         let theirs =

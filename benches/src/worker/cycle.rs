@@ -14,7 +14,7 @@ use futures::future::try_join_all;
 use super::store::Store;
 use super::{Locks, or_exit};
 use crate::executor::Executor;
-use crate::protocol::{Cycle, Naming, Release, Section, Stamps};
+use crate::protocol::{Cycle, Naming, Release, Section, Stamps, Target};
 
 pub struct Run {
     request: Cycle,
@@ -74,6 +74,10 @@ impl Run {
         for turn in (0..).take_while(|_| self.mark_before(task, self.duration)) {
             let fresh = (request.naming == Naming::PerCycle).then(|| base.child(turn));
             let target = fresh.as_ref().unwrap_or(&base);
+            if request.section == Section::Sale {
+                self.sell(task, &client, target).await?;
+                continue;
+            }
             let guard = client.acquire(target, request.writes(task, turn)).await?;
             if self.mark_before(task, self.duration) {
                 self.work(&mut store).await?;
@@ -87,9 +91,20 @@ impl Run {
         Ok(())
     }
 
+    async fn sell<L: Locks>(&self, task: usize, client: &L, target: &Target) -> Result<()> {
+        let (guard, left) = client.acquire_reading(target, &self.request.stock_key).await?;
+        if self.mark_before(task, self.duration) {
+            // The commit releases, so the hold ends before it. The run waits for this stamp.
+            let ended = self.start.elapsed();
+            client.commit(guard, &self.request.stock_key, left - 1).await?;
+            self.stamps(task).push(ended.as_nanos() as u64);
+        }
+        Ok(())
+    }
+
     async fn work(&self, store: &mut Store) -> Result<()> {
         match self.request.section {
-            Section::Empty => {}
+            Section::Empty | Section::Sale => {}
             Section::Yield => self.executor.yield_now().await,
             Section::Stock => store.sell_one(&self.request.stock_key).await?,
         }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use dlock::blocking::Block;
-use dlock::{Backend, Client, Guard};
+use dlock::{Backend, Client, Guard, Write};
 
 use super::{Locks, or_exit};
 use crate::executor::Executor;
@@ -72,6 +72,17 @@ impl Locks for Dlock {
     async fn release(&self, guard: Self::Guard) -> Result<()> {
         let Some(guard) = guard else { return Ok(()) };
         self.finish(guard.release()).await
+    }
+
+    async fn acquire_reading(&self, target: &Target, key: &str) -> Result<(Self::Guard, i64)> {
+        let reading = self.locks.mutex(&target.name).lock().reading(Write::command("GET").key(key));
+        let (guard, left) = self.finish(reading).await?;
+        Ok((Some(guard), left.as_int().context("the stock is a number")?))
+    }
+
+    async fn commit(&self, guard: Self::Guard, key: &str, value: i64) -> Result<()> {
+        let commit = guard.context("it holds")?.commit(Write::command("SET").key(key).arg(value));
+        self.finish(commit).await.map(drop)
     }
 
     fn is_held(guard: &Self::Guard) -> bool {

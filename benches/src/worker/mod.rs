@@ -42,6 +42,24 @@ trait Locks: Clone + Send + Sync + 'static {
 
     fn release(&self, guard: Self::Guard) -> impl Future<Output = Result<()>> + Send;
 
+    /// Takes the lock, and reads the number at `key`.
+    fn acquire_reading(
+        &self,
+        _target: &Target,
+        _key: &str,
+    ) -> impl Future<Output = Result<(Self::Guard, i64)>> + Send {
+        async { bail!("only dlock reads with its grant") }
+    }
+
+    fn commit(
+        &self,
+        _guard: Self::Guard,
+        _key: &str,
+        _value: i64,
+    ) -> impl Future<Output = Result<()>> + Send {
+        async { bail!("only dlock writes with its release") }
+    }
+
     fn is_held(_guard: &Self::Guard) -> bool {
         true
     }
