@@ -19,6 +19,8 @@ use crate::protocol::keys::{Deployment, Keyspace};
 use crate::target::Discovery;
 use crate::{Error, Result};
 
+const TIME_TO_FINISH: Duration = Duration::from_secs(30);
+
 /// A connection to a deployment. Cheap to clone; one is enough for a whole process.
 ///
 /// It closes when it, its clones, and all locks and guards made from it have been dropped.
@@ -38,6 +40,8 @@ struct Shared {
     driver: Arc<Driver>,
     latch_watches: LatchWatches,
     snapshots: Snapshots,
+    /// Work that is to be finished anyway has a clone.
+    unfinished: Arc<()>,
 }
 
 /// By the latch's key, and the id of the call that set it.
@@ -58,18 +62,29 @@ impl Client {
             driver,
             latch_watches: Flights::default(),
             snapshots: Flights::default(),
+            unfinished: Arc::default(),
         }))
     }
 
-    /// Marks every guard as lost, fails every wait with [`Error::ShutDown`], and then releases
+    /// First gives the work of a [`once`](Self::once) that has begun up to 30 s, or a lease if that is
+    /// less, to finish and be recorded.
+    ///
+    /// Then marks every guard as lost, fails every wait with [`Error::ShutDown`], and then releases
     /// the locks. It waits for that for the response timeout at most, and for twice as long if an
     /// acquire has gone unanswered and could still arrive.
     ///
     /// # Cancel safety
     ///
-    /// Once polled, the releases go on in the background.
+    /// Once the work of any `once` has finished, the releases go on in the background.
     pub async fn shutdown(&self) {
-        let (driver, started) = (self.driver(), self.now());
+        let (driver, asked) = (self.driver(), self.now());
+        while Arc::strong_count(&self.0.unfinished) > 1
+            && !driver.is_inherited()
+            && self.now() - asked < self.lease().min(TIME_TO_FINISH)
+        {
+            driver.sleep(Duration::from_millis(5)).await;
+        }
+        let started = self.now();
         driver.close();
         while driver.is_still_releasing(self.now() - started) {
             driver.sleep(Duration::from_millis(1)).await;
@@ -134,7 +149,8 @@ impl Client {
                 }
             }
         }
-        let mut unfinished = Unfinished(self, Some(work));
+        let counted = self.0.unfinished.clone();
+        let mut unfinished = Unfinished(self, Some(work.inspect(|_| drop(counted)).boxed()));
         poll_fn(|context| {
             // Taken out meanwhile, so that work which panics is not polled again.
             let Some(mut work) = unfinished.1.take() else { return Poll::Pending };

@@ -94,7 +94,7 @@ pub use dlock_core::{
     Pool, RwLock, Semaphore, Value, Write, error, limits,
 };
 #[doc(no_inline)]
-pub use error::{Error, PauseCause, ProviderError, Result};
+pub use error::{Error, LossReason, PauseCause, ProviderError, Reason, Result};
 #[cfg(all(
     any(feature = "redis-rs", feature = "fred", feature = "memory"),
     any(feature = "tokio", feature = "async-std")

@@ -36,13 +36,16 @@ pub struct Options {
     /// Run the conformance suite on this topology only
     #[arg(long, value_parser = TOPOLOGIES)]
     topology: Option<String>,
+    /// Run the conformance suite in a release build, where some races only show
+    #[arg(long)]
+    release: bool,
     /// Run only the conformance tests whose names contain this
     filter: Option<String>,
 }
 
 impl Options {
     fn is_selection(&self) -> bool {
-        self.cell.is_some() || self.topology.is_some() || self.filter.is_some()
+        self.release || self.cell.is_some() || self.topology.is_some() || self.filter.is_some()
     }
 
     fn includes(&self, (cell, topology): Square) -> bool {
@@ -68,8 +71,12 @@ pub fn run(shell: &Shell, options: &Options) -> anyhow::Result<()> {
     };
     ensure!(squares().any(|it| options.includes(it)), "that cell does not have that topology");
     let version = cmd!(shell, "{server} --version").read()?;
-    // Always the same packages and features, so that nothing is compiled twice.
-    let mut cargo: Command = cmd!(shell, "cargo test --workspace --all-features --no-fail-fast")
+    // In a debug build always the same packages and features, so that nothing is compiled twice.
+    let packages: &[&str] = match options.release {
+        true => &["--release", "--package", "dlock-conformance"],
+        false => &["--workspace", "--all-features"],
+    };
+    let mut cargo: Command = cmd!(shell, "cargo test {packages...} --no-fail-fast")
         .args(options.cargo_arguments())
         .env("DLOCK_TEST_SERVER", &server)
         // Resolving one backtrace takes long enough to cost the tests beside it their leases.

@@ -55,12 +55,13 @@ impl Handle {
         let mut all = self.read_page(FIRST_PAGE, extent).await?;
         let is_paged = all.next_page != FIRST_PAGE;
         while all.next_page != FIRST_PAGE && (extent == Extent::All || !all.status.is_locked()) {
-            let Snapshot { status, next_page, .. } = self.read_page(&all.next_page, extent).await?;
+            let Snapshot { status, next_page, result, .. } =
+                self.read_page(&all.next_page, extent).await?;
             all.status.holders.extend(status.holders);
             all.status.waiters.extend(status.waiters);
             all.status.kind = all.status.kind.or(status.kind);
             all.status.limit = all.status.limit.or(status.limit);
-            all.next_page = next_page;
+            (all.next_page, all.result) = (next_page, result);
         }
         if is_paged {
             // A scan may give an entry twice, and knows nothing of the queue's order.

@@ -73,6 +73,7 @@ impl Plan {
         match self.take(first, wait_until).instrument(span(first)).await {
             Ok(Some(guard)) => {
                 options.max_hold.into_iter().for_each(|most| guard.limit_to(most));
+                guard.link_parts();
                 Ok(Some(guard))
             }
             Err(Error::TimedOut(mut timeout)) => {
@@ -84,7 +85,12 @@ impl Plan {
     }
 
     async fn take(&self, first: &Handle, wait_until: WaitUntil) -> Result<Option<Guard>> {
-        let (options, deadline) = (&self.options, wait_until.unwrap_or(Instant::NEVER));
+        let (mut options, deadline) = (self.options.clone(), wait_until.unwrap_or(Instant::NEVER));
+        // A max_hold starts anew with the guard, and must not end the holds on the way to it.
+        if !matches!(&self.subject, Subject::One(handle) if !handle.lock.kind.is_foreign()) {
+            options.max_hold = options.max_hold.map(|most| most.max(first.client.lease()));
+        }
+        let options = &options;
         // The single attempts and the releases of these have no deadline of their own.
         let guard = match &self.subject {
             Subject::Many(members) => {

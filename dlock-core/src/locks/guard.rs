@@ -1,6 +1,7 @@
 //! The guard, which ends a hold when it is dropped.
 
 use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::channel::oneshot;
@@ -181,6 +182,15 @@ impl Guard {
     pub(crate) fn limit_to(&self, most: Duration) {
         for Part { client, claim, .. } in self.own_parts() {
             client.driver().update(|machine, now| machine.handle_limit(now, claim, now + most));
+        }
+    }
+
+    /// Has each client give up its other holds when one is lost. An owner's may be other guards' too.
+    pub(super) fn link_parts(&self) {
+        let by_client = self.held.parts.chunk_by(|a, b| a.client.is(&b.client));
+        for parts in by_client.filter(|parts| parts.len() > 1 && self.owner.is_none()) {
+            let all: Arc<[_]> = parts.iter().map(|part| Arc::downgrade(&part.claim)).collect();
+            parts.iter().for_each(|part| _ = part.claim.siblings.set(all.clone()));
         }
     }
 

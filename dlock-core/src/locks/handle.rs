@@ -84,8 +84,7 @@ impl Handle {
 
     /// The mutex `group:name`, which its holder knows as `name`.
     pub(crate) fn within(client: &Client, group: &str, name: &str) -> Self {
-        let family = [Keyspace::LOCKS, group, ":"].concat();
-        Self::on(client, client.keyspace().lock(&family, name, Kind::Mutex), group)
+        Self::on(client, client.keyspace().member(group, name), group)
     }
 
     pub(crate) fn on(client: &Client, lock: Arc<Lock>, name_in_metrics: &str) -> Self {
@@ -241,7 +240,10 @@ impl Handle {
         wait_until: WaitUntil,
     ) -> Claiming {
         let (spec, deadline) = (options.spec(&self.client), wait_until.unwrap_or(Instant::NEVER));
-        let first_read = options.first_read.clone();
-        Claiming::new(self.client, Request { lock: self.lock, spec, mode, deadline, first_read })
+        let (max_hold, first_read) = (options.max_hold, options.first_read.clone());
+        Claiming::new(
+            self.client,
+            Request { lock: self.lock, spec, mode, deadline, max_hold, first_read },
+        )
     }
 }

@@ -169,7 +169,10 @@ impl Held {
 
     /// Why the hold has ended, if it has.
     pub fn loss(&self) -> Option<Loss> {
-        self.parts.iter().find(|part| part.valid_for().is_zero()).map(|part| part.claim.loss())
+        let ended = self.parts.iter().filter(|part| part.valid_for().is_zero());
+        ended
+            .min_by_key(|part| part.claim.followed_sibling.load(SeqCst))
+            .map(|part| part.claim.loss())
     }
 
     /// The error that the last renewal met, unless one has succeeded since.
@@ -196,8 +199,7 @@ impl Held {
     }
 
     pub(super) fn lost_error(&self) -> Error {
-        let lost = self.parts.iter().find(|part| part.valid_for().is_zero());
-        lost.or(self.parts.first()).map_or(Error::ShutDown, |part| part.claim.lost())
+        self.loss().map_or(Error::ShutDown, Error::Lost)
     }
 }
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::future::{select_all, try_join_all};
+use futures::future::{OptionFuture, select_all, try_join_all};
 
 use super::attempt::Subject;
 use super::handle::{Handle, Options, WaitUntil};
 use crate::limits::{self, check};
-use crate::{Acquire, Client, Guard, Kind, Result, Status, TryAcquire};
+use crate::{Acquire, Client, Error, Guard, Kind, Result, Status, TryAcquire};
 
 /// Any free one of several named resources, given out in order of arrival.
 ///
@@ -73,6 +73,9 @@ impl Pool {
         options: &Options,
         wait_until: WaitUntil,
     ) -> Result<Option<Guard>> {
+        // A fixed lease would run down during a wait, so it is renewed until both are held.
+        let defers_fixing = options.fixed_lease.is_some() && wait_until.is_some();
+        let options = &Options { defers_fixing, ..options.clone() };
         let in_queue = Options { limit: self.resources.len() as u64, ..options.clone() };
         loop {
             let Some(permit) = self.queue.take(&in_queue, wait_until).await? else {
@@ -81,8 +84,13 @@ impl Pool {
             let Some(resource) = self.take_resource(options, wait_until).await? else {
                 return Ok(None);
             };
-            if permit.is_held() {
-                return Ok(Guard::join([resource, permit]));
+            let Some(both) = Guard::join([resource, permit]).filter(|it| it.is_held()) else {
+                continue;
+            };
+            match OptionFuture::from(defers_fixing.then(|| both.fix_leases())).await {
+                Some(Err(Error::Lost(_))) => {}
+                Some(Err(error)) => return Err(error),
+                _ => return Ok(Some(both)),
             }
         }
     }

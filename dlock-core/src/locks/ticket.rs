@@ -205,7 +205,9 @@ impl Client {
         let all = async move {
             let first = first.await?;
             let rest = join_all(requests).await.into_iter().collect::<Result<Vec<_>>>()?;
-            Guard::join([first].into_iter().chain(rest)).ok_or_else(damaged)
+            Guard::join([first].into_iter().chain(rest))
+                .inspect(Guard::link_parts)
+                .ok_or_else(damaged)
         };
         self.finish_anyway(all.boxed()).await
     }

@@ -4,16 +4,17 @@ use std::sync::atomic::{
     AtomicBool, AtomicU32, AtomicU64, AtomicUsize,
     Ordering::{Relaxed, SeqCst},
 };
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use event_listener::Event;
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
-use super::QueueId;
 use super::fenced::FencedReply;
 use super::releases::ReleaseKey;
+use super::{QueueId, Request};
 use crate::clock::Instant;
 use crate::error::{Error, Loss, LossReason};
 use crate::protocol::fence::Body;
@@ -64,6 +65,11 @@ pub(crate) struct Claim {
     valid_until: AtomicU64,
     /// Its `max_hold`, which the validity never passes.
     ends_at: AtomicU64,
+    pub(super) max_hold: Option<Duration>,
+    /// The holds on this client of a guard that has several.
+    pub(crate) siblings: OnceLock<Arc<[Weak<Self>]>>,
+    /// Whether it has ended only because one of those has.
+    pub(crate) followed_sibling: AtomicBool,
     pub(crate) weight: AtomicU64,
     /// Whether a hold that is taken back keeps others out until its guard is dropped.
     pub(crate) winds_down: AtomicBool,
@@ -80,25 +86,29 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub(super) fn new(
-        lock: Arc<Lock>,
-        weight: u64,
+        request: &Request,
         number: u64,
         queue: QueueId,
         asked_at: Instant,
-        read: Option<Arc<Body>>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            lock,
+            lock: request.lock.clone(),
             number,
             queue: queue.into(),
             place: AtomicUsize::new(0),
-            first_read: read.map(|body| Box::new(FirstRead { body, early: Mutex::new(None) })),
+            first_read: request
+                .first_read
+                .clone()
+                .map(|body| Box::new(FirstRead { body, early: Mutex::new(None) })),
             asked_at,
             verdict: OnceLock::new(),
             on_verdict: AtomicWaker::new(),
             valid_until: AtomicU64::new(0),
             ends_at: AtomicU64::new(Instant::NEVER.0),
-            weight: AtomicU64::new(weight),
+            max_hold: request.max_hold,
+            siblings: OnceLock::new(),
+            followed_sibling: AtomicBool::new(false),
+            weight: AtomicU64::new(request.spec.weight),
             winds_down: AtomicBool::new(false),
             on_end: Event::new(),
             trouble: Mutex::new(None),

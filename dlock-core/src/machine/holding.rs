@@ -1,8 +1,8 @@
 //! A local queue's life from the grant on: renewal, and the end of the hold.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::queue::Phase;
@@ -270,8 +270,23 @@ impl Machine {
         );
     }
 
-    /// Tells the holder that its hold is over, and releases that once the holder has had time to stop.
+    /// A guard is lost with any of its holds, and then has no use for the others.
     pub(super) fn take_back(&mut self, now: Instant, id: QueueId, reason: LossReason) {
+        let holders = self.queues[id].holders.iter();
+        let guards: Vec<_> = holders.filter_map(|it| it.siblings.get().cloned()).collect();
+        self.take_back_alone(now, id, reason);
+        for sibling in guards.iter().flat_map(|it| it.iter()).filter_map(Weak::upgrade) {
+            if let Some(id) =
+                self.queue_held_by(&sibling).filter(|id| self.queues[*id].holders.len() == 1)
+            {
+                sibling.followed_sibling.store(true, SeqCst);
+                self.take_back_alone(now, id, reason);
+            }
+        }
+    }
+
+    /// Tells the holder that its hold is over, and releases that once the holder has had time to stop.
+    pub(super) fn take_back_alone(&mut self, now: Instant, id: QueueId, reason: LossReason) {
         let queue = &mut self.queues[id];
         let Phase::Held(turn) = queue.phase else { return };
         let holders = std::mem::take(&mut queue.holders);
@@ -284,7 +299,9 @@ impl Machine {
         };
         for holder in holders {
             self.end(holder.clone(), reason);
-            self.outputs.push(Output::Event(Event::Lost(holder.lock.clone(), holder.loss())));
+            if reason != LossReason::ShutDown && !holder.followed_sibling.load(SeqCst) {
+                self.outputs.push(Output::Event(Event::Lost(holder.lock.clone(), holder.loss())));
+            }
         }
         self.end_on_server(now, id, Ending::ReleaseAt(release_at, winding_down), None);
         self.carry_on(now, id, Lane::Watchdog);

@@ -20,6 +20,7 @@ mod waiters;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -71,6 +72,7 @@ pub(crate) struct Request {
     pub(crate) spec: HoldSpec,
     pub(crate) mode: Mode,
     pub(crate) deadline: Instant,
+    pub(crate) max_hold: Option<Duration>,
     pub(crate) first_read: Option<Arc<Body>>,
 }
 
@@ -197,6 +199,11 @@ impl Machine {
         self.is_closed = true;
         let queues: Vec<_> = self.queues.iter().map(|(id, _)| id).collect();
         for queue in queues {
+            if self.queues[queue].holders.iter().any(|it| it.winds_down.load(SeqCst)) {
+                self.refuse_waiters(queue, &Err(Error::ShutDown));
+                self.take_back_alone(now, queue, LossReason::ShutDown);
+                continue;
+            }
             for holder in std::mem::take(&mut self.queues[queue].holders) {
                 self.end(holder, LossReason::ShutDown);
             }

@@ -90,9 +90,9 @@ impl LocalQueue {
 impl Machine {
     pub(crate) fn handle_request(&mut self, now: Instant, request: Request) -> Arc<Claim> {
         let found = self.queue_for(now, &request);
-        let Request { lock, spec, mode, deadline, first_read } = request;
         let (number, id) = (self.next_number(), found.unwrap_or(self.queues.vacant_key()));
-        let claim = Claim::new(lock.clone(), spec.weight, number, id, now, first_read);
+        let claim = Claim::new(&request, number, id, now);
+        let Request { lock, spec, mode, deadline, .. } = request;
         if found.is_none() {
             self.queues.insert(LocalQueue {
                 ours_since: self.ours_since(now, &lock),

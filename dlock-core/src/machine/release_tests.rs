@@ -22,7 +22,7 @@ fn ask(machine: &mut Machine, deployment: Deployment, mode: Mode) -> Arc<Claim> 
     let spec = HoldSpec { weight: 1, limit: 1, lease: LEASE, is_fixed: false, label: None };
     machine.handle_request(
         START,
-        Request { lock, spec, mode, deadline: Instant::NEVER, first_read: None },
+        Request { lock, spec, mode, deadline: Instant::NEVER, max_hold: None, first_read: None },
     )
 }
 

@@ -38,7 +38,8 @@ impl Machine {
     }
 
     fn follow_term(&mut self, now: Instant, id: QueueId, update: &TermUpdate) {
-        let queue = &self.queues[id];
+        // It may have ended with another hold of the same guard.
+        let Some(queue) = self.queues.get(id) else { return };
         let is_asking = queue.due == Instant::NEVER;
         match queue.phase {
             // A quorum's members each have a term of their own, and its holds rest on renewals alone.

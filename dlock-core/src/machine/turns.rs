@@ -141,7 +141,13 @@ impl Machine {
                 Hold { entry, token: turn.token(), since: now, passes: passes - 1, is_shared };
             claim.move_to(id, self.queues[id].holders.len());
             self.queues[id].holders.push(claim.clone());
-            self.decide(claim, Ok(Some(hold)), turn.validity.until);
+            // From now, since a task whose executor has hung is never polled.
+            if let Some(most) = claim.max_hold {
+                claim.limit(now + most);
+                self.arm_queue(id, now + most);
+            }
+            let until = turn.validity.until.min(claim.ends_at());
+            self.decide(claim, Ok(Some(hold)), until);
         }
         if turn.passes == before {
             return false;

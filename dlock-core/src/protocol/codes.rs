@@ -62,6 +62,7 @@ codes! {
         Busy = "BUSY",
         Room = "ROOM",
         Gone = "GONE",
+        OverLimit = "OVER_LIMIT",
         Late = "LATE",
         WrongKind = "WRONG_KIND",
         Failed = "FAILED",

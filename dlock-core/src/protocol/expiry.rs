@@ -37,7 +37,9 @@ pub(crate) fn reason(op: &Op, has_no_ttl: bool) -> Option<Reason> {
     match op.action {
         _ if op.lock.kind.is_foreign() => None,
         Action::Detach(_) | Action::Record(_) | Action::SetLimit(_) => Some(Reason::Outlives),
-        Action::Leave(_) | Action::Peek(_) | Action::Revoke(_) => None,
+        // These end a ticket, and its key is still listed under that ticket's end.
+        Action::Resume { .. } | Action::Revoke(_) => Some(Reason::Outlives),
+        Action::Leave(_) | Action::Peek(_) => None,
         Action::Keep { .. } => has_no_ttl.then_some(Reason::Renews),
         _ => has_no_ttl.then_some(Reason::Creates),
     }

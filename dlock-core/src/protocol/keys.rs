@@ -81,6 +81,13 @@ impl Keyspace {
         self.describe(key, name, kind, hint_channel)
     }
 
+    /// The mutex `group:name`, which its holder knows as `name`.
+    pub(crate) fn member(&self, group: &str, name: &str) -> Arc<Lock> {
+        let mut lock = self.lock(Self::LOCKS, &[group, ":", name].concat(), Kind::Mutex);
+        Arc::get_mut(&mut lock).into_iter().for_each(|lock| lock.name_at += group.len() + 1);
+        lock
+    }
+
     pub(crate) fn redisson_key(&self, name: &str) -> Arc<Lock> {
         let channel = if name.contains('{') {
             format!("redisson_lock__channel:{name}")
@@ -99,6 +106,7 @@ impl Keyspace {
         Arc::new(Lock {
             digest: foldhash::fast::FixedState::default().hash_one(&key),
             name_at: key.len() - name.len(),
+            full_name_at: key.len() - name.len(),
             slot: slot_of(&key),
             key: key.into(),
             kind,

@@ -98,6 +98,8 @@ pub(crate) struct Lock {
     pub(crate) digest: u64,
     pub(crate) key: Box<str>,
     pub(crate) name_at: usize,
+    /// Before the name of its pool or its partitions, if it is one of those.
+    full_name_at: usize,
     pub(crate) kind: Kind,
     /// Its Cluster slot, whether or not the server shards.
     pub(crate) slot: u16,
@@ -132,7 +134,11 @@ impl Lock {
     }
 
     pub(crate) fn in_use_as(&self, form: &[u8]) -> Error {
-        let clash = |found| Error::WrongKind { name: self.name().into(), found, asked: self.kind };
+        let clash = |found| Error::WrongKind {
+            name: self.key[self.full_name_at..].into(),
+            found,
+            asked: self.kind,
+        };
         Kind::from_form(form).map_or_else(Error::newer_format, clash)
     }
 }

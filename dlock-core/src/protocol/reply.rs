@@ -7,7 +7,7 @@ use super::codes::Report;
 use super::{Action, EntryId, Failure, Grant, HoldSpec, Op, Outcome, Push};
 use crate::Error;
 use crate::backend::Value;
-use crate::error::Reason;
+use crate::error::{Cause, Reason};
 
 /// The server's time in ms (0 if it had no need of it) and each operation's outcome. `None` if this
 /// is not the call's reply.
@@ -43,6 +43,11 @@ pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec
             Report::Queued => Outcome::Queued { retry_in: until, waiters: second as u32 },
             Report::Busy => Outcome::Busy { retry_in: until, used: second },
             Report::Room => Outcome::Room(second),
+            Report::OverLimit => {
+                let text =
+                    format!("{:?} has a stored limit of {second}, which is too few", lock.name());
+                Outcome::Failed(Failure::not_run(Error::bad_input(Cause::new(Reason::Limit, text))))
+            }
             Report::Gone => Outcome::Gone,
             Report::Late => Outcome::Failed(Failure::not_run(Error::unreachable(
                 Reason::NoAnswer,

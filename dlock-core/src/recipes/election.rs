@@ -58,11 +58,11 @@ impl Election {
     /// Dropping it drops `work`, and then resigns or withdraws.
     pub async fn run<F: Future>(
         &self,
-        identity: &str,
+        identity: impl AsRef<str>,
         mut work: impl FnMut(Held) -> F,
     ) -> Result<F::Output> {
         loop {
-            let leadership = self.campaign(identity).await?;
+            let leadership = self.campaign(identity.as_ref()).await?;
             if let Ok(output) = leadership.while_held(&mut work).await {
                 // The work is done, and a resignation that fails goes on in the background.
                 let _ = leadership.resign().await;

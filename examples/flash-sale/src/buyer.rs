@@ -25,15 +25,18 @@ pub async fn buy_without_a_lock(shop: &Shop) -> anyhow::Result<Purchase> {
 /// The same steps, one buyer at a time across all processes.
 pub async fn buy(locks: &Client, shop: &Shop) -> anyhow::Result<Purchase> {
     // Released when `guard` is dropped, or within a lease if this process dies.
-    let guard = locks.mutex("stock").lock().await?;
+    // The read travels with the request for the lock, and the write with its release.
+    let read = Write::command("GET").key(&shop.stock_key);
+    let (guard, stock) = locks.mutex("stock").lock().reading(read).await?;
+    (shop.after_read)();
 
-    let stock = shop.stock().await?;
+    let stock = stock.as_int().unwrap_or(0);
     if stock == 0 {
         return Ok(Purchase::SoldOut);
     }
     // No lock can stop a paused process from carrying on later, so the write is fenced: it only
     // takes effect while the lock is still ours.
-    match guard.fenced(Write::command("SET").key(&shop.stock_key).arg(stock - 1)).await {
+    match guard.commit(Write::command("SET").key(&shop.stock_key).arg(stock - 1)).await {
         Ok(_) => Ok(Purchase::Bought),
         Err(Error::Lost(_)) => Ok(Purchase::TooLate),
         Err(error) => Err(error.into()),

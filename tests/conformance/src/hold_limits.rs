@@ -11,7 +11,11 @@ pub fn tests() -> Vec<Test> {
             a_hung_holder_is_told_at_its_max_hold_and_the_lock_passes_on,
             an_extension_moves_a_max_hold_and_a_fixed_lease,
         ],
-        SINGLE => [a_max_hold_counts_from_when_all_names_are_held, a_bad_duration_costs_no_lock],
+        SINGLE => [
+            a_max_hold_counts_from_when_all_names_are_held,
+            a_bad_duration_costs_no_lock,
+            a_max_hold_also_ends_the_hold_of_a_task_that_is_never_polled,
+        ],
     ]
 }
 
@@ -71,4 +75,14 @@ async fn a_bad_duration_costs_no_lock(cx: Context) -> Result<()> {
     let guard = mutex.lock().await?;
     assert_matches!(guard.extend(Duration::MAX).await, Err(Error::BadInput(_)));
     Ok(guard.release().await?)
+}
+
+async fn a_max_hold_also_ends_the_hold_of_a_task_that_is_never_polled(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let first = theirs.mutex("a").lock().await?;
+    let mut hung = ours.mutex("a").lock().max_hold(A_WHILE);
+    assert!(stays_pending(&mut hung).await);
+    wait_for_waiters(&ours, "a", 1).await?;
+    first.release().await?;
+    Ok(soon("it passes on", theirs.mutex("a").lock()).await??.release().await?)
 }

@@ -8,6 +8,7 @@
 #[macro_use]
 mod harness;
 
+mod commit;
 mod connecting;
 mod deployments;
 mod election;
@@ -41,6 +42,7 @@ mod stalls;
 mod telemetry;
 mod terms;
 mod tickets;
+mod turns;
 
 fn main() -> std::process::ExitCode {
     harness::main([
@@ -48,6 +50,7 @@ fn main() -> std::process::ExitCode {
         terms::tests(),
         eviction::tests(),
         stalls::tests(),
+        commit::tests(),
         connecting::tests(),
         deployments::tests(),
         election::tests(),
@@ -78,5 +81,6 @@ fn main() -> std::process::ExitCode {
         sharding_proxy::tests(),
         telemetry::tests(),
         tickets::tests(),
+        turns::tests(),
     ])
 }

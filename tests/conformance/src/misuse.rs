@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
             a_timeout_waits_for_its_slow_withdrawal,
             an_error_has_its_reason_and_its_source,
             a_server_that_cannot_save_is_a_passing_state,
+            a_shutdown_keeps_others_out_until_running_work_has_stopped,
         ],
     ]
 }
@@ -130,4 +131,16 @@ async fn a_server_that_cannot_save_is_a_passing_state(cx: Context) -> Result<()>
     let waiting = cx.spawn(locks.mutex("a").lock());
     server.set_config("save", "")?;
     Ok(soon("it is granted", waiting).await??.release().await?)
+}
+
+async fn a_shutdown_keeps_others_out_until_running_work_has_stopped(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let at_work = ours.mutex("a").lock().await?;
+    at_work.wind_down_on_loss();
+    let _closing = cx.spawn(async move { ours.shutdown().await });
+    soon("it is told", at_work.lost()).await?;
+    let mut next = theirs.mutex("a").lock();
+    assert!(stays_pending(&mut next).await);
+    drop(at_work);
+    Ok(soon("it passes on", next).await??.release().await?)
 }

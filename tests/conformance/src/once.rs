@@ -29,6 +29,9 @@ pub fn tests() -> Vec<Test> {
             work_that_ends_just_after_its_hold_is_still_recorded,
             a_schedule_knows_its_last_run,
             a_run_that_is_not_to_be_retried_counts_from_its_start,
+            a_standby_does_not_repeat_a_tick_that_took_most_of_its_period,
+            a_shutdown_lets_work_that_has_begun_finish,
+            work_that_hangs_is_dropped_at_its_max_hold,
         ],
     ]
 }
@@ -185,10 +188,10 @@ async fn a_schedule_allows_its_next_run_half_a_period_before_it_is_due(cx: Conte
     let runs_again = async || Ok(attempt(tick.clone()).await? == Ran(()));
     eventually("it runs again", runs_again).await?;
     assert!(started.elapsed() >= period / 2);
-    // That run was early, which does not bring the next one forward.
+    // That run was early, which brings the schedule forward by a quarter of a period at most.
     let left = locks.status("a").await?.holders[0].lease_left;
     assert!(
-        started.elapsed() + left >= period * 3 / 2 - A_WHILE && left <= period + A_WHILE,
+        started.elapsed() + left >= period * 5 / 4 - A_WHILE && left <= period + A_WHILE,
         "{left:?}"
     );
     Ok(())
@@ -220,5 +223,39 @@ async fn a_run_that_is_not_to_be_retried_counts_from_its_start(cx: Context) -> R
     drop(run);
     assert_eq!(soon("the standby is told", standby).await??, DoneBefore);
     assert_eq!(locks.last_run("a").await?.map(|it| it.succeeded), Some(None));
+    Ok(())
+}
+
+async fn a_standby_does_not_repeat_a_tick_that_took_most_of_its_period(cx: Context) -> Result<()> {
+    let (a, b) = cx.pair().await?;
+    let tick = |locks: &Client| locks.once("a", SHORT_LEASE).scheduled().wait(PATIENCE);
+    let run = begin(&tick(&a)).await?;
+    let standby = cx.spawn(attempt(tick(&b)));
+    sleep(SHORT_LEASE * 2 / 3).await;
+    run.finish().await?;
+    assert_eq!(soon("the standby is told", standby).await??, DoneBefore);
+    Ok(())
+}
+
+async fn a_shutdown_lets_work_that_has_begun_finish(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let (once, (begun, has_begun)) = (ours.once("a", LONG_LEASE), oneshot::channel());
+    let charge = once.get_or_run(|_| async {
+        let _ = begun.send(());
+        sleep(A_WHILE).await;
+        anyhow::Ok(4020.1888999999996)
+    });
+    drop(futures::future::select(Box::pin(charge), has_begun).await);
+    ours.shutdown().await;
+    let repeat = theirs.once("a", LONG_LEASE).get_or_run(|_| async { anyhow::Ok(0.0) }).await?;
+    assert_eq!(repeat, 4020.1888999999996);
+    Ok(())
+}
+
+async fn work_that_hangs_is_dropped_at_its_max_hold(cx: Context) -> Result<()> {
+    let once = cx.connect().await?.once("a", LONG_LEASE).max_hold(A_WHILE);
+    let hung = once.run(|_| std::future::pending::<dlock::Result<()>>());
+    assert_matches!(soon("it ends", hung).await?, Err(Error::Lost(_)));
+    assert_eq!(attempt(once.max_hold(PATIENCE).wait(PATIENCE)).await?, Ran(()));
     Ok(())
 }

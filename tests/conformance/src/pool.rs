@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
             lists_that_differ_never_share_a_resource,
             a_resource_passes_through_a_ticket,
             an_empty_pool_is_an_error,
+            a_resource_that_is_unlocked_by_force_returns_to_the_pool,
         ],
     ]
 }
@@ -79,4 +80,12 @@ async fn an_empty_pool_is_an_error(cx: Context) -> Result<()> {
     let empty = cx.connect().await?.pool("gpus", [""; 0]).acquire().await;
     assert_matches!(empty, Err(Error::BadInput(cause)) if cause.contains("number of resources"));
     Ok(())
+}
+
+async fn a_resource_that_is_unlocked_by_force_returns_to_the_pool(cx: Context) -> Result<()> {
+    let (ours, theirs) = cx.pair().await?;
+    let _stuck = ours.pool("gpus", ["x"]).acquire().await?;
+    theirs.force_unlock("gpus:x").await?;
+    let next = theirs.pool("gpus", ["x"]).acquire().fixed_lease(LONG_LEASE);
+    Ok(soon("it is served", next).await??.release().await?)
 }

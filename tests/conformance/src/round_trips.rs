@@ -112,7 +112,9 @@ async fn readers_of_one_client_are_handed_the_lock_together(cx: Context) -> Resu
     let (cx, locks) = counted(&cx).await?;
     let theirs = cx.direct().connect().await?;
     let writing = theirs.rwlock("a").write().await?;
-    let readers = cx.spawn(try_join_all((0..5).map(|_| locks.rwlock("a").read())));
+    // With one label, they would share one entry.
+    let readers =
+        cx.spawn(try_join_all((0..5).map(|it| locks.rwlock("a").read().label(it.to_string()))));
     wait_for_waiters(&theirs, "a", 5).await?;
     cx.wait_until_subscribed().await?;
     // With no reply to a script, only the one message can tell them.

@@ -43,7 +43,8 @@ async fn both_sides_are_served_in_order_and_adjacent_readers_together(cx: Contex
     let reading = a.rwlock("a").read().await?;
     let (lock_a, lock_b, mut queue) = (a.rwlock("a"), b.rwlock("a"), Vec::new());
     for request in [lock_b.write(), lock_a.read(), lock_b.read(), lock_a.write(), lock_b.read()] {
-        queue.push(cx.spawn(request));
+        // Only tasks with the same label share a turn.
+        queue.push(cx.spawn(request.label(queue.len().to_string())));
         wait_for_waiters(&a, "a", queue.len()).await?;
     }
     assert_matches!(lock_a.try_read().await, Ok(None));
@@ -82,7 +83,7 @@ async fn readers_enter_when_the_writer_before_them_gives_up(cx: Context) -> Resu
     let _reading = locks.rwlock("a").read().await?;
     let writer = cx.spawn(locks.rwlock("a").write());
     wait_for_waiters(&locks, "a", 1).await?;
-    let reader = cx.spawn(locks.rwlock("a").read());
+    let reader = cx.spawn(locks.rwlock("a").read().label("apart"));
     wait_for_waiters(&locks, "a", 2).await?;
     drop(writer);
     assert!(soon("the reader enters", reader).await??.is_held());

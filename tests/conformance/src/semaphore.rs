@@ -7,8 +7,9 @@ use crate::harness::prelude::*;
 pub fn tests() -> Vec<Test> {
     tests![
     SINGLE => [
-        a_long_ticket_that_has_gone_does_not_keep_the_key,
-    ],QUEUED => [
+            a_long_ticket_that_has_gone_does_not_keep_the_key,
+            a_request_above_a_stored_limit_fails_and_holds_up_nobody,
+        ],QUEUED => [
         permits_are_counted_by_weight,
         a_heavy_waiter_is_not_overtaken,
         a_new_limit_frees_only_the_difference,
@@ -131,5 +132,20 @@ async fn a_long_ticket_that_has_gone_does_not_keep_the_key(cx: Context) -> Resul
     let ticket = locks.semaphore("a", 3).acquire().await?.detach_for(month).await?;
     cx.with_lease(SHORT_LEASE).connect().await?.resume(ticket).await?.release().await?;
     crashes.kill()?;
+    cx.wait_until_no_keys().await
+}
+
+async fn a_request_above_a_stored_limit_fails_and_holds_up_nobody(cx: Context) -> Result<()> {
+    let locks = cx.connect().await?;
+    let calls = locks.semaphore("a", 10);
+    calls.set_limit(0).await?;
+    let queued = cx.spawn(calls.acquire_many(4));
+    wait_for_waiters(&locks, "a", 1).await?;
+    calls.set_limit(2).await?;
+    for refused in [soon("it is told", queued).await?, calls.acquire_many(3).await] {
+        assert_matches!(refused, Err(error) if error.reason() == Some(dlock::Reason::Limit));
+    }
+    calls.acquire().await?.detach_for(A_WHILE).await?;
+    calls.clear_limit().await?;
     cx.wait_until_no_keys().await
 }

@@ -67,9 +67,7 @@ local function record(index, id, arguments, keeps_hold, token)
     remove(RECORD, earlier)
   end
   while head ~= NOBODY do
-    -- A grant with no deadline, which makes its client ask again.
-    pushes[#pushes + 1] = pack(PUSH, head, 0, 0, 0)
-    remove(head, get(head))
+    send_away(head, get(head))
   end
   local result = ARGV[arguments + 3]
   form, used, holders, has_record, bare = MUTEX, used + 1, holders + 1, true, true

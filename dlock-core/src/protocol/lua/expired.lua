@@ -14,17 +14,17 @@ end
 
 -- Returns the earliest deadline of the holders that have been read, and the expiry that all need.
 local function remove_expired()
-  local soonest, latest = NEVER, 0
+  local soonest, latest, has_ticket = NEVER, 0, false
   for id, entry in pairs(entries) do
     if entry and has_expired(entry) then
       remove(id, entry)
     elseif entry then
-      -- An end that comes nearer gives the key a TTL, which it must not have while it has a ticket.
-      latest = math.max(latest, entry.role == DETACHED and expiry or kept_until(entry))
+      latest, has_ticket = math.max(latest, kept_until(entry)), has_ticket or entry.role == DETACHED
       soonest = entry.role ~= WAITING and entry.deadline < soonest and entry.deadline or soonest
     end
   end
-  changed = true
+  -- An end that comes nearer would give the key a TTL.
+  changed, bare = true, bare or has_ticket and call('PTTL', key) == -1
   return soonest, latest
 end
 

@@ -76,6 +76,6 @@ end
 local ok, result = pcall(body, { unpack(KEYS, locks + 1) }, { unpack(ARGV, locks + 4, #ARGV - 2) })
 local failure = error_in(result) or not ok and result
 -- Only a mutex that nothing else has touched, so that there is nobody to grant it to.
-local is_untouched = is_thin_hold(state, writer) or type(state) == 'string' and sub(state, HEADER_BYTES + 1) == writer
-local released = verb == 'release' and is_untouched and call('DEL', KEYS[1]) or 0
+local is_untouched = verb == 'release' and (is_thin_hold(state, writer) or sub(state, HEADER_BYTES + 1) == writer)
+local released = is_untouched and call('DEL', KEYS[1]) or 0
 return (failure or not ok) and { 2, released, tostring(failure) } or { 1, released, result }

@@ -92,7 +92,8 @@ local function hand_off(key, from, last, state)
     local is_free = waiters == 0 and used + weight <= (stored_limit or limit)
     form = form or wanted_form
     -- A mutex that is free becomes thin again on the general path.
-    if texts[at] or form ~= wanted_form or is_free and form == MUTEX or not is_free and code == TRY then
+    if texts[at] or form ~= wanted_form or is_free and form == MUTEX or not is_free and code == TRY
+      or stored_limit and weight > stored_limit then
       return
     elseif is_free then
       local deadline, token, reserved = now + lease, draw_tokens(wanted)

@@ -16,6 +16,17 @@ local function limit_for(asked)
   return stored and stored.limit or asked
 end
 
+-- Such a request would hold up all behind it. At a limit of zero, all wait alike.
+local function can_never_fit(weight, limit)
+  return limit_for(limit) > 0 and weight > limit_for(limit)
+end
+
+-- A grant with no deadline, which makes the waiter's client ask again.
+local function send_away(id, entry)
+  pushes[#pushes + 1] = pack(PUSH, id, 0, 0, 0)
+  remove(id, entry)
+end
+
 -- Whether `promote` has stopped at a page, and left the rest to the next operation.
 local is_behind
 
@@ -26,6 +37,8 @@ local function promote()
     local id, entry = head, head ~= NOBODY and mark_key and get(head)
     if entry and has_expired(entry) then
       remove(id, entry)
+    elseif entry and can_never_fit(entry.weight, entry.limit) then
+      send_away(id, entry)
     elseif entry and used + entry.weight <= limit_for(entry.limit) then
       dequeue(id, entry)
       -- Only the waiter's own short lease, since it may be dead. A live one extends it.
@@ -88,7 +101,9 @@ local function acquire(index, code, id, arguments, reserve)
     return report_entry(index, id, entry)
   end
   local is_free = waiters == 0 and used + weight <= limit_for(limit)
-  if not is_free and code == TRY then
+  if can_never_fit(weight, limit) then
+    return report(index, OVER_LIMIT, 0, limit_for(limit))
+  elseif not is_free and code == TRY then
     return report(index, BUSY, earliest, used)
   end
   entry = {

@@ -16,7 +16,7 @@ pub use self::schedule::LastRun;
 use crate::clock::Instant;
 use crate::inspect::{Extent, Role};
 use crate::limits::{self, check};
-use crate::{Client, Error, Guard, Held, Kind, Mutex, Result};
+use crate::{Acquire, Client, Error, Held, Kind, Mutex, Result, TryAcquire};
 
 /// Runs a piece of work once per key and period, across all processes.
 ///
@@ -46,6 +46,8 @@ pub struct Once {
     is_retried: bool,
     label: String,
     wait: Duration,
+    lease: Duration,
+    max_hold: Option<Duration>,
     fingerprint: Option<Fingerprint>,
 }
 
@@ -75,7 +77,7 @@ pub enum OnceStart {
 }
 
 enum Standing {
-    Ours(Guard),
+    Ours(Box<OnceRun>),
     Done(Contents),
     /// With the timeout that says by whom.
     Running(Error),
@@ -90,6 +92,8 @@ impl Once {
             is_retried: true,
             label: String::new(),
             wait: Duration::ZERO,
+            lease: client.lease(),
+            max_hold: None,
             fingerprint: None,
         }
     }
@@ -110,6 +114,17 @@ impl Once {
     /// Describes the run in the key's status.
     pub fn label(self, label: impl Into<String>) -> Self {
         Self { label: label.into(), ..self }
+    }
+
+    /// How long a run keeps others out if its process dies, in place of the client's lease.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// Drops work that has run for this long, and lets another caller try. A timeout around
+    /// [`Self::run`] does not, since the work goes on without its caller.
+    pub fn max_hold(self, most: Duration) -> Self {
+        Self { max_hold: Some(most), ..self }
     }
 
     /// Waits for this long while another caller runs the work. All who wait are woken together when
@@ -174,10 +189,7 @@ impl Once {
         E: From<Error> + Send + 'static,
     {
         match self.standing(true).await? {
-            Standing::Ours(guard) => {
-                let run = OnceRun::begin(self, guard).await?;
-                self.see_through(run, work, Contents::keep).await
-            }
+            Standing::Ours(run) => self.see_through(*run, work, Contents::keep).await,
             Standing::Done(contents) => Ok(contents.result(self.mutex.name())?),
             Standing::Running(timeout) => Err(timeout.into()),
         }
@@ -187,10 +199,11 @@ impl Once {
     ///
     /// # Cancel safety
     ///
-    /// It can be dropped at any point, and leaves nothing behind.
+    /// It can be dropped at any point. With [`Self::no_retry`] the run may then count, and otherwise
+    /// nothing is left behind.
     pub async fn start(&self) -> Result<OnceStart> {
         Ok(match self.standing(false).await? {
-            Standing::Ours(guard) => OnceStart::Yours(OnceRun::begin(self, guard).await?),
+            Standing::Ours(run) => OnceStart::Yours(*run),
             Standing::Done(_) => OnceStart::DoneBefore,
             Standing::Running(_) => OnceStart::RunningElsewhere,
         })
@@ -198,6 +211,11 @@ impl Once {
 
     fn client(&self) -> &Client {
         &self.mutex.0.client
+    }
+
+    fn try_lock(&self) -> TryAcquire {
+        let attempt = self.mutex.try_lock().label(&self.label).lease(self.lease);
+        self.max_hold.into_iter().fold(attempt, TryAcquire::max_hold)
     }
 
     async fn see_through<T, E, F>(
@@ -237,10 +255,16 @@ impl Once {
     async fn take_or_read(&self, deadline: Instant, wants_result: bool) -> Result<Standing> {
         let wrong_kind =
             |found| Error::WrongKind { name: self.mutex.name().into(), found, asked: Kind::Once };
-        let mut taken = self.mutex.try_lock().label(&self.label).await;
+        let (arrived, mut has_waited) = (self.client().now(), false);
+        let mut taken = self.try_lock().await;
         loop {
             match taken {
-                Ok(Some(guard)) => return Ok(Standing::Ours(guard)),
+                Ok(Some(guard)) => {
+                    let run = OnceRun::begin(self, guard, has_waited.then_some(arrived)).await?;
+                    return Ok(run.map_or(Standing::Done(Contents::default()), |it| {
+                        Standing::Ours(it.into())
+                    }));
+                }
                 Err(Error::WrongKind { found: Kind::Once, .. })
                     if !wants_result && self.fingerprint.is_none() =>
                 {
@@ -255,21 +279,25 @@ impl Once {
             let found = self.mutex.0.shared_snapshot(Extent::Record).await?;
             let roles: Vec<_> = found.status.holders.iter().map(|holder| holder.role).collect();
             taken = match (&roles[..], deadline - self.client().now()) {
-                ([Role::Record | Role::Detached], _) => {
+                // Release 0.1 stored nothing with it, and may have left an earlier run's result in the key.
+                ([Role::Detached], _) => return Ok(Standing::Done(Contents::default())),
+                ([Role::Record], _) => {
                     let contents = Contents::decode(&found.result);
                     contents.check_fingerprint(self.fingerprint, self.mutex.name())?;
                     return Ok(Standing::Done(contents));
                 }
                 ([Role::Ticket], _) => return Err(wrong_kind(Kind::Mutex)),
-                ([], _) if found.status.waiters.is_empty() => {
-                    self.mutex.try_lock().label(&self.label).await
-                }
+                ([], _) if found.status.waiters.is_empty() => self.try_lock().await,
                 (_, Duration::ZERO) => {
                     let mut timeout = crate::error::Timeout::from(self.mutex.name());
                     timeout.holders = found.status.holders;
                     return Ok(Standing::Running(Error::TimedOut(timeout)));
                 }
-                (_, left) => self.mutex.lock().label(&self.label).timeout(left).await.map(Some),
+                (_, left) => {
+                    has_waited = true;
+                    let lock = self.mutex.lock().label(&self.label).lease(self.lease).timeout(left);
+                    self.max_hold.into_iter().fold(lock, Acquire::max_hold).await.map(Some)
+                }
             };
         }
     }

@@ -8,6 +8,7 @@ use futures::FutureExt;
 use super::Once;
 use super::record::Contents;
 use super::schedule::Tick;
+use crate::clock::Instant;
 use crate::protocol::{Action, HoldSpec, Op, RunRecord};
 use crate::{Error, Guard, Held, Result};
 
@@ -23,8 +24,18 @@ pub struct OnceRun {
 }
 
 impl OnceRun {
-    pub(super) async fn begin(once: &Once, guard: Guard) -> Result<Self> {
-        let tick = if once.is_scheduled { Some(Tick::begin(once).await?) } else { None };
+    /// `None` if the tick for which the caller has waited since `waited_since` has run meanwhile.
+    pub(super) async fn begin(
+        once: &Once,
+        guard: Guard,
+        waited_since: Option<Instant>,
+    ) -> Result<Option<Self>> {
+        let tick =
+            if once.is_scheduled { Some(Tick::begin(once, waited_since).await?) } else { None };
+        // A's run ends after half a period and so leaves no record, and B has waited behind it.
+        if waited_since.is_some() && tick.as_ref().is_some_and(Tick::has_run) {
+            return Ok(None);
+        }
         let mut contents = Contents::default();
         contents.fingerprint = once.fingerprint;
         let run = Self { guard, once: once.clone(), contents, tick, exit_code: None };
@@ -34,7 +45,7 @@ impl OnceRun {
                 once.client().driver().run_op(&record).await?;
             }
         }
-        run.guard.check().map(|()| run)
+        run.guard.check().map(|()| Some(run))
     }
 
     /// Gives a scheduled run the exit code that its [`LastRun`](super::LastRun) shows.
@@ -52,6 +63,8 @@ impl OnceRun {
         let (client, record) = (self.once.client().clone(), self.record(false));
         let (note, driver) = (self.note(Some(true)), client.driver().clone());
         let recording = async move {
+            // First, for those who wait. Without it, the next tick only starts the schedule afresh.
+            let _ = note.await;
             let Some(record) = record else { return self.guard.release().await };
             let recorded = self.guard.leave_standing(Some(record.action.clone())).await;
             if let Err(Error::Lost(_)) = recorded {
@@ -59,9 +72,7 @@ impl OnceRun {
             }
             recorded
         };
-        // Without the note, the next tick only starts the schedule afresh.
-        let both = futures::future::join(recording, note).map(|(recorded, _)| recorded);
-        client.finish_anyway(both.boxed()).await
+        client.finish_anyway(recording.boxed()).await
     }
 
     /// Records nothing, and returns once another caller can try.
@@ -70,12 +81,18 @@ impl OnceRun {
         self.guard.release().await
     }
 
+    /// What is written at the start has a lower token, so that a late copy cannot replace what follows.
+    fn token_at(&self, is_start: bool) -> u64 {
+        self.guard.token() - u64::from(is_start)
+    }
+
     /// `None` if the next run is due already.
     fn record(&self, keeps_hold: bool) -> Option<Op> {
         let Once { mutex, period, .. } = &self.once;
         let lease = self.tick.as_ref().map_or(*period, Tick::time_until_next);
         let result = self.contents.encode();
-        let action = record_action(&self.once, lease, self.guard.token(), result, keeps_hold);
+        let action =
+            record_action(&self.once, lease, self.token_at(keeps_hold), result, keeps_hold);
         (!lease.is_zero()).then(|| Op {
             lock: mutex.0.lock.clone(),
             entry: self.guard.entry(),
@@ -84,8 +101,10 @@ impl OnceRun {
     }
 
     fn note(&self, succeeded: Option<bool>) -> impl Future<Output = Result<()>> + Send + use<> {
-        let note =
-            self.tick.as_ref().map(|it| it.note(self.guard.token(), succeeded, self.exit_code));
+        let note = self
+            .tick
+            .as_ref()
+            .map(|it| it.note(self.token_at(succeeded.is_none()), succeeded, self.exit_code));
         async { futures::future::OptionFuture::from(note).await.unwrap_or(Ok(())) }
     }
 }

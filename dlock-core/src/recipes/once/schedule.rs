@@ -39,19 +39,28 @@ pub struct LastRun {
 #[derive(Serialize, Deserialize)]
 struct Note {
     period_ms: u64,
-    due_ms: Option<u64>,
+    due: Option<Due>,
     started_ms: u64,
     succeeded: Option<bool>,
     exit_code: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Due {
+    at_ms: u64,
+    /// How much earlier the schedule may still move, to follow ticks that come before it.
+    slack_ms: u64,
 }
 
 /// One run's place in its schedule.
 #[derive(Debug)]
 pub(super) struct Tick {
     once: Once,
-    started: Instant,
+    /// When its caller came, which decides what tick it is.
+    arrived: Instant,
+    arrived_ms: u64,
     started_ms: u64,
-    due_ms: Option<u64>,
+    due: Option<Due>,
 }
 
 /// Looking at a schedule.
@@ -82,21 +91,27 @@ async fn read(client: &Client, key: &str) -> Result<(u64, Option<(Participant, N
 }
 
 impl Tick {
-    pub(super) async fn begin(once: &Once) -> Result<Self> {
+    pub(super) async fn begin(once: &Once, waited_since: Option<Instant>) -> Result<Self> {
         let (started_ms, last) = read(once.client(), once.mutex.name()).await?;
         let same_schedule = last.filter(|(_, note)| note.period_ms == millis(once.period));
-        let due_ms = same_schedule.and_then(|(_, note)| note.due_ms);
-        Ok(Self { once: once.clone(), started: once.client().now(), started_ms, due_ms })
+        let (due, now) = (same_schedule.and_then(|(_, note)| note.due), once.client().now());
+        let arrived = waited_since.unwrap_or(now);
+        let arrived_ms = started_ms.saturating_sub(millis(now - arrived));
+        Ok(Self { once: once.clone(), arrived, arrived_ms, started_ms, due })
     }
 
-    fn next_due_ms(&self) -> u64 {
-        next_due(self.due_ms, self.started_ms, millis(self.once.period))
+    pub(super) fn has_run(&self) -> bool {
+        self.due.is_some_and(|due| self.arrived_ms + millis(self.once.period) / 2 < due.at_ms)
+    }
+
+    fn next_due(&self) -> Due {
+        next_due(self.due, self.arrived_ms, millis(self.once.period))
     }
 
     /// A run is allowed from half a period before it is due.
     pub(super) fn time_until_next(&self) -> Duration {
-        let due = self.started
-            + Duration::from_millis(self.next_due_ms().saturating_sub(self.started_ms));
+        let due = self.arrived
+            + Duration::from_millis(self.next_due().at_ms.saturating_sub(self.arrived_ms));
         due - (self.once.client().now() + self.once.period / 2)
     }
 
@@ -108,10 +123,10 @@ impl Tick {
     ) -> impl Future<Output = Result<()>> + Send + use<> {
         let Self { once, started_ms, .. } = self;
         let counts = succeeded == Some(true) || !once.is_retried;
-        let due_ms = if counts { Some(self.next_due_ms()) } else { self.due_ms };
+        let due = if counts { Some(self.next_due()) } else { self.due };
         let note = Note {
             period_ms: millis(once.period),
-            due_ms,
+            due,
             started_ms: *started_ms,
             succeeded,
             exit_code,
@@ -124,16 +139,22 @@ impl Tick {
 }
 
 /// When the run after one that started at `started` is due.
-fn next_due(due: Option<u64>, started: u64, period: u64) -> u64 {
-    let Some(due) = due else { return started + period };
+fn next_due(due: Option<Due>, started: u64, period: u64) -> Due {
+    let most_slack = period / 4;
+    let Some(due) = due else { return Due { at_ms: started + period, slack_ms: most_slack } };
     // Its record was removed by hand, or lost, and this is the same tick again.
-    if started + period / 2 + period / 8 < due {
+    if started + period / 2 + period / 8 < due.at_ms {
         return due;
     }
-    let tick = due + (started + period / 2).saturating_sub(due) / period * period;
-    // Following late starts halfway finds the real ticks of a schedule that began with a run by hand.
-    // Following early ones would let a frequent caller run ever more often.
-    tick + period + started.saturating_sub(tick) / 2
+    let tick = due.at_ms + (started + period / 2).saturating_sub(due.at_ms) / period * period;
+    // Following starts halfway finds the real ticks of a schedule that began late, or by hand. With no
+    // bound on following early ones, a frequent caller would run ever more often.
+    let later = started.saturating_sub(tick) / 2;
+    let earlier = (tick.saturating_sub(started) / 2).min(due.slack_ms);
+    Due {
+        at_ms: tick + period + later - earlier,
+        slack_ms: (due.slack_ms + later - earlier).min(most_slack),
+    }
 }
 
 #[cfg(test)]
@@ -147,7 +168,7 @@ mod tests {
     fn runs(starts: impl IntoIterator<Item = u64>) -> Vec<u64> {
         let mut due = None;
         let mut runs = |started: &u64| {
-            let is_allowed = due.is_none_or(|due| started + DAY / 2 >= due);
+            let is_allowed = due.is_none_or(|due: Due| started + DAY / 2 >= due.at_ms);
             due = if is_allowed { Some(next_due(due, *started, DAY)) } else { due };
             is_allowed
         };
@@ -169,6 +190,12 @@ mod tests {
     #[test]
     fn a_short_day_after_a_very_late_run_still_runs() {
         let starts = [HOUR, DAY + HOUR + DAY / 2 - 1, 2 * DAY, 3 * DAY, 4 * DAY + HOUR];
+        assert_eq!(runs(starts), starts);
+    }
+
+    #[test]
+    fn a_schedule_that_began_very_late_finds_its_ticks_before_a_short_day() {
+        let starts = [DAY / 2 - 1, DAY, 2 * DAY - HOUR, 3 * DAY - HOUR];
         assert_eq!(runs(starts), starts);
     }
 

@@ -109,6 +109,10 @@ async fn the_documented_acl_is_enough(cx: Context) -> Result<()> {
         locks.resume(ticket).await?.release().await?;
         assert!(locks.latch("ready").try_set_count(1).await?);
         assert_eq!(locks.latch("ready").count_down().await?, 0);
+        assert!(locks.latch("ready").delete().await?);
+        let crowd = locks.semaphore("crowd", 300);
+        let _permits = futures::future::try_join_all((0..300).map(|_| crowd.acquire())).await?;
+        assert!(crowd.force_unlock().await?);
     }
     assert!(!locks.status("stock").await?.is_locked());
     if cx.topology == Topology::Single {

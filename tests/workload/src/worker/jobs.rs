@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use dlock::{Acquire, Held, Mutex, OnceStart, Result, TryAcquire};
+use dlock::{Acquire, Held, Mutex, OnceStart, Result, TryAcquire, Write};
 use futures::FutureExt;
 
 use super::span::Span;
 use super::task::{Round, Task};
 use crate::clock::Time;
 use crate::history::{Origin, Record};
-use crate::locks::{LATCH_COUNT, Lock, PERMITS, SHARED_OUT, SPREAD_NAMES};
+use crate::locks::{COUNTER_KEY, LATCH_COUNT, Lock, PERMITS, SHARED_OUT, SPREAD_NAMES};
 
 const DETACH_FOR: Duration = Duration::from_millis(200);
 const ONCE_PERIOD: Duration = Duration::from_millis(200);
@@ -78,6 +78,9 @@ impl Task {
             Lock::Ticket => self.resume().await,
             Lock::Once => self.run_once().await,
             Lock::Election => self.lead().await,
+            Lock::Counter if !client.is_quorum() && self.random.bool() => {
+                self.read_and_commit().await
+            }
             Lock::Counter => self.count().await,
             Lock::Latch => self.meet_at_latch().await,
         }
@@ -246,6 +249,25 @@ impl Task {
         let Some(()) = written else { return Ok(Round::GaveUp) };
         worker.record(Record::Counted { token: guard.token(), value });
         self.let_go(guard).await
+    }
+
+    /// A few orders in a row, so that tasks take turns and reads go ahead.
+    async fn read_and_commit(&mut self) -> Result<Round> {
+        let worker = self.worker.clone();
+        let mutex = worker.client.mutex(self.lock.name());
+        for _ in 0..self.random.u32(1..5) {
+            let reading = mutex.lock().reading(Write::command("GET").key(COUNTER_KEY));
+            let Some((guard, read)) = self.maybe_cancel(reading).await? else {
+                return Ok(Round::GaveUp);
+            };
+            let (token, value) = (guard.token(), read.as_int().unwrap_or(0) as u64 + 1);
+            drop(Span::begin(&worker, &guard, &[self.lock], (Origin::Granted, 1), None));
+            let commit = guard.commit(Write::command("SET").key(COUNTER_KEY).arg(value));
+            if self.maybe_cancel(commit).await?.is_some() {
+                worker.record(Record::Counted { token, value });
+            }
+        }
+        Ok(Round::Served)
     }
 
     /// All workers find the same latch by the clock, and count it down at different times.
