@@ -22,6 +22,9 @@ pub(super) type QueueId = usize;
 
 /// How often a waiter refreshes its place, which is also its poll for a lost wake-up.
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
+/// A client with many queues spares the server, where no dead waiter can be in the way.
+const REFRESH_ALONE_EVERY: Duration = Duration::from_millis(1800);
+const MANY_QUEUES: usize = 1000;
 /// A pushed grant with less than this left is extended before anyone is told of it.
 const LEAST_PUSHED_LEASE: Duration = Duration::from_secs(1);
 /// A single attempt waits out a pause that is no longer than this.
@@ -341,7 +344,9 @@ impl Machine {
                 queue.phase = Phase::Waiting { sent, server_ms, term: trust.term };
                 self.note_contact(now, id);
                 // Rounded, so that the refreshes of many waiters travel together.
-                let refresh_at = (sent + REFRESH_EVERY).round_down(REFRESH_EVERY / 16);
+                let is_one_of_many = waiters == 1 && self.queues.len() > MANY_QUEUES;
+                let every = if is_one_of_many { REFRESH_ALONE_EVERY } else { REFRESH_EVERY };
+                let refresh_at = (sent + every).round_down(REFRESH_EVERY / 16);
                 let may_be_free_at = trust.pause.map_or(now + retry_in, |pause| pause.until);
                 self.set_due(id, refresh_at.min(may_be_free_at.max(now + longest_back_off(2))));
                 if let Phase::Joining { early_push: Some(push) } = phase {

@@ -12,6 +12,8 @@ use crate::protocol::Grant;
 
 /// The most tasks that get the lock one after another in a turn.
 pub(super) const TURN_PASSES: u16 = 256;
+/// A reader that loops with nothing to await has to yield after this many.
+const TURN_READERS: u64 = 4096;
 /// A hand-off between clients costs about a round trip, so a turn of this many loses some 3% to it.
 const ROUND_TRIPS_PER_TURN: u32 = 30;
 /// All the clients that wait should have had their turn within this, as far as the shortest allows.
@@ -46,7 +48,8 @@ pub(super) struct Turn {
 impl Turn {
     /// Whether no further task gets the hold.
     pub(super) fn is_over(&self, now: Instant) -> bool {
-        now > self.ends || !self.is_shared && self.first_token + self.passes > self.last_token
+        let most = if self.is_shared { TURN_READERS } else { self.last_token - self.first_token + 1 };
+        now > self.ends || self.passes >= most
     }
 
     /// That of the latest task.

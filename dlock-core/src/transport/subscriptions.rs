@@ -20,7 +20,7 @@ use crate::Result;
 use crate::backend::{Channel, Command};
 use crate::clock::Instant;
 
-const LINGER: Duration = Duration::from_millis(1500);
+const LINGER: Duration = Duration::from_secs(2);
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
 
 /// Who wants to hear that it is worth asking the server again.

@@ -14,7 +14,7 @@ local THIN_STAMP = '<dd'
 local HEADER, HEADER_BYTES, EARLIEST_AT = '<c2dddddc24c24', 90, 27
 -- Role, weight, limit, lease, deadline, since, token, tokens reserved, previous and next waiter.
 -- Who it is follows.
-local ENTRY, FOLLOWING_AT = '<c1dddddddc24c24', 82
+local ENTRY, DEADLINE_AT, FOLLOWING_AT = '<c1dddddddc24c24', 26, 82
 local WAITING, HOLDING, DETACHED = 'w', 'h', 'd'
 local ID_BYTES, CLIENT_ID_BYTES = 24, 16
 local WAITER_LEASE, NEVER = 3500, 2 ^ 52

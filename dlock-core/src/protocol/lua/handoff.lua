@@ -127,11 +127,34 @@ local function hand_off(key, from, last, state)
   return true
 end
 
+-- The refresh of a mutex's only waiter, while nothing else is due. Thousands may come each second.
+local function refresh(key, index, state)
+  local _, _, id = unpack_at(OP, program, first_op + (index - 1) * OP_BYTES)
+  if not state or #state ~= HEADER_BYTES then
+    return
+  end
+  local form, used, _, waiters, earliest, expiry, head = unpack_at(HEADER, state)
+  if form ~= MUTEX or head ~= id or waiters > 1 or used < 1 or earliest <= now
+    or expiry < now + WAITER_LEASE + LONGEST_STALL then
+    return
+  end
+  local text = call('HGET', key, id)
+  local deadline, rest_at = unpack_at('<d', text, DEADLINE_AT)
+  if deadline > now + SILENT_BELOW and deadline <= now + WAITER_LEASE then
+    call('HSET', key, id, sub(text, 1, DEADLINE_AT - 1) .. pack('<d', now + WAITER_LEASE) .. sub(text, rest_at))
+    report(index, QUEUED, earliest, 1)
+    return true
+  end
+end
+
 for at = 1, #deferred, 4 do
   local reported, pushed, ok, has_run = #reports, #pushes, false, false
-  if mark_key and now <= not_after then
+  local from = deferred[at + 1]
+  if from == deferred[at + 2] and string.byte(program, first_op + (from - 1) * OP_BYTES) == KEEP then
+    ok, has_run = pcall(refresh, deferred[at], from, deferred[at + 3])
+  elseif mark_key and now <= not_after then
     -- Only its first write can be refused, by a server that is full or read-only.
-    ok, has_run = pcall(hand_off, deferred[at], deferred[at + 1], deferred[at + 2], deferred[at + 3])
+    ok, has_run = pcall(hand_off, deferred[at], from, deferred[at + 2], deferred[at + 3])
   end
   if ok and has_run then
     deferred[at] = false
