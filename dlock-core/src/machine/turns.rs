@@ -48,7 +48,8 @@ pub(super) struct Turn {
 impl Turn {
     /// Whether no further task gets the hold.
     pub(super) fn is_over(&self, now: Instant) -> bool {
-        let most = if self.is_shared { TURN_READERS } else { self.last_token - self.first_token + 1 };
+        let most =
+            if self.is_shared { TURN_READERS } else { self.last_token - self.first_token + 1 };
         now > self.ends || self.passes >= most
     }
 

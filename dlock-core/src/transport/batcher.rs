@@ -19,6 +19,10 @@ use crate::runtime::Lane;
 /// otherwise run this task right after the first of many that one reply has woken.
 const FEW_REQUESTS: usize = 8;
 
+/// This many leave in two halves, with a yield between. In one pipeline, the client would be idle
+/// while the server works on it, and the server while the client does.
+const MANY_REQUESTS: usize = 48;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     /// Requests in one pipeline.
@@ -62,8 +66,8 @@ impl Backlog {
 
     fn take(&mut self, most: usize) -> Batch {
         let mut taken = self.batches.pop_front().unwrap_or_default();
-        taken.reserve(self.length.min(most) - taken.len());
-        while self.batches.front().is_some_and(|next| next.len() <= most - taken.len()) {
+        taken.reserve(self.length.min(most).saturating_sub(taken.len()));
+        while self.batches.front().is_some_and(|next| taken.len() + next.len() <= most) {
             taken.extend(self.batches.pop_front().into_iter().flatten());
         }
         self.length -= taken.len();
@@ -87,7 +91,7 @@ pub(crate) async fn run<'a>(
     let mut backlog = Backlog { batches: VecDeque::new(), length: 0, recipient };
     // Few, so all are polled at every wake. `FuturesUnordered` would add a wake to each.
     let mut under_way: Vec<BoxFuture<'a, Result<()>>> = Vec::new();
-    let mut has_yielded = false;
+    let (mut has_yielded, mut is_staggering) = (false, false);
     poll_fn(|context| {
         loop {
             let mut breakdown = None;
@@ -115,6 +119,14 @@ pub(crate) async fn run<'a>(
             let room = |waiting: usize| {
                 if waiting >= limits.size { limits.full_pipelines } else { limits.pipelines }
             };
+            if under_way.is_empty() && limits.pipelines > 1 && backlog.length >= MANY_REQUESTS {
+                under_way.push(exchange(backlog.take((backlog.length / 2).min(limits.size))));
+                is_staggering = true;
+                continue;
+            } else if std::mem::take(&mut is_staggering) {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             let before = under_way.len();
             while backlog.length > 0 && under_way.len() < room(backlog.length) {
                 under_way.push(exchange(backlog.take(limits.size)));
