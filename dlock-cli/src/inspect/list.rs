@@ -34,9 +34,12 @@ pub struct List {
 
 impl List {
     pub async fn execute(self, connection: &Connection) -> anyhow::Result<u8> {
-        let mut statuses = super::connect_to_look(connection).await?.list(&self.pattern).await?;
-        statuses.retain(|status| self.all || !describe::is_record(status));
-        statuses.retain(|status| !self.waiting || !status.waiters.is_empty());
+        let is_wanted = |status: &Status| {
+            (self.all || !describe::is_record(status))
+                && (!self.waiting || !status.waiters.is_empty())
+        };
+        let locks = super::connect_to_look(connection).await?;
+        let statuses = locks.list_if(&self.pattern, is_wanted).await?;
         text::print(|output| {
             if self.json {
                 let locks: Vec<_> = statuses.iter().map(json::Lock::from).collect();

@@ -1,9 +1,8 @@
 //! Finding the locks that are in use.
 
-use std::collections::BTreeSet;
-
+use futures::TryStreamExt;
 use futures::future::join_all;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::stream::FuturesUnordered;
 
 use super::Status;
 use crate::backend::Command;
@@ -32,24 +31,41 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn list(&self, pattern: &str) -> Result<Vec<Status>> {
+        self.list_if(pattern, |_| true).await
+    }
+
+    /// Like [`Self::list`], but only the statuses that `is_wanted` accepts are kept. It goes page by
+    /// page, so the others take no memory, however many there are.
+    pub async fn list_if(
+        &self,
+        pattern: &str,
+        is_wanted: impl Fn(&Status) -> bool + Sync,
+    ) -> Result<Vec<Status>> {
         let primaries = self.driver().addresses();
-        let scans = join_all(primaries.iter().map(|node| self.scan(node, pattern))).await;
+        let scans =
+            join_all(primaries.iter().map(|node| self.scan(node, pattern, &is_wanted))).await;
         let (scans, mut failed): (Vec<_>, Vec<_>) = scans.into_iter().partition(Result::is_ok);
         if scans.len() < self.driver().majority().max(1) {
             return Err(failed.pop().and_then(Result::err).unwrap_or(Error::ShutDown));
         }
-        let names: BTreeSet<String> = scans.into_iter().flatten().flatten().collect();
-        let statuses = stream::iter(names).map(|name| self.status(name)).buffered(PAGE);
-        statuses.try_filter(|status| std::future::ready(status.kind.is_some())).try_collect().await
+        let mut statuses: Vec<_> = scans.into_iter().flatten().flatten().collect();
+        statuses.sort_by(|a, b| a.name.cmp(&b.name));
+        statuses.dedup_by(|a, b| a.name == b.name);
+        Ok(statuses)
     }
 
-    async fn scan(&self, node: &Address, pattern: &str) -> Result<Vec<String>> {
+    async fn scan(
+        &self,
+        node: &Address,
+        pattern: &str,
+        is_wanted: &(impl Fn(&Status) -> bool + Sync),
+    ) -> Result<Vec<Status>> {
         let start = [&self.keyspace().prefix, Keyspace::LOCKS].concat();
         let literal = start
             .chars()
             .flat_map(|it| "*?[]\\".contains(it).then_some('\\').into_iter().chain([it]));
         let glob: String = literal.chain(pattern.chars()).collect();
-        let (mut names, mut cursor) = (Vec::new(), "0".to_owned());
+        let (mut wanted, mut cursor) = (Vec::new(), "0".to_owned());
         loop {
             let command = Command::new("SCAN").arg(&cursor).arg("MATCH").arg(&glob);
             let call = Call::read(command.arg("COUNT").number(PAGE as u64).arg("TYPE").arg("hash"));
@@ -66,13 +82,12 @@ impl Client {
                 .and_then(|it| Some((it.first()?.as_str()?, it.get(1)?.as_array()?)));
             let (next, keys) = page.ok_or_else(|| Error::unexpected_reply("SCAN"))?;
             let found = keys.iter().filter_map(|key| key.as_str()?.strip_prefix(&start));
-            names.extend(
-                found
-                    .filter(|name| crate::limits::NAME_BYTES.contains(&name.len()))
-                    .map(String::from),
-            );
+            let names = found.filter(|name| crate::limits::NAME_BYTES.contains(&name.len()));
+            let reads: FuturesUnordered<_> = names.map(|name| self.status(name)).collect();
+            let statuses: Vec<_> = reads.try_collect().await?;
+            wanted.extend(statuses.into_iter().filter(|it| it.kind.is_some() && is_wanted(it)));
             if next == "0" {
-                return Ok(names);
+                return Ok(wanted);
             }
             cursor = next.into();
         }

@@ -55,7 +55,7 @@ impl Top {
         let mut scans = pin!(stream::unfold(Duration::ZERO, |pause| async move {
             sleep(pause).await;
             let started = Instant::now();
-            let statuses = locks.list(&self.pattern).await;
+            let statuses = locks.list_if(&self.pattern, |it| !super::describe::is_record(it)).await;
             let rest =
                 statuses.as_ref().map_or(Duration::ZERO, |_| started.elapsed() * REST_FACTOR);
             let pause = self.interval.max(SHORTEST_PAUSE).max(rest);

@@ -59,8 +59,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub fn new(mut statuses: Vec<Status>, period: Duration) -> Self {
-        statuses.retain(|status| !describe::is_record(status));
+    pub fn new(statuses: Vec<Status>, period: Duration) -> Self {
         let count = |of: fn(&Status) -> usize| statuses.iter().map(of).sum::<usize>();
         let summary = format!(
             "locks {}  holders {}  waiters {}  every {}  q quits",
