@@ -61,11 +61,11 @@ pub fn draw(stages: &[StageResults], folder: &Path) -> Result<Vec<(&'static str,
     let wait = Chart::new("Worst wait for the lock (less is better)", WORST_WAIT, units::time);
     let cpu = Chart::new("Server CPU time a cycle (less is better)", SERVER_CPU, units::time);
     let charts = [
-        speed().of_workloads("throughput.svg", base, &[Solo, Spread, Hot, Stock]),
-        speed().of_workloads("primitives.svg", base, &[Relay, Reads, Semaphore]),
-        wait.of_workloads("worst-wait.svg", base, &[Hot, Stock]),
-        cpu.of_workloads("server-cpu.svg", base, &[Solo, Spread, Hot, Relay]),
-        speed().of_settings("settings.svg", &stages[1..], Stock),
+        speed().of_workloads("throughput.svg", base, &[Orders, Sale, SaleSolo, Solo]),
+        speed().of_workloads("primitives.svg", base, &[Hot, Relay, Reads, Semaphore]),
+        wait.of_workloads("worst-wait.svg", base, &[Sale, Pods]),
+        cpu.of_workloads("server-cpu.svg", base, &[Orders, Sale, Solo, Relay]),
+        speed().of_settings("settings.svg", &stages[1..], Sale),
     ];
     let drawn = charts.iter().filter(|chart| !chart.panels.is_empty());
     drawn.map(|chart| chart.draw(folder).map(|()| (chart.title, chart.file))).collect()

@@ -21,7 +21,7 @@ use crate::servers::server_version;
 
 pub struct Report<'a> {
     pub options: &'a Options,
-    /// At least one. The targets are judged on the first.
+    /// At least one. The first is shown in detail.
     pub stages: &'a [StageResults],
     /// Each with the tool that it lacks.
     pub skipped: &'a [(Contender, &'static str)],
@@ -35,10 +35,12 @@ impl Report<'_> {
             blocks.push(format!("## {}", stage.setting));
             blocks.extend(self.stage(stage, index == 0));
         }
-        let verdicts = verdicts::judge(&self.stages[0]);
-        if !verdicts.is_empty() {
-            blocks.push(format!("## Targets ({})", self.stages[0].setting));
-            blocks.push(tables::verdicts(&verdicts));
+        for stage in self.stages {
+            let verdicts = verdicts::judge(stage);
+            if !verdicts.is_empty() {
+                blocks.push(format!("## Targets ({})", stage.setting));
+                blocks.push(tables::verdicts(&verdicts));
+            }
         }
         blocks.extend(self.absences());
         println!("\n{}", blocks.join("\n\n"));
