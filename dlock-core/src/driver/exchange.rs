@@ -12,7 +12,7 @@ use crate::clock::Instant;
 use crate::error::{Cause, Reason};
 use crate::protocol::incarnation::Incarnation;
 use crate::protocol::term::{Record, TermId};
-use crate::protocol::{Answer, Failure, Outcome};
+use crate::protocol::{Answer, Failure, Outcome, fence};
 use crate::runtime::{Lane, until};
 use crate::topology::{Conditions, address_has_moved};
 use crate::transport::{Answers, Batch, CallContext, Interest, Pipeline, Reply, Request, Work};
@@ -211,6 +211,12 @@ impl Driver {
                 !request.is_read() && conditions.durability.applies_to(request.as_op())
             });
             match (request.work, reply, unconfirmed) {
+                // Nothing was written, so neither the term nor the replicas leave any doubt.
+                (Work::Call(call, sender), Reply::Value(value), _)
+                    if call.is_fenced && fence::has_not_run(&value) =>
+                {
+                    drop(sender.send(Ok(value)));
+                }
                 (work, Reply::Outcome(..) | Reply::Value(_), Some(error)) => {
                     answers.fail(work, Failure::unknown(error.clone()))
                 }

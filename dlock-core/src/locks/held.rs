@@ -170,9 +170,7 @@ impl Held {
     /// Why the hold has ended, if it has.
     pub fn loss(&self) -> Option<Loss> {
         let ended = self.parts.iter().filter(|part| part.valid_for().is_zero());
-        ended
-            .min_by_key(|part| part.claim.followed_sibling.load(SeqCst))
-            .map(|part| part.claim.loss())
+        ended.min_by_key(|part| part.claim.ends_quietly.load(SeqCst)).map(|part| part.claim.loss())
     }
 
     /// The error that the last renewal met, unless one has succeeded since.

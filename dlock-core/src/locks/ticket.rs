@@ -15,18 +15,27 @@ use crate::error::{Cause, Reason};
 use crate::limits::{self, check};
 use crate::machine::Mode;
 use crate::protocol::keys::Keyspace;
-use crate::protocol::{Action, EntryId, Op, Outcome, WRITE_WEIGHT};
+use crate::protocol::{Action, EntryId, HoldSpec, MUTEX_SHARES, Op, Outcome, WRITE_WEIGHT};
 use crate::{Client, Error, Guard, Held, Kind, Participant, Result, telemetry};
 
 const VERSION_TAG: &str = "dlock1.";
 const CHECKSUM_BYTES: usize = 8;
-/// A ticket names a kind by its place here.
-const KINDS: [Kind; 5] = [Kind::Mutex, Kind::RwLock, Kind::Semaphore, Kind::Redisson, Kind::Plain];
+/// A ticket names a kind by its place here. With each is the limit under which a resumed hold is
+/// claimed back from a server that has lost it. A semaphore's claim needs none.
+const KINDS: [(Kind, Option<u64>); 6] = [
+    (Kind::Mutex, None),
+    (Kind::RwLock, Some(WRITE_WEIGHT)),
+    (Kind::Semaphore, None),
+    (Kind::Redisson, None),
+    (Kind::Plain, None),
+    (Kind::Mutex, Some(MUTEX_SHARES)),
+];
 
 /// What a ticket says of one name.
 #[derive(Debug, PartialEq)]
 struct Stub {
     kind: Kind,
+    limit: Option<u64>,
     entry: EntryId,
     token: u64,
     weight: u64,
@@ -82,8 +91,10 @@ impl Guard {
             return Err(error.keeping(self));
         }
         let (client, mut guard) = (self.held.parts[0].client.clone(), self);
-        let stub_of = |Part { claim, hold, weight, .. }: &Part| Stub {
+        let specs = guard.held.parts.iter().map(Part::spec).collect::<Result<Vec<_>>>()?;
+        let stub_of = |(Part { claim, hold, weight, .. }, spec): (&Part, &HoldSpec)| Stub {
             kind: claim.lock.kind,
+            limit: Some(spec.limit).filter(|it| KINDS.contains(&(claim.lock.kind, Some(*it)))),
             entry: if hold.is_shared {
                 client.driver().update(|it, _| it.fresh_id())
             } else {
@@ -94,11 +105,13 @@ impl Guard {
             name: claim.lock.name().into(),
             key_start: claim.lock.key[..claim.lock.name_at].into(),
         };
-        let stubs: Vec<_> = guard.held.parts.iter().map(stub_of).collect();
+        let stubs: Vec<_> = guard.held.parts.iter().zip(&specs).map(stub_of).collect();
         let parts = guard.held.parts.iter().cloned().zip(stubs.iter().map(|stub| stub.entry));
         let mut undelivered = Undelivered { parts: parts.collect(), duration };
-        for (part, entry) in undelivered.parts.iter().filter(|(part, _)| part.hold.is_shared) {
-            part.detach_beside(*entry, duration.unwrap_or(client.lease())).await?;
+        for ((part, entry), spec) in undelivered.parts.iter().zip(specs) {
+            if part.hold.is_shared {
+                part.detach_beside(*entry, spec, duration).await?;
+            }
         }
         let (shared, own) = guard.held.parts.drain(..).partition(|part| part.hold.is_shared);
         guard.held.parts = own;
@@ -130,10 +143,20 @@ impl Guard {
 }
 
 impl Part {
+    fn spec(&self) -> Result<HoldSpec> {
+        let spec = self.client.driver().update(|machine, _| machine.spec_of(&self.claim));
+        spec.ok_or_else(|| self.claim.lost())
+    }
+
     /// A reader's entry may be other tasks' too, so its ticket gets a new one, ahead of all who wait.
-    async fn detach_beside(&self, entry: EntryId, duration: Duration) -> Result<()> {
-        let Self { client, claim, hold, weight } = self;
-        let spec = Options::weighing(*weight, WRITE_WEIGHT).spec(client);
+    async fn detach_beside(
+        &self,
+        entry: EntryId,
+        spec: HoldSpec,
+        duration: Option<Duration>,
+    ) -> Result<()> {
+        let Self { client, claim, hold, .. } = self;
+        let duration = duration.unwrap_or(spec.lease.min(claim.ends_at() - client.now()));
         let held_for = client.now() - hold.since;
         for action in
             [Action::Reclaim { spec, token: hold.token, held_for }, Action::Detach(duration)]
@@ -146,7 +169,8 @@ impl Part {
                 return Err(claim.lock.lost());
             }
         }
-        Ok(())
+        // A forced unlock that came before the new entry has revoked only the old one.
+        Held { parts: [self.clone()].into() }.renew().await
     }
 }
 
@@ -186,9 +210,10 @@ impl Client {
     pub async fn resume(&self, ticket: impl AsRef<str>) -> Result<Guard> {
         self.refuse_on_quorum("a ticket")?;
         let request = |stub: Stub| {
-            let (handle, Stub { entry, token, weight, .. }) = (self.handle_of(&stub)?, stub);
+            let (handle, Stub { entry, token, weight, limit, .. }) = (self.handle_of(&stub)?, stub);
             let mode = Mode::Resume { from: Box::new(entry), token };
-            let claiming = handle.request(&Options::weighing(weight, weight), mode, None);
+            let claiming =
+                handle.request(&Options::weighing(weight, limit.unwrap_or(weight)), mode, None);
             Ok(async move { claiming.await?.ok_or_else(|| handle.lock.lost()) })
         };
         let mut requests = decode(ticket.as_ref())?
@@ -216,7 +241,8 @@ impl Client {
     /// holder and, if it is detached, the ticket that resumes it now. So the steps of a pipeline can
     /// all be given the first ticket.
     ///
-    /// Fails with [`Error::Lost`] if the hold has ended.
+    /// Fails with [`Error::Lost`] if the hold has ended. Readers that one client let in together share
+    /// a token, so a reader's ticket leads to one of them for as long as any is left.
     pub async fn follow_ticket(
         &self,
         ticket: impl AsRef<str>,
@@ -265,7 +291,7 @@ fn checksum(bytes: &[u8]) -> impl AsRef<[u8]> + use<> {
 fn encode(stubs: &[Stub]) -> String {
     let mut bytes = Vec::new();
     for stub in stubs {
-        bytes.extend(KINDS.iter().position(|kind| *kind == stub.kind).map(|at| at as u8));
+        bytes.extend(KINDS.iter().position(|it| *it == (stub.kind, stub.limit)).map(|at| at as u8));
         bytes.extend(stub.entry.to_bytes());
         bytes.extend([stub.token, stub.weight].into_iter().flat_map(u64::to_le_bytes));
         for text in [&stub.name, &stub.key_start] {
@@ -314,8 +340,10 @@ fn read_stub(rest: &mut &[u8]) -> Option<Stub> {
         let length = u16::from_le_bytes(rest.split_off(..2)?.try_into().ok()?);
         String::from_utf8(rest.split_off(..length.into())?.to_vec()).ok()
     };
+    let (kind, limit) = *KINDS.get(usize::from(*rest.split_off_first()?))?;
     Some(Stub {
-        kind: *KINDS.get(usize::from(*rest.split_off_first()?))?,
+        kind,
+        limit,
         entry: EntryId::from_bytes(rest.split_off(..24)?)?,
         token: number(rest)?,
         weight: number(rest)?,
@@ -334,6 +362,7 @@ mod tests {
     fn stubs() -> Vec<Stub> {
         vec![Stub {
             kind: Kind::Semaphore,
+            limit: None,
             entry: EntryId { client: *b"0123456789abcdef", number: 7 },
             token: 1_798_761_600_123_456,
             weight: 3,

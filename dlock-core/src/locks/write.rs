@@ -2,8 +2,6 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use futures::channel::oneshot;
-
 use super::held::Part;
 use super::{Guard, Held};
 use crate::backend::Value;
@@ -164,42 +162,35 @@ impl Guard {
     /// # Cancel safety
     ///
     /// As for [`Held::fenced`]. The release is finished in the background.
-    pub async fn commit(self, write: Write) -> Result<Value> {
+    pub async fn commit(mut self, write: Write) -> Result<Value> {
         if let Err(error) = self.check_write(&write.0) {
             return Err(error.keeping(self));
         }
-        let (mut is_last, mut ran) = (false, Ok(None));
-        if let ([part], None) = (&self.held.parts[..], &self.owner) {
-            let _turn = part.claim.write_turn.lock().await;
-            ran = self.in_doubt_during(send_commit(part, &write.0, &mut is_last)).await;
+        let mut ran = Ok(None);
+        if let ([part], None) = (&mut self.held.parts[..], &self.owner) {
+            let watched = Held { parts: [part.clone()].into() };
+            let _turn = watched.parts[0].claim.write_turn.lock().await;
+            ran = watched.in_doubt_during(send_commit(part, &write.0)).await;
         }
-        if is_last {
-            let (Part { client, claim, .. }, (receipt, released)) =
-                (&self.held.parts[0], oneshot::channel());
-            let has_released = matches!(ran, Ok(Some(Ran { has_released: true, .. })));
-            client
-                .driver()
-                .update(|machine, now| machine.handle_committed(now, claim, has_released, receipt));
-            // The write's outcome is what matters, and a release that fails goes on in the background.
-            let _ = released.await;
-            return ran?.ok_or_else(|| claim.lock.lost())?.result;
+        if let Ok(Some(Ran { has_released: true, .. })) = ran {
+            let Part { client, claim, .. } = &self.held.parts[0];
+            client.driver().update(|machine, now| machine.handle_committed(now, claim));
         }
         let result = match ran {
             Ok(None) => self.run_fenced(&write.0).await,
             Ok(Some(ran)) => ran.result,
             Err(error) => Err(error),
         };
+        // The write's outcome is what matters, and a release that fails goes on in the background.
         let _ = self.release().await;
         result
     }
 }
 
-/// Sets `is_last` if the hold has been ended for the script to release it.
-async fn send_commit(part: &Part, body: &Body, is_last: &mut bool) -> Result<Value> {
-    let (driver, claim) = (part.client.driver(), &part.claim);
+async fn send_commit(Part { client, claim, .. }: &mut Part, body: &Body) -> Result<Value> {
+    let driver = client.driver();
     let sent = driver.update(|machine, now| machine.handle_commit(now, claim, body));
     let (call, reply) = sent.ok_or_else(|| claim.lost())?;
-    *is_last = matches!(call.purpose, Purpose::LastWrite(_));
     match reply.await.unwrap_or(Err(Failure::unknown(Error::ShutDown))) {
         Err(Failure { error, may_have_run: false }) if error.is_transient() => {
             driver.run_call(&call.into(), false).await

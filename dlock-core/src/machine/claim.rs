@@ -68,8 +68,8 @@ pub(crate) struct Claim {
     pub(super) max_hold: Option<Duration>,
     /// The holds on this client of a guard that has several.
     pub(crate) siblings: OnceLock<Arc<[Weak<Self>]>>,
-    /// Whether it has ended only because one of those has.
-    pub(crate) followed_sibling: AtomicBool,
+    /// Whether its loss is no news: it has only followed one of those, or is being committed.
+    pub(crate) ends_quietly: AtomicBool,
     pub(crate) weight: AtomicU64,
     /// Whether a hold that is taken back keeps others out until its guard is dropped.
     pub(crate) winds_down: AtomicBool,
@@ -107,13 +107,40 @@ impl Claim {
             ends_at: AtomicU64::new(Instant::NEVER.0),
             max_hold: request.max_hold,
             siblings: OnceLock::new(),
-            followed_sibling: AtomicBool::new(false),
+            ends_quietly: AtomicBool::new(false),
             weight: AtomicU64::new(request.spec.weight),
             winds_down: AtomicBool::new(false),
             on_end: Event::new(),
             trouble: Mutex::new(None),
             ending: OnceLock::new(),
             writes_in_doubt: AtomicU32::new(0),
+            write_turn: futures::lock::Mutex::new(()),
+        })
+    }
+
+    /// The same hold under another number, which no [`Held`](crate::Held) of this one sees.
+    pub(super) fn for_last_write(&self, number: u64) -> Arc<Self> {
+        Arc::new(Self {
+            lock: self.lock.clone(),
+            number,
+            queue: self.queue().into(),
+            place: self.place().into(),
+            first_read: None,
+            asked_at: self.asked_at,
+            verdict: self.verdict.clone(),
+            on_verdict: AtomicWaker::new(),
+            valid_until: self.valid_until.load(SeqCst).into(),
+            ends_at: self.ends_at().0.into(),
+            max_hold: self.max_hold,
+            siblings: OnceLock::new(),
+            ends_quietly: true.into(),
+            weight: self.weight.load(SeqCst).into(),
+            winds_down: false.into(),
+            on_end: Event::new(),
+            trouble: Mutex::new(None),
+            ending: OnceLock::new(),
+            // The script may release the entry, so it is never handed to another task.
+            writes_in_doubt: 1.into(),
             write_turn: futures::lock::Mutex::new(()),
         })
     }

@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use futures::channel::oneshot;
 
 use super::claim::EarlyRead;
-use super::queue::Phase;
-use super::releases::Ending;
-use super::{Claim, Lane, Machine, Mode, Output, QueueId, Receipt};
+use super::queue::{LocalQueue, Phase};
+use super::terms::UnconfirmedRelease;
+use super::{Claim, Lane, Machine, Mode, Output, QueueId};
 use crate::backend::Value;
 use crate::clock::Instant;
+use crate::error::LossReason;
 use crate::protocol::fence::{Body, FencedCall, Purpose};
 use crate::protocol::{Failure, Kind};
 
@@ -30,12 +31,13 @@ impl Machine {
         }
     }
 
-    /// Sends the holder's last write. If a task is next in the turn, its read goes along. Otherwise a
-    /// mutex is over for its holder from now on, since the script may release it.
+    /// Sends the holder's last write. If a task is next in the turn, its read goes along. Otherwise the
+    /// script may release a mutex, so that is over for whoever watches it, and `claim` is replaced
+    /// by one that only the commit knows.
     pub(crate) fn handle_commit(
         &mut self,
         now: Instant,
-        claim: &Arc<Claim>,
+        claim: &mut Arc<Claim>,
         write: &Body,
     ) -> Option<(FencedCall, FencedReply)> {
         let id = self.queue_held_by(claim).filter(|_| claim.valid_until(now).is_some())?;
@@ -50,31 +52,31 @@ impl Machine {
         );
         let reply = self.send_fenced(Lane::Foreground, call.clone());
         if is_last {
-            self.end_hold(id, claim);
-            let ending = Ending::ReleaseAt(turn.validity.until, [claim.number].into());
-            self.end_on_server(now, id, ending, None);
-            self.remove_queue(id);
+            *claim = claim.for_last_write(number);
+            let watched =
+                std::mem::replace(&mut self.queues[id].holders[claim.place()], claim.clone());
+            self.end(watched, LossReason::Released);
         } else if has_next {
             self.read_ahead(id, Lane::Foreground, turn.passes, Purpose::ReadAfter(number));
         }
         Some((call, reply))
     }
 
-    /// The last write of a hold that nobody here was waiting for has been answered.
-    pub(crate) fn handle_committed(
-        &mut self,
-        now: Instant,
-        claim: &Claim,
-        has_released: bool,
-        receipt: Receipt,
-    ) {
-        match claim.release_key() {
-            Some(key) if has_released => {
-                self.remove_release(key);
-                self.acknowledge(Some(receipt), Ok(()));
-            }
-            _ => self.holder_has_stopped(now, claim, Some(receipt)),
-        }
+    /// The script of a last write has released the hold.
+    pub(crate) fn handle_committed(&mut self, now: Instant, claim: &Claim) {
+        let Some(id) = self.queue_held_by(claim) else { return };
+        let LocalQueue { lock, entry, phase, unanswered_copies, in_doubt_until, .. } =
+            &self.queues[id];
+        // A claim that is still on its way may make the entry again, and calls for a real release.
+        let (Phase::Held(turn), 0, true) = (phase, unanswered_copies, *in_doubt_until <= now)
+        else {
+            return self.handle_release(now, claim, None);
+        };
+        let (lock, entry, term) = (lock.clone(), *entry, Some(turn.validity.term));
+        self.keep_until_confirmed(UnconfirmedRelease { lock, entry, answered: now, term });
+        self.end_hold(id, claim);
+        self.note_end_of_hold(now, id);
+        self.carry_on(now, id, Lane::Foreground);
     }
 
     fn send_fenced(&mut self, lane: Lane, call: FencedCall) -> FencedReply {

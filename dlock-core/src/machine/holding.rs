@@ -14,7 +14,7 @@ use crate::Error;
 use crate::clock::{Instant, drift_allowance};
 use crate::error::{LossReason, Reason};
 use crate::protocol::term::Trust;
-use crate::protocol::{Action, Failure, Grant, Lock, Op, Outcome};
+use crate::protocol::{Action, Failure, Grant, HoldSpec, Lock, Op, Outcome};
 use crate::telemetry::Event;
 
 /// A pushed grant is short, and is extended at once. Where turns have been ending sooner than this,
@@ -250,6 +250,10 @@ impl Machine {
         );
     }
 
+    pub(crate) fn spec_of(&self, claim: &Claim) -> Option<HoldSpec> {
+        self.queue_held_by(claim).map(|id| self.queues[id].spec.clone())
+    }
+
     pub(crate) fn is_reclaiming(&self, claim: &Claim) -> bool {
         self.queue_held_by(claim).is_some_and(|id| self.queues[id].unanswered_copies > 0)
     }
@@ -279,7 +283,7 @@ impl Machine {
             if let Some(id) =
                 self.queue_held_by(&sibling).filter(|id| self.queues[*id].holders.len() == 1)
             {
-                sibling.followed_sibling.store(true, SeqCst);
+                sibling.ends_quietly.store(true, SeqCst);
                 self.take_back_alone(now, id, reason);
             }
         }
@@ -299,7 +303,7 @@ impl Machine {
         };
         for holder in holders {
             self.end(holder.clone(), reason);
-            if reason != LossReason::ShutDown && !holder.followed_sibling.load(SeqCst) {
+            if reason != LossReason::ShutDown && !holder.ends_quietly.load(SeqCst) {
                 self.outputs.push(Output::Event(Event::Lost(holder.lock.clone(), holder.loss())));
             }
         }

@@ -177,7 +177,7 @@ impl Machine {
         if queue.entry == 0 || !matches!(queue.mode, Mode::Resume { .. }) {
             self.queues_by_entry.remove(&queue.entry);
             self.queues_by_entry.insert(fresh, id);
-            queue.entry = fresh;
+            (queue.entry, queue.unanswered_copies) = (fresh, 0);
         }
         queue.phase = Phase::Joining { early_push: None };
         let spec = queue.spec.clone();

@@ -67,10 +67,15 @@ impl Body {
     }
 }
 
+/// Whether the server has turned the body away, since it does not have the hold.
+pub(crate) fn has_not_run(reply: &Value) -> bool {
+    matches!(reply.as_array(), Some([Value::Int(0)]))
+}
+
 /// `None` if the body did not run, since the server does not have the hold.
 pub(crate) fn decode(reply: Value) -> Result<Option<Ran>> {
     let (result, released) = match reply.as_array() {
-        Some([Value::Int(0)]) => return Ok(None),
+        _ if has_not_run(&reply) => return Ok(None),
         Some([Value::Int(1), Value::Int(released), value @ ..]) => {
             (Ok(value.first().cloned().unwrap_or(Value::Nil)), released)
         }

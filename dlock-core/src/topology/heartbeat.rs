@@ -164,6 +164,10 @@ impl Topology {
             .filter(|(slot, _)| is_emptied(*slot))
             .find_map(|(_, it)| it.record.as_ref());
         server.wiped = wiped.map(|record| record.id).or(server.wiped);
+        let mut records = server.copies.values().filter_map(|copy| copy.record.as_ref());
+        if records.any(|it| it.run == facts.info.run && it.syncs > 0) {
+            facts.count_every_sync();
+        }
         if let Some(copy) = server.copies.values().next() {
             facts.clock = ServerClock { ms: copy.read_at_ms, sent, received: now };
         }

@@ -177,9 +177,10 @@ impl Topology {
         let (usual, probe) =
             replies.split_first_chunk().ok_or_else(|| Error::unexpected_reply("INFO"))?;
         let facts = Facts::read(usual.clone(), asked_at, now, &self.settings)?;
-        if self.deployment() == Deployment::Plain && facts.info.is_cluster {
+        let is_plain = self.deployment() == Deployment::Plain;
+        if is_plain && facts.info.is_cluster {
             self.start_on_cluster();
-        } else if matches!(probe, [Value::Error(refusal)] if refusal.contains("CROSSSLOT")) {
+        } else if is_plain && matches!(probe, [Value::Error(it)] if it.contains("CROSSSLOT")) {
             self.keyspace = self.keyspace.behind_proxy();
         }
         if facts.info.is_sentinel {

@@ -208,6 +208,14 @@ impl Facts {
         Ok(())
     }
 
+    /// Another client has counted a sync as a replica's, perhaps after the statistics were reset. If
+    /// this one went on counting it as a backup's, the two would revise the record in turns for ever.
+    pub(super) fn count_every_sync(&mut self) {
+        if let (Some(_), Some(replication)) = (self.backups.take(), &self.info.replication) {
+            self.replication = replication.clone();
+        }
+    }
+
     /// Whether only its statistics can tell if its latest sync was a backup, or its first replica.
     pub(super) fn has_unexplained_sync(&self) -> bool {
         let syncs = self.info.replication.as_ref().map(|it| it.syncs);

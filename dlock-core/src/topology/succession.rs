@@ -118,17 +118,25 @@ impl Evidence<'_> {
         // Every hold of the old primary has run out since, though nobody began a term to wait for it.
         let is_long_in_charge = ms(self.named_for.min(self.info.least_uptime))
             > horizon_ms.max(ms(self.horizon)) + ms(CLOCK_SLACK);
-        if found.is_some_and(|copy| self.was_in_step(copy)) {
+        // Locks that had a TTL on the old primary still have it, until their holders renew here.
+        let ttls_until_ms = previous.map_or(Some(0), |it| it.ttls_until_ms);
+        let may_have_evicted = !self.info.is_unlimited
+            && self.info.evictions > 0
+            && ttls_until_ms.is_none_or(|until_ms| self.now_ms < until_ms);
+        if !may_have_evicted && found.is_some_and(|copy| self.was_in_step(copy)) {
+            record.ttls_until_ms = ttls_until_ms;
             record.cause = PauseCause::Failover;
             record.opens_ms = self.now_ms + ms(TRUST + self.lag);
             record.old_grants_until_ms = record.opens_ms;
         } else if self.assumes_fsync
+            && !may_have_evicted
             && previous.is_some_and(|it| !self.may_have_evicted(it))
             && !had_copies
             && record.is_lone()
         {
             // `Failover` is a cause that no other client's knowledge lengthens.
             (record.cause, record.opens_ms) = (PauseCause::Failover, 0);
+            record.ttls_until_ms = ttls_until_ms;
         } else if was_promoted && !is_long_in_charge || was_in_use {
             self.assume_data_loss(&mut record, horizon_ms, had_copies);
         } else if self.info.is_first_run && self.info.was_never_flushed {

@@ -27,6 +27,8 @@ pub(crate) struct Call {
     pub(crate) is_chore: bool,
     /// Whether it runs after the lock operations of its pipeline, and not before.
     pub(crate) follows_ops: bool,
+    /// Whether its reply tells if its body has run.
+    pub(crate) is_fenced: bool,
 }
 
 impl Call {
@@ -39,6 +41,7 @@ impl Call {
             creates: None,
             is_chore: false,
             follows_ops: false,
+            is_fenced: false,
         }
     }
 }
@@ -52,6 +55,7 @@ impl From<FencedCall> for Call {
             slot,
             writes: !is_first,
             follows_ops: is_first,
+            is_fenced: true,
             ..Self::read(command)
         }
     }

@@ -163,7 +163,7 @@ async fn a_holder_follows_a_change_of_the_memory_limit(cx: Context) -> Result<()
 }
 
 /// Has the server evict every key with a TTL, between two commands of any client.
-fn evict_all_at_once(server: &Server) -> Result<()> {
+pub fn evict_all_at_once(server: &Server) -> Result<()> {
     server.query::<()>(&["SET", "canary", "", "EX", "3600"])?;
     let limit: Vec<String> = server.query(&["CONFIG", "GET", "maxmemory"])?;
     server.set_config("maxmemory-policy", "volatile-lru")?;

@@ -4,24 +4,26 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests![
-            QUEUED => [
-                another_process_resumes_with_the_same_token,
-                of_two_who_resume_a_ticket_one_gets_it,
-                a_hold_that_is_never_resumed_runs_out,
-                a_resumed_hold_is_renewed,
-                the_first_ticket_leads_to_the_latest,
-            ],
-            SINGLE, each_primitive => [a_ticket_keeps_the_hold_and_resumes_once],
-            SINGLE => [
-                a_damaged_or_foreign_ticket_is_a_clear_error,
-                a_reentered_guard_cannot_be_detached,
-                lost_replies_cost_neither_ticket_nor_hold,
-                a_task_that_was_handed_the_lock_detaches_its_own_token,
-    a_fixed_lease_that_was_waited_for_is_detached_whole,
-    a_dropped_resume_strands_no_name,
-    a_detach_that_fails_leaves_no_name,
-            ],
-        ]
+        QUEUED => [
+            another_process_resumes_with_the_same_token,
+            of_two_who_resume_a_ticket_one_gets_it,
+            a_hold_that_is_never_resumed_runs_out,
+            a_resumed_hold_is_renewed,
+            the_first_ticket_leads_to_the_latest,
+        ],
+        SINGLE, each_primitive => [a_ticket_keeps_the_hold_and_resumes_once],
+        SINGLE => [
+        a_damaged_or_foreign_ticket_is_a_clear_error,
+        a_reentered_guard_cannot_be_detached,
+        lost_replies_cost_neither_ticket_nor_hold,
+        a_task_that_was_handed_the_lock_detaches_its_own_token,
+        a_fixed_lease_that_was_waited_for_is_detached_whole,
+        a_dropped_resume_strands_no_name,
+        a_detach_that_fails_leaves_no_name,
+        a_readers_ticket_has_the_readers_lease,
+        a_revoked_reader_gets_no_ticket,
+    ],
+    ]
 }
 
 async fn a_ticket_keeps_the_hold_and_resumes_once(cx: Context, primitive: Primitive) -> Result<()> {
@@ -184,5 +186,24 @@ async fn the_first_ticket_leads_to_the_latest(cx: Context) -> Result<()> {
     ours.resume(latest).await?.release().await?;
     ours.multi(["a", "b"]).lock().await?.detach().await?;
     assert_matches!(ours.follow_ticket(&first).await, Err(Error::Lost(_)));
+    Ok(())
+}
+
+async fn a_readers_ticket_has_the_readers_lease(cx: Context) -> Result<()> {
+    let (lock, lease) = (cx.connect().await?.rwlock("report"), Duration::from_secs(600));
+    lock.read().lease(lease).await?.detach().await?;
+    let holders = lock.status().await?.holders;
+    assert!(holders.iter().any(|it| it.is_detached && it.lease_left > lease / 2));
+    Ok(())
+}
+
+async fn a_revoked_reader_gets_no_ticket(cx: Context) -> Result<()> {
+    let cx = cx.with_proxy()?;
+    let lock = cx.connect().await?.rwlock("report");
+    let guard = lock.read().await?;
+    cx.proxy().drop_pushes(true);
+    let unlocking = cx.connect().await?.rwlock("report").force_unlock().timeout(SHORT_LEASE / 4);
+    let _ = unlocking.await;
+    assert_matches!(guard.detach().await, Err(Error::Lost(_)));
     Ok(())
 }

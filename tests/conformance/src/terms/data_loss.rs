@@ -13,7 +13,12 @@ pub fn tests() -> Vec<Test> {
         ALL, slow => [every_primitive_is_claimed_back_after_a_flush],
         &[Single, Quorum], slow => [every_primitive_is_claimed_back_after_a_restart],
         SINGLE, slow => [a_claim_displaces_the_holder_in_an_old_snapshot],
-        SINGLE => [a_server_that_syncs_every_write_needs_no_pause_if_vouched_for],
+        SINGLE => [
+            a_server_that_syncs_every_write_needs_no_pause_if_vouched_for,
+            resumed_readers_are_claimed_back_side_by_side,
+            a_commit_claims_its_hold_back,
+            a_claim_that_outlasts_its_turn_holds_up_no_later_renewal,
+        ],
     ]
 }
 
@@ -137,4 +142,49 @@ async fn a_server_that_syncs_every_write_needs_no_pause_if_vouched_for(cx: Conte
         guard.renew().await?;
     }
     Ok(())
+}
+
+async fn resumed_readers_are_claimed_back_side_by_side(cx: Context) -> Result<()> {
+    let (cx, mut guards) = (cx.with_own_servers(&Options::default())?, Vec::new());
+    let locks = cx.connect().await?;
+    for _ in 0..2 {
+        for request in [locks.rwlock("report").read(), locks.mutex("build").lock_shared()] {
+            guards.push(locks.resume(request.await?.detach().await?).await?);
+        }
+    }
+    cx.server().query::<()>(&["FLUSHALL"])?;
+    for name in ["report", "build"] {
+        let has_both = async || Ok(locks.status(name).await?.holders.len() == 2);
+        eventually("the server has both again", has_both).await?;
+    }
+    for guard in guards {
+        guard.renew().await?;
+    }
+    Ok(())
+}
+
+async fn a_commit_claims_its_hold_back(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    let locks = cx.connect().await?;
+    let guard = locks.mutex("stock").lock().await?;
+    cx.server().query::<()>(&["FLUSHALL"])?;
+    guard.commit(dlock::Write::command("INCR").key("sold")).await?;
+    assert_eq!(cx.server().query::<i64>(&["GET", "sold"])?, 1);
+    assert!(!locks.status("stock").await?.is_locked());
+    Ok(())
+}
+
+async fn a_claim_that_outlasts_its_turn_holds_up_no_later_renewal(cx: Context) -> Result<()> {
+    let cx = cx.with_horizon(SHORT_HORIZON).with_own_servers(&Options::default())?.with_proxy()?;
+    let mutex = cx.connect().await?.mutex("stock");
+    let first = mutex.lock().await?;
+    let next = cx.spawn(mutex.lock());
+    sleep(Duration::from_millis(200)).await;
+    cx.proxy().set_latency(Duration::from_millis(100));
+    cx.server().query::<()>(&["FLUSHALL"])?;
+    let is_back = || Ok(!cx.server().keys(&cx.lock_key("stock"))?.is_empty());
+    dlock_testkit::wait_until("the hold is claimed back", PATIENCE, is_back)?;
+    drop(first);
+    let next = soon("the pause ends", next).await??;
+    Ok(soon("the renewal is answered", next.renew()).await??)
 }

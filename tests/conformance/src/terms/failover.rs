@@ -4,6 +4,7 @@ use dlock_testkit::{Proxy, Replicated};
 
 use super::{TRUST, wait_until_confirmed, wait_until_in_step};
 use crate::deployments::renews;
+use crate::eviction::evict_all_at_once;
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
@@ -12,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         an_old_primary_that_returns_empty_as_a_replica_is_not_believed,
         a_planned_failover_does_not_wait_for_the_address,
         a_client_that_only_reads_follows_the_address,
+        a_successor_that_evicts_the_old_primarys_locks_pauses,
         a_latch_does_not_open_on_a_zero_that_is_not_confirmed,
     ]]
 }
@@ -117,4 +119,24 @@ async fn a_latch_does_not_open_on_a_zero_that_is_not_confirmed(cx: Context) -> R
     assert_matches!(within(LOST_WAKE_UP_COST + SLACK, &mut waiting).await, None);
     replica.resume()?;
     Ok(soon("the latch opens", waiting).await??)
+}
+
+async fn a_successor_that_evicts_the_old_primarys_locks_pauses(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    let (old, new) = (replicated(&cx).primary(), replicated(&cx).replicas()[0]);
+    new.set_config("maxmemory", "100mb")?;
+    let address = Proxy::start(old.port())?;
+    let guard = cx.builder_for(address.url()).connect().await?.mutex("stock").lock().await?;
+    wait_until_in_step(&cx).await?;
+    wait_until_confirmed(&cx, &guard).await?;
+
+    address.blackhole();
+    old.kill()?;
+    replicated(&cx).promote(new)?;
+    let locks = cx.builder_for(new.url()).connect().await?;
+    drop(soon("the pause ends", locks.mutex("other").lock()).await??);
+    evict_all_at_once(new)?;
+    let is_paused =
+        async || Ok(matches!(locks.mutex("other").try_lock().await, Err(Error::Paused { .. })));
+    eventually("the cut-off holder gets time to stop", is_paused).await
 }

@@ -15,7 +15,10 @@ pub fn tests() -> Vec<Test> {
             locks_go_on_while_a_replica_is_replaced,
         ],
         &[Single] => [a_backup_does_not_lengthen_the_pause_after_a_flush],
-        &[Single], slow => [locks_go_on_while_a_new_replica_loads],
+        &[Single], slow => [
+            locks_go_on_while_a_new_replica_loads,
+            clients_agree_on_backups_after_the_statistics_are_reset,
+        ],
         &[Single, Replicated], slow => [a_holder_needs_no_new_connection_to_keep_its_lock],
         &[Quorum] => [a_member_that_is_out_of_memory_counts_as_one_that_is_down],
     ]
@@ -122,4 +125,25 @@ async fn a_member_that_is_out_of_memory_counts_as_one_that_is_down(cx: Context) 
     guard.release().await?;
     assert!(other.mutex("stock").try_lock().await?.is_some());
     Ok(())
+}
+
+async fn clients_agree_on_backups_after_the_statistics_are_reset(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    let _early = Bystander::start(&cx).await?;
+    let heartbeats = Duration::from_millis(2500);
+    back_up(cx.server()).await?;
+    sleep(heartbeats).await;
+    cx.server().query::<()>(&["CONFIG", "RESETSTAT"])?;
+    sleep(heartbeats).await;
+    back_up(cx.server()).await?;
+    sleep(heartbeats).await;
+    let late = cx.connect().await?;
+    let _in_use = late.mutex("late").lock().await?;
+    let is_settled = async || {
+        let record = || cx.server().query::<String>(&["HGET", &cx.unique("term"), "state"]);
+        let before = record()?;
+        sleep(heartbeats).await;
+        Ok(record()? == before)
+    };
+    eventually("nobody revises the record", is_settled).await
 }
