@@ -190,7 +190,7 @@ async fn the_first_ticket_leads_to_the_latest(cx: Context) -> Result<()> {
 }
 
 async fn a_readers_ticket_has_the_readers_lease(cx: Context) -> Result<()> {
-    let (lock, lease) = (cx.connect().await?.rwlock("report"), Duration::from_secs(600));
+    let (lock, lease) = (cx.connect().await?.rwlock("report"), LONG_LEASE * 4);
     lock.read().lease(lease).await?.detach().await?;
     let holders = lock.status().await?.holders;
     assert!(holders.iter().any(|it| it.is_detached && it.lease_left > lease / 2));
