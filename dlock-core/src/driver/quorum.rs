@@ -90,6 +90,7 @@ impl Driver {
                 );
             }
         }
+        let answered = self.now();
         vote.finish().await;
         let is_unfinished = match op.action {
             // Members that restart one by one would otherwise wear the majority away.
@@ -97,6 +98,12 @@ impl Driver {
                 vote.finish().await;
                 // If the hold was released meanwhile, this has it released again.
                 return self.update(|machine, now| machine.handle_answer(now, &op, answer));
+            }
+            // The hold is released on the other lane, and a slow member installs it after that.
+            Action::Acquire { .. } if !is_refused => {
+                has_stragglers
+                    && (lane == Lane::Watchdog || self.now() > answered + STRAGGLER_GRACE)
+                    && !self.update(|machine, _| machine.wants_entry(op.entry.number))
             }
             Action::Leave(Release::Repeat) => {
                 vote.tally.count(|it| matches!(it, Outcome::Failed(it) if it.may_have_run)) > 0
@@ -109,7 +116,7 @@ impl Driver {
             _ => is_refused && has_stragglers && vote.tally.may_have_run(),
         };
         if is_unfinished {
-            self.update(|machine, now| machine.handle_unfinished_release(now, &op));
+            self.update(|machine, now| machine.handle_unfinished_release(now, &op, is_refused));
         }
     }
 }

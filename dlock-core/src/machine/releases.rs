@@ -174,9 +174,13 @@ impl Machine {
         now + self.settings.response_timeout + drift_allowance(self.settings.response_timeout)
     }
 
+    pub(crate) fn wants_entry(&self, entry: u64) -> bool {
+        self.queues_by_entry.contains_key(&entry)
+    }
+
     /// Some member of a quorum may still have the entry, after a release or a failed attempt.
-    pub(crate) fn handle_unfinished_release(&mut self, now: Instant, op: &Op) {
-        if op.action.admits() {
+    pub(crate) fn handle_unfinished_release(&mut self, now: Instant, op: &Op, is_refused: bool) {
+        if is_refused {
             return self.withdraw(
                 now,
                 Lane::Watchdog,
