@@ -45,3 +45,11 @@ fn cluster() {
 fn quorum() {
     first_seeds_pass(Topology::Quorum);
 }
+
+#[test]
+fn a_member_that_installs_a_hold_after_its_release_keeps_no_key() {
+    let plan = Plan::new(7_000_237);
+    if let Some(problem) = Trial::run(&plan).problems.first() {
+        panic!("{}", explain(&plan, problem.kind()).unwrap_or_default());
+    }
+}
