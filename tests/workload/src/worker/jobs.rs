@@ -1,8 +1,10 @@
 //! One round of work on each primitive.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use dlock::{Acquire, Held, Mutex, OnceStart, Result, TryAcquire, Write};
+use dlock::error::Reason;
+use dlock::{Acquire, Error, Held, MultiLock, Mutex, OnceStart, Result, TryAcquire, Write};
 use futures::FutureExt;
 
 use super::span::Span;
@@ -40,7 +42,10 @@ impl Task {
             Lock::MultiLeft | Lock::MultiRight if self.random.bool() => {
                 let mut locks = [Lock::MultiLeft, Lock::MultiRight];
                 self.random.shuffle(&mut locks);
-                let multi = client.multi(locks.map(Lock::name));
+                let multi = match self.random.bool() {
+                    true => client.multi(locks.map(Lock::name)),
+                    false => MultiLock::of(locks.map(|it| client.mutex(it.name()).lock())),
+                };
                 self.take_and_hold((multi.lock(), multi.try_lock()), &locks, 1).await
             }
             Lock::HotMutex | Lock::MultiLeft | Lock::MultiRight => {
@@ -62,10 +67,18 @@ impl Task {
             Lock::Forced => self.hold_or_unlock().await,
             Lock::Resource(_) => self.use_a_resource().await,
             Lock::Partition(_) => self.work_on_partitions().await,
-            Lock::Semaphore if self.one_in(5) => self.give_back().await,
+            Lock::Semaphore if !self.worker.is_finishing.load(SeqCst) && self.one_in(5) => {
+                self.give_back().await
+            }
             Lock::Semaphore => {
                 let weight = self.random.u8(1..=PERMITS);
                 let (semaphore, permits) = (client.semaphore(name, PERMITS.into()), weight.into());
+                // The stored limit is the handles' own, since a server that loses data forgets it.
+                if self.worker.is_finishing.load(SeqCst) || self.one_in(10) {
+                    semaphore.clear_limit().await?;
+                } else if self.one_in(10) {
+                    self.maybe_cancel(semaphore.set_limit(PERMITS.into())).await?;
+                }
                 let ways = (semaphore.acquire_many(permits), semaphore.try_acquire_many(permits));
                 self.take_and_hold(ways, &[lock], weight).await
             }
@@ -76,7 +89,9 @@ impl Task {
             }
             Lock::Ticket if self.one_in(3) => self.detach().await,
             Lock::Ticket => self.resume().await,
+            Lock::Once if self.one_in(3) => self.share_a_result().await,
             Lock::Once => self.run_once().await,
+            Lock::Election if self.random.bool() => self.work_as_leader().await,
             Lock::Election => self.lead().await,
             Lock::Counter if !client.is_quorum() && self.random.bool() => {
                 self.read_and_commit().await
@@ -221,6 +236,44 @@ impl Task {
             worker.record(Record::Remembered { span: id, until });
         }
         Ok(Round::Served)
+    }
+
+    /// The result is the span of its run, and until when no other run may begin.
+    async fn share_a_result(&mut self) -> Result<Round> {
+        let (worker, lock, time) = (self.worker.clone(), self.lock, self.hold_time());
+        let period = ONCE_PERIOD * worker.slowness;
+        let (once, mut is_ours) = (worker.client.once(lock.name(), period).wait(period), false);
+        let work = |held: Held| {
+            is_ours = true;
+            async move {
+                let mut span = Span::begin(&worker, &held, &[lock], (Origin::Granted, 1), None)
+                    .ok_or_else(|| Error::Lost(lock.name().into()))?;
+                span.stay(time).await;
+                Ok((span.id, worker.now() + (period - ONCE_SLACK)))
+            }
+        };
+        match self.maybe_cancel(once.get_or_run(work)).await {
+            Ok(Some((span, until))) if is_ours => {
+                self.worker.record(Record::Remembered { span, until });
+                Ok(Round::Served)
+            }
+            // The latest run was one that stores nothing.
+            Err(error) if error.reason() == Some(Reason::NoResult) => Ok(Round::GaveUp),
+            other => other.map(|_| Round::GaveUp),
+        }
+    }
+
+    async fn work_as_leader(&mut self) -> Result<Round> {
+        let (worker, lock, time) = (self.worker.clone(), self.lock, self.hold_time());
+        let work = async |held: Held| {
+            if let Some(mut span) = Span::begin(&worker, &held, &[lock], (Origin::Granted, 1), None)
+            {
+                span.stay(time).await;
+            }
+        };
+        let election = worker.client.election(lock.name());
+        let led = self.maybe_cancel(election.run("candidate", &work)).await?;
+        Ok(led.map_or(Round::GaveUp, |()| Round::Served))
     }
 
     async fn lead(&mut self) -> Result<Round> {
