@@ -21,27 +21,30 @@ const FEW_REQUESTS: usize = 8;
 
 /// This many leave in two halves, with a yield between. In one pipeline, the client would be idle
 /// while the server works on it, and the server while the client does.
-const MANY_REQUESTS: usize = 48;
+const MANY_REQUESTS: usize = 32;
+
+/// However many requests wait.
+const MOST_PIPELINES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     /// Requests in one pipeline.
     size: usize,
-    /// Pipelines under way, and how many if each is full.
+    /// Pipelines under way. One more may leave if it has at least `worthwhile` requests.
     pipelines: usize,
-    full_pipelines: usize,
+    worthwhile: usize,
 }
 
 impl Limits {
-    /// With two pipelines, the server works on one while the client works on the other. A `WAIT`
-    /// blocks its connection, so pipelines that end with one go one at a time.
+    /// A request that finds no room waits for up to a round trip, and a caller feels that where the
+    /// watchdog does not. A `WAIT` blocks its connection, so pipelines that end with one go one at a time.
     pub(crate) fn new(lane: Lane, ends_with_wait: bool) -> Self {
         match lane {
             _ if ends_with_wait => {
-                Self { size: 16 * batch::MAX_OPS, pipelines: 1, full_pipelines: 1 }
+                Self { size: 16 * batch::MAX_OPS, pipelines: 1, worthwhile: usize::MAX }
             }
-            Lane::Watchdog => Self { size: batch::MAX_OPS, pipelines: 2, full_pipelines: 16 },
-            Lane::Foreground => Self { size: 256, pipelines: 2, full_pipelines: 16 },
+            Lane::Watchdog => Self { size: batch::MAX_OPS, pipelines: 2, worthwhile: batch::MAX_OPS },
+            Lane::Foreground => Self { size: 256, pipelines: 4, worthwhile: 24 },
         }
     }
 }
@@ -117,7 +120,7 @@ pub(crate) async fn run<'a>(
                 return Poll::Pending;
             }
             let room = |waiting: usize| {
-                if waiting >= limits.size { limits.full_pipelines } else { limits.pipelines }
+                if waiting >= limits.worthwhile { MOST_PIPELINES } else { limits.pipelines }
             };
             if under_way.is_empty() && limits.pipelines > 1 && backlog.length >= MANY_REQUESTS {
                 under_way.push(exchange(backlog.take((backlog.length / 2).min(limits.size))));
