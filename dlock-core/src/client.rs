@@ -71,7 +71,7 @@ impl Client {
     ///
     /// Then marks every guard as lost, fails every wait with [`Error::ShutDown`], and then releases
     /// the locks. It waits for that for the response timeout at most, and for twice as long if an
-    /// acquire has gone unanswered and could still arrive.
+    /// acquire has gone unanswered and could still arrive, but never for more than 10 s.
     ///
     /// # Cancel safety
     ///

@@ -8,8 +8,6 @@ use crate::machine::Machine;
 
 /// A loss that is the reason for the exit should still reach the log.
 const TIME_FOR_EVENTS: Duration = Duration::from_millis(100);
-/// A client with a very long response timeout and no server must not keep its process for as long.
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 static DRIVERS: Mutex<Vec<Arc<Driver>>> = Mutex::new(Vec::new());
 
@@ -40,7 +38,7 @@ impl Drop for FlushAtExit {
 }
 
 fn is_worth_waiting_for(driver: &Driver, waited: Duration) -> bool {
-    waited < LONGEST_WAIT && driver.is_still_releasing(waited)
+    driver.is_still_releasing(waited)
         || waited < TIME_FOR_EVENTS && !driver.is_inherited() && driver.reporter.is_busy()
 }
 

@@ -39,6 +39,9 @@ use crate::topology::{self, Topology};
 use crate::transport::{Batch, Dialer, Recipient, Request, Work};
 use crate::{Error, Result, Runtime, Settings};
 
+/// A client with very long timeouts and no server must not keep its process for as long.
+const LONGEST_WAIT_FOR_RELEASES: Duration = Duration::from_secs(10);
+
 struct State {
     machine: Machine,
     /// When the watchdog will next look at the timers by itself.
@@ -138,6 +141,10 @@ impl Driver {
 
     pub(crate) fn now(&self) -> Instant {
         self.lanes.now()
+    }
+
+    pub(crate) fn read<T>(&self, query: impl FnOnce(&Machine, Instant) -> T) -> T {
+        query(&self.state.lock().machine, self.now())
     }
 
     /// Gives the machine an input and acts on its outputs.
@@ -243,12 +250,12 @@ impl Driver {
 
     /// Whether a process that has waited for this long to leave nothing behind should wait on.
     pub(crate) fn is_still_releasing(&self, waited: Duration) -> bool {
-        if self.is_inherited() {
-            return false;
-        }
-        let (machine, timeout) = (&self.state.lock().machine, self.settings.response_timeout);
-        waited < timeout && machine.has_pending_releases()
-            || waited < 2 * timeout && machine.has_acquires_in_doubt()
+        let timeout = self.settings.response_timeout;
+        let is_releasing = |machine: &Machine, _| {
+            waited < timeout && machine.has_pending_releases()
+                || waited < 2 * timeout && machine.has_acquires_in_doubt()
+        };
+        !self.is_inherited() && waited < LONGEST_WAIT_FOR_RELEASES && self.read(is_releasing)
     }
 
     pub(crate) fn random(&self) -> u64 {

@@ -103,7 +103,7 @@ impl Driver {
             Action::Acquire { .. } if !is_refused => {
                 has_stragglers
                     && (lane == Lane::Watchdog || self.now() > answered + STRAGGLER_GRACE)
-                    && !self.update(|machine, _| machine.wants_entry(op.entry.number))
+                    && !self.read(|machine, _| machine.wants_entry(op.entry.number))
             }
             Action::Leave(Release::Repeat) => {
                 vote.tally.count(|it| matches!(it, Outcome::Failed(it) if it.may_have_run)) > 0

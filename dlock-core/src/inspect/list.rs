@@ -1,11 +1,12 @@
 //! Finding the locks that are in use.
 
-use futures::TryStreamExt;
-use futures::future::join_all;
-use futures::stream::FuturesUnordered;
+use std::collections::HashSet;
+
+use futures::stream::{self, BoxStream, FuturesUnordered};
+use futures::{StreamExt, TryStreamExt};
 
 use super::Status;
-use crate::backend::Command;
+use crate::backend::{Command, Value};
 use crate::driver::Call;
 use crate::protocol::Failure;
 use crate::protocol::keys::Keyspace;
@@ -41,33 +42,38 @@ impl Client {
         pattern: &str,
         is_wanted: impl Fn(&Status) -> bool + Sync,
     ) -> Result<Vec<Status>> {
-        let primaries = self.driver().addresses();
-        let scans =
-            join_all(primaries.iter().map(|node| self.scan(node, pattern, &is_wanted))).await;
-        let (scans, mut failed): (Vec<_>, Vec<_>) = scans.into_iter().partition(Result::is_ok);
-        if scans.len() < self.driver().majority().max(1) {
-            return Err(failed.pop().and_then(Result::err).unwrap_or(Error::ShutDown));
-        }
-        let mut statuses: Vec<_> = scans.into_iter().flatten().flatten().collect();
-        statuses.sort_by(|a, b| a.name.cmp(&b.name));
-        statuses.dedup_by(|a, b| a.name == b.name);
-        Ok(statuses)
-    }
-
-    async fn scan(
-        &self,
-        node: &Address,
-        pattern: &str,
-        is_wanted: &(impl Fn(&Status) -> bool + Sync),
-    ) -> Result<Vec<Status>> {
-        let start = [&self.keyspace().prefix, Keyspace::LOCKS].concat();
+        let (primaries, start) =
+            (self.driver().addresses(), [&self.keyspace().prefix, Keyspace::LOCKS].concat());
         let literal = start
             .chars()
             .flat_map(|it| "*?[]\\".contains(it).then_some('\\').into_iter().chain([it]));
         let glob: String = literal.chain(pattern.chars()).collect();
-        let (mut wanted, mut cursor) = (Vec::new(), "0".to_owned());
-        loop {
-            let command = Command::new("SCAN").arg(&cursor).arg("MATCH").arg(&glob);
+        let scans: Vec<_> = primaries.iter().map(|node| self.scan(node, &glob)).collect();
+        let mut pages = stream::select_all(scans);
+        let (mut wanted, mut failures, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        while let Some(page) = pages.next().await {
+            let keys = page.map_err(|error| failures.push(error)).unwrap_or_default();
+            let found = keys.iter().filter_map(|key| key.as_str()?.strip_prefix(&start));
+            let names = found.filter(|name| crate::limits::NAME_BYTES.contains(&name.len()));
+            // Each member of a quorum has the same names.
+            let new = names.filter(|name| !self.is_quorum() || seen.insert(name.to_string()));
+            let reads: FuturesUnordered<_> = new.map(|name| self.status(name)).collect();
+            let statuses: Vec<_> = reads.try_collect().await?;
+            wanted.extend(statuses.into_iter().filter(|it| it.kind.is_some() && is_wanted(it)));
+        }
+        if primaries.len() - failures.len() < self.driver().majority().max(1) {
+            return Err(failures.pop().unwrap_or(Error::ShutDown));
+        }
+        wanted.sort_by(|a, b| a.name.cmp(&b.name));
+        wanted.dedup_by(|a, b| a.name == b.name);
+        Ok(wanted)
+    }
+
+    /// Pages of one server's keys. It ends with its first error.
+    fn scan<'a>(&'a self, node: &'a Address, glob: &'a str) -> BoxStream<'a, Result<Vec<Value>>> {
+        let next_page = move |cursor: Option<String>| async move {
+            let Some(cursor) = cursor else { return Ok(None) };
+            let command = Command::new("SCAN").arg(cursor).arg("MATCH").arg(glob);
             let call = Call::read(command.arg("COUNT").number(PAGE as u64).arg("TYPE").arg("hash"));
             let attempt = || async {
                 self.driver().call_server(node, call.clone()).await.map_err(Failure::not_run)
@@ -81,15 +87,8 @@ impl Client {
                 .as_array()
                 .and_then(|it| Some((it.first()?.as_str()?, it.get(1)?.as_array()?)));
             let (next, keys) = page.ok_or_else(|| Error::unexpected_reply("SCAN"))?;
-            let found = keys.iter().filter_map(|key| key.as_str()?.strip_prefix(&start));
-            let names = found.filter(|name| crate::limits::NAME_BYTES.contains(&name.len()));
-            let reads: FuturesUnordered<_> = names.map(|name| self.status(name)).collect();
-            let statuses: Vec<_> = reads.try_collect().await?;
-            wanted.extend(statuses.into_iter().filter(|it| it.kind.is_some() && is_wanted(it)));
-            if next == "0" {
-                return Ok(wanted);
-            }
-            cursor = next.into();
-        }
+            Ok(Some((keys.to_vec(), (next != "0").then(|| next.to_owned()))))
+        };
+        stream::try_unfold(Some("0".to_owned()), next_page).boxed()
     }
 }

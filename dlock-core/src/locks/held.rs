@@ -116,12 +116,12 @@ impl Held {
             let driver = client.driver();
             driver.refuse_if_inherited()?;
             let op = driver
-                .update(|machine, now| machine.renewal(now, claim))
+                .read(|machine, now| machine.renewal(now, claim))
                 .ok_or_else(|| claim.lost())?;
             let answer = driver.run_op(&op).await?;
             driver.update(|machine, now| machine.handle_answer(now, &op, answer));
             // A server that has lost the hold is being given it back.
-            while driver.update(|machine, _| machine.is_reclaiming(claim)) {
+            while driver.read(|machine, _| machine.is_reclaiming(claim)) {
                 driver.sleep(Duration::from_millis(2)).await;
             }
             Ok(())

@@ -144,7 +144,7 @@ impl Guard {
 
 impl Part {
     fn spec(&self) -> Result<HoldSpec> {
-        let spec = self.client.driver().update(|machine, _| machine.spec_of(&self.claim));
+        let spec = self.client.driver().read(|machine, _| machine.spec_of(&self.claim));
         spec.ok_or_else(|| self.claim.lost())
     }
 

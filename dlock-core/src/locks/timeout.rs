@@ -40,7 +40,7 @@ pub(super) async fn settle(timeout: &mut Timeout, handles: &[&Handle], deadline:
         for handle in handles {
             let (driver, queue) = (handle.client.driver(), handle.queue_lock());
             let last = driver.update(|machine, _| machine.fresh_id()).number;
-            while driver.update(|machine, now| machine.is_releasing(now, &queue, last)) {
+            while driver.read(|machine, now| machine.is_releasing(now, &queue, last)) {
                 driver.sleep(Duration::from_millis(1)).await;
             }
         }

@@ -91,58 +91,59 @@ impl Claim {
         queue: QueueId,
         asked_at: Instant,
     ) -> Arc<Self> {
+        let first_read = |body| Box::new(FirstRead { body, early: Mutex::new(None) });
         Arc::new(Self {
-            lock: request.lock.clone(),
+            first_read: request.first_read.clone().map(first_read),
+            max_hold: request.max_hold,
+            ..Self::undecided(request.lock.clone(), request.spec.weight, number, queue, asked_at)
+        })
+    }
+
+    /// The same hold under another number, which no [`Held`](crate::Held) of this one sees.
+    pub(super) fn for_last_write(&self, number: u64) -> Arc<Self> {
+        let weight = self.weight.load(SeqCst);
+        Arc::new(Self {
+            place: self.place().into(),
+            verdict: self.verdict.clone(),
+            valid_until: self.valid_until.load(SeqCst).into(),
+            ends_at: self.ends_at().0.into(),
+            max_hold: self.max_hold,
+            ends_quietly: true.into(),
+            // The script may release the entry, so it is never handed to another task.
+            writes_in_doubt: 1.into(),
+            ..Self::undecided(self.lock.clone(), weight, number, self.queue(), self.asked_at)
+        })
+    }
+
+    fn undecided(
+        lock: Arc<Lock>,
+        weight: u64,
+        number: u64,
+        queue: QueueId,
+        asked_at: Instant,
+    ) -> Self {
+        Self {
+            lock,
             number,
             queue: queue.into(),
             place: AtomicUsize::new(0),
-            first_read: request
-                .first_read
-                .clone()
-                .map(|body| Box::new(FirstRead { body, early: Mutex::new(None) })),
+            first_read: None,
             asked_at,
             verdict: OnceLock::new(),
             on_verdict: AtomicWaker::new(),
             valid_until: AtomicU64::new(0),
             ends_at: AtomicU64::new(Instant::NEVER.0),
-            max_hold: request.max_hold,
+            max_hold: None,
             siblings: OnceLock::new(),
             ends_quietly: AtomicBool::new(false),
-            weight: AtomicU64::new(request.spec.weight),
+            weight: AtomicU64::new(weight),
             winds_down: AtomicBool::new(false),
             on_end: Event::new(),
             trouble: Mutex::new(None),
             ending: OnceLock::new(),
             writes_in_doubt: AtomicU32::new(0),
             write_turn: futures::lock::Mutex::new(()),
-        })
-    }
-
-    /// The same hold under another number, which no [`Held`](crate::Held) of this one sees.
-    pub(super) fn for_last_write(&self, number: u64) -> Arc<Self> {
-        Arc::new(Self {
-            lock: self.lock.clone(),
-            number,
-            queue: self.queue().into(),
-            place: self.place().into(),
-            first_read: None,
-            asked_at: self.asked_at,
-            verdict: self.verdict.clone(),
-            on_verdict: AtomicWaker::new(),
-            valid_until: self.valid_until.load(SeqCst).into(),
-            ends_at: self.ends_at().0.into(),
-            max_hold: self.max_hold,
-            siblings: OnceLock::new(),
-            ends_quietly: true.into(),
-            weight: self.weight.load(SeqCst).into(),
-            winds_down: false.into(),
-            on_end: Event::new(),
-            trouble: Mutex::new(None),
-            ending: OnceLock::new(),
-            // The script may release the entry, so it is never handed to another task.
-            writes_in_doubt: 1.into(),
-            write_turn: futures::lock::Mutex::new(()),
-        })
+        }
     }
 
     pub(super) fn queue(&self) -> QueueId {

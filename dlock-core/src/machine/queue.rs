@@ -392,7 +392,11 @@ impl Machine {
             Phase::Waiting { .. } => {}
             Phase::Resting | Phase::Joining { .. } => {
                 if may_have_run && !matches!(queue.mode, Mode::Resume { .. }) {
+                    let key = (queue.lock.digest, queue.entry);
                     self.abandon_entry(now, id, Lane::Watchdog);
+                    if matches!(error, Error::Unconfirmed(_)) {
+                        self.note_acquire_answered(key);
+                    }
                 }
                 self.queues[id].phase = Phase::Resting;
             }

@@ -215,10 +215,8 @@ impl Machine {
 
     /// An answer has come for an entry that was given up while the request was on its way.
     pub(super) fn clean_up_after(&mut self, now: Instant, op: &Op, answer: &Answer) {
-        if let Action::Acquire { .. } | Action::TakeForeign { .. } = op.action
-            && let Some(release) = self.releases.get_mut(&(op.lock.digest, op.entry.number))
-        {
-            release.is_in_doubt = false;
+        if let Action::Acquire { .. } | Action::TakeForeign { .. } = op.action {
+            self.note_acquire_answered((op.lock.digest, op.entry.number));
         }
         let spec = match &op.action {
             Action::Resume { .. } | Action::Reclaim { .. }
@@ -253,6 +251,13 @@ impl Machine {
             spec.lease,
             is_in_doubt,
         );
+    }
+
+    /// A process need not stay until the server would refuse it.
+    pub(super) fn note_acquire_answered(&mut self, key: ReleaseKey) {
+        if let Some(release) = self.releases.get_mut(&key) {
+            release.is_in_doubt = false;
+        }
     }
 
     fn takes_spare_copy(&mut self, entry: u64) -> bool {

@@ -43,7 +43,9 @@ impl Limits {
             _ if ends_with_wait => {
                 Self { size: 16 * batch::MAX_OPS, pipelines: 1, worthwhile: usize::MAX }
             }
-            Lane::Watchdog => Self { size: batch::MAX_OPS, pipelines: 2, worthwhile: batch::MAX_OPS },
+            Lane::Watchdog => {
+                Self { size: batch::MAX_OPS, pipelines: 2, worthwhile: batch::MAX_OPS }
+            }
             Lane::Foreground => Self { size: 256, pipelines: 4, worthwhile: 24 },
         }
     }

@@ -139,6 +139,10 @@ async fn a_silent_server_does_not_outlast_the_timeout(cx: Context) -> Result<()>
     cx.proxy().blackhole();
     let wait = soon("it gives up", locks.multi(["a", "b"]).lock().timeout(A_WHILE)).await?;
     assert_matches!(wait, Err(Error::Unreachable(_)));
+    // Nor does it keep a process from ending for as long as the response timeout.
+    let asked = Instant::now();
+    locks.shutdown().await;
+    assert_within(Duration::from_secs(10), asked);
     Ok(())
 }
 

@@ -1,5 +1,5 @@
 -- A queue in its steady state: some holders leave, and then some newcomers arrive. The general path
--- would do the same at twice the cost, and all who wait are held up by that.
+-- takes half as long again for the same, and all who wait are held up by that.
 --
 -- Takes  `deferred`, report
 -- Gives  `is_done`; in `deferred`, the key of each group that it has run becomes false

@@ -54,10 +54,12 @@ async fn a_frozen_server_delays_nothing_and_keeps_no_late_grant(cx: Context) -> 
         }
         anyhow::Ok(after)
     };
-    let _after = soon("the majority has served", work).await??;
+    let after = soon("the majority has served", work).await??;
     frozen.resume()?;
     sleep(A_WHILE).await;
-    cx.wait_until_no_keys().await
+    cx.wait_until_no_keys().await?;
+    futures::join!(before.shutdown(), after.shutdown());
+    Ok(())
 }
 
 async fn a_long_hold_outlives_a_restart_of_every_server(cx: Context) -> Result<()> {

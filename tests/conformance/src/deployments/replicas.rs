@@ -132,6 +132,10 @@ async fn a_slow_replica_that_is_asked_for_stops_grants_and_not_releases(cx: Cont
 
     servers(&cx).1.resume()?;
     assert!(soon("the grant is confirmed", stuck).await??.is_held());
+    // Its attempts were all answered, so none can still arrive.
+    let asked = Instant::now();
+    patient.shutdown().await;
+    assert_within(Duration::ZERO, asked);
     Ok(())
 }
 
