@@ -39,6 +39,7 @@ impl Task {
         let (client, lock) = (self.worker.client.clone(), self.lock);
         let name = lock.name();
         match lock {
+            Lock::MultiLeft if !client.is_quorum() && self.one_in(4) => self.take_mixed().await,
             Lock::MultiLeft | Lock::MultiRight if self.random.bool() => {
                 let mut locks = [Lock::MultiLeft, Lock::MultiRight];
                 self.random.shuffle(&mut locks);
@@ -73,11 +74,12 @@ impl Task {
             Lock::Semaphore => {
                 let weight = self.random.u8(1..=PERMITS);
                 let (semaphore, permits) = (client.semaphore(name, PERMITS.into()), weight.into());
-                // The stored limit is the handles' own, since a server that loses data forgets it.
+                // A stored limit is never above the handles', since a server that loses data forgets it.
                 if self.worker.is_finishing.load(SeqCst) || self.one_in(10) {
                     semaphore.clear_limit().await?;
                 } else if self.one_in(10) {
-                    self.maybe_cancel(semaphore.set_limit(PERMITS.into())).await?;
+                    let limit = self.random.u8(1..=PERMITS);
+                    self.maybe_cancel(semaphore.set_limit(limit.into())).await?;
                 }
                 let ways = (semaphore.acquire_many(permits), semaphore.try_acquire_many(permits));
                 self.take_and_hold(ways, &[lock], weight).await
@@ -110,6 +112,17 @@ impl Task {
         let Some((guard, origin)) = self.take(ways).await? else { return Ok(Round::GaveUp) };
         self.hold_all(&guard, locks, (origin, weight), None).await;
         self.let_go(guard).await
+    }
+
+    async fn take_mixed(&mut self) -> Result<Round> {
+        let (client, locks) = (&self.worker.client, [self.lock, Lock::Rwlock, Lock::Semaphore]);
+        let [mutex, rwlock, semaphore] = locks.map(Lock::name);
+        let multi = MultiLock::of([
+            client.mutex(mutex).lock(),
+            client.rwlock(rwlock).read(),
+            client.semaphore(semaphore, PERMITS.into()).acquire(),
+        ]);
+        self.take_and_hold((multi.lock(), multi.try_lock()), &locks, 1).await
     }
 
     async fn write_and_downgrade(&mut self) -> Result<Round> {
@@ -335,6 +348,13 @@ impl Task {
         self.rest(0..150).await;
         worker.record(Record::CountingDown { round, at: self.worker.now() });
         latch.count_down().await?;
+        // Neither a deletion nor a new count may pass for zero.
+        if self.one_in(12)
+            && self.maybe_cancel(latch.delete()).await?.is_some()
+            && self.random.bool()
+        {
+            latch.try_set_count(LATCH_COUNT as u32).await?;
+        }
         if self.maybe_cancel(latch.wait().timeout(period / 2)).await == Ok(Some(())) {
             worker.record(Record::LatchOpened { round, at: self.worker.now() });
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use dlock::{Acquire, Error, Guard, Held, Result, TryAcquire};
+use dlock::{Acquire, Error, Guard, Held, Reason, Result, TryAcquire};
 use futures::FutureExt;
 
 use super::Worker;
@@ -51,6 +51,9 @@ impl Task {
                 Ok(Round::Served) if is_last => break,
                 Ok(_) | Err(Error::TimedOut(_) | Error::Lost(_) | Error::NoLatch(_)) => {}
                 Err(error) if error.is_transient() => {}
+                // More permits than the limit that another task has stored.
+                Err(error)
+                    if self.lock == Lock::Semaphore && error.reason() == Some(Reason::Limit) => {}
                 Err(error) => {
                     let cause = format!("{}: {error}", self.lock);
                     self.worker.record(Record::Failed { at: self.worker.now(), cause });
