@@ -3,9 +3,9 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use criterion::{BenchmarkId, Criterion, criterion_main};
+use criterion::{BenchmarkId, criterion_main};
 use dlock::{Backend, Client};
-use dlock_benches::Executor;
+use dlock_benches::{Executor, brief_criterion};
 use dlock_testkit::Server;
 use futures::future::try_join_all;
 use itertools::iproduct;
@@ -26,11 +26,7 @@ const CASES: [Case; 4] = [
 ];
 
 fn compare_cells() {
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(500))
-        .measurement_time(Duration::from_secs(2))
-        .sample_size(10)
-        .configure_from_args();
+    let mut criterion = brief_criterion(Duration::from_secs(2));
     let server = Server::start().expect("a server starts");
     // This thread blocks in criterion, so tokio needs threads of its own.
     let threads = thread::available_parallelism().map_or(2, |cores| cores.get().max(2));

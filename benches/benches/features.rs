@@ -1,14 +1,18 @@
-//! Each primitive that the harness has no peer for, at a usual size and at a large one.
+//! Each primitive that the harness has no peer for, at a usual size and at a large one, awaited
+//! and blocking.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_main};
-use dlock::{Client, MultiLock, Result};
+use async_std::task::sleep;
+use criterion::{BenchmarkId, SamplingMode, criterion_main};
+use dlock::blocking::Block;
+use dlock::{Client, Guard, MultiLock, Result, Write};
+use dlock_benches::brief_criterion;
 use dlock_testkit::Server;
-use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all, pending, select, try_join_all};
-use tokio::time::sleep;
+use futures::{FutureExt, TryFutureExt};
+use itertools::iproduct;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -22,14 +26,11 @@ macro_rules! cases {
 }
 
 fn time_features() {
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(100))
-        .measurement_time(Duration::from_millis(500))
-        .sample_size(10)
-        .configure_from_args();
+    let mut criterion = brief_criterion(Duration::from_millis(300));
     let runtime = tokio::runtime::Runtime::new().expect("tokio starts");
     let server = Server::start().expect("a server starts");
     let locks = runtime.block_on(dlock::connect(server.url())).expect("it connects");
+    let blocking = dlock::blocking::connect(server.url()).expect("it connects");
     let names = AtomicU64::new(0);
     for (title, sizes, case) in cases![
         stampede_on_300_ms_of_work: [100, 1000],
@@ -39,17 +40,25 @@ fn time_features() {
         extension_of_names: [1, 1000],
         forced_unlock_of_permits: [1, 1000],
         raised_limit_for_waiters: [10, 1000],
+        permit_given_back_among_holders: [10, 10_000],
+        latch_deleted_and_set_again_after_participants: [10, 10_000],
+        plain_lock_cycle_of_names: [1, 1000],
+        order_with_a_read_and_a_commit_of_bytes: [10, 100_000],
         mixed_multi_lock: [3, 3000],
         election_of_each_candidate: [3, 300],
     ] {
         let mut group = criterion.benchmark_group(title);
         group.sampling_mode(SamplingMode::Flat);
-        for size in sizes {
+        for (size, is_blocking) in iproduct!(sizes, [false, true]) {
             let run = |_| {
                 let name = names.fetch_add(1, Relaxed).to_string();
-                runtime.block_on(case(locks.clone(), name, size)).expect("it succeeds")
+                let took = match is_blocking {
+                    true => case(blocking.clone(), name, size).block(),
+                    false => runtime.block_on(case(locks.clone(), name, size)),
+                };
+                took.expect("it succeeds")
             };
-            let id = BenchmarkId::from_parameter(size);
+            let id = BenchmarkId::new(if is_blocking { "blocking" } else { "async" }, size);
             group
                 .bench_function(id, |bencher| bencher.iter_custom(|runs| (0..runs).map(run).sum()));
         }
@@ -132,11 +141,50 @@ async fn forced_unlock_of_permits(locks: Client, name: String, holders: usize) -
 async fn raised_limit_for_waiters(locks: Client, name: String, waiters: usize) -> Result<Duration> {
     let semaphore = locks.semaphore(name, 1);
     semaphore.set_limit(0).await?;
-    let all = tokio::spawn(try_join_all((0..waiters).map(|_| semaphore.acquire())));
+    let all = async_std::task::spawn(try_join_all((0..waiters).map(|_| semaphore.acquire())));
     while semaphore.status().await?.waiters.len() < waiters {}
-    let woken = semaphore.set_limit(waiters as u32).then(|_| all.map(|it| it.expect("no panic")));
+    let woken = semaphore.set_limit(waiters as u32).then(|_| all);
     let took = timed(woken).await;
     semaphore.clear_limit().await.and(took)
+}
+
+async fn permit_given_back_among_holders(
+    locks: Client,
+    name: String,
+    holders: usize,
+) -> Result<Duration> {
+    let semaphore = locks.semaphore(name, holders as u32 + 2);
+    let _others = try_join_all((0..holders).map(|_| semaphore.acquire())).await?;
+    let mut batch = semaphore.acquire_many(2).await?;
+    timed(batch.give_back(1)).await
+}
+
+async fn latch_deleted_and_set_again_after_participants(
+    locks: Client,
+    name: String,
+    participants: usize,
+) -> Result<Duration> {
+    let latch = locks.latch(name).lifetime(MINUTE);
+    latch.try_set_count(participants as u32).await?;
+    try_join_all((0..participants).map(|_| latch.count_down())).await?;
+    timed(latch.delete().and_then(|_| latch.try_set_count(1))).await
+}
+
+async fn plain_lock_cycle_of_names(locks: Client, name: String, names: usize) -> Result<Duration> {
+    let cycle =
+        |number| locks.plain_lock(format!("{name}:{number}")).lock().and_then(Guard::release);
+    timed(try_join_all((0..names).map(cycle))).await
+}
+
+async fn order_with_a_read_and_a_commit_of_bytes(
+    locks: Client,
+    name: String,
+    bytes: usize,
+) -> Result<Duration> {
+    let key = format!("value of {bytes} bytes");
+    let write = Write::command("SET").key(&key).bytes(vec![0; bytes]);
+    let reading = locks.mutex(name).lock().reading(Write::command("GET").key(&key));
+    timed(reading.and_then(|(guard, _)| guard.commit(write))).await
 }
 
 async fn mixed_multi_lock(locks: Client, name: String, names: usize) -> Result<Duration> {

@@ -13,10 +13,7 @@ pub struct HarnessOptions {
 
 pub fn run(shell: &Shell, options: &HarnessOptions) -> anyhow::Result<()> {
     if options.words.iter().all(|word| word == "--peers") {
-        run_with_server(
-            shell,
-            cmd!(shell, "cargo bench --package dlock-benches --bench cells --bench features"),
-        )?;
+        run_with_server(shell, cmd!(shell, "cargo bench --package dlock-benches"))?;
     }
     let harness = cmd!(shell, "cargo run --release --package dlock-benches -- bench");
     run_with_server(shell, harness.args(&options.words))
