@@ -12,7 +12,7 @@ use crate::clock::Instant;
 use crate::error::{Cause, Reason};
 use crate::protocol::incarnation::Incarnation;
 use crate::protocol::term::{Record, TermId};
-use crate::protocol::{Answer, Failure, Outcome, fence};
+use crate::protocol::{Action, Answer, Failure, Outcome, fence};
 use crate::runtime::{Lane, until};
 use crate::topology::{Conditions, address_has_moved};
 use crate::transport::{Answers, Batch, CallContext, Interest, Pipeline, Reply, Request, Work};
@@ -96,7 +96,7 @@ impl Driver {
             keyspace: self.keyspace(),
             process: &self.process,
             server_ms: before.server_ms,
-            may_grant: before.is_open(),
+            may_grant: &|slot| before.is_open(slot),
             must_write: waits,
             sharded: before.has_sharded_channels,
             has_no_ttl: before.has_no_ttl,
@@ -225,7 +225,19 @@ impl Driver {
                     drop(sender.send(doubt.map(Failure::unknown).map_or(Ok(value), Err)));
                 }
                 (Work::Op(op, sender), Reply::Outcome(outcome, server_ms), _) => {
-                    let outcome = conditions.vet(&op, outcome, now);
+                    let mut outcome = conditions.vet(&op, outcome, now);
+                    let (slot, address) = (op.lock.slot, node.address());
+                    if let Action::Keep { token: 1.., .. } = op.action
+                        && let Some(deferral) = conditions.bar_to_slot(slot)
+                        && !self.topology.lock().renews_in_new_slot(
+                            now,
+                            address,
+                            slot,
+                            request.route.asking,
+                        )
+                    {
+                        (outcome, is_suspect) = (deferral, true);
+                    }
                     if sender.is_none() && op.waits_after(&outcome) {
                         waiting.push((op.lock.clone(), op.entry.number));
                     }

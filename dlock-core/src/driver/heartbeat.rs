@@ -111,7 +111,7 @@ impl Driver {
             keyspace: self.keyspace(),
             process: "",
             server_ms,
-            may_grant: false,
+            may_grant: &|_| false,
             must_write: false,
             has_no_ttl: false,
             sharded: false,

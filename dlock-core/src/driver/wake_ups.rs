@@ -13,6 +13,7 @@ use crate::Result;
 use crate::backend::{Channel, Event};
 use crate::clock::Instant;
 use crate::machine::Machine;
+use crate::protocol::keys::slot_of;
 use crate::protocol::{Kind, Lock, reply};
 use crate::runtime::{Lane, until};
 use crate::telemetry;
@@ -106,7 +107,8 @@ impl Driver {
             }
             return;
         }
-        let trust = self.topology.lock().trust_in_push(self.now(), node.address(), run);
+        let trust =
+            self.topology.lock().trust_in_push(self.now(), node.address(), run, slot_of(channel));
         self.update(|machine, now| pushes.for_each(|push| machine.handle_push(now, push, trust)));
     }
 

@@ -31,6 +31,14 @@ impl Machine {
         }
     }
 
+    /// The acquire was queued, and its read ran just after the grant. That grant is lost in a failover,
+    /// and B writes before the new primary grants the same entry again.
+    pub(super) fn forget_read_ahead(&self, id: QueueId) {
+        if let Some(read) = self.first_waiter(id).and_then(|it| it.first_read.as_ref()) {
+            *read.early.lock() = None;
+        }
+    }
+
     /// Sends the holder's last write. If a task is next in the turn, its read goes along. Otherwise the
     /// script may release a mutex, so that is over for whoever watches it, and `claim` is replaced
     /// by one that only the commit knows.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::queue::Phase;
 use super::releases::Ending;
 use super::turns::{LIST_TOKEN_AFTER, Turn};
-use super::validity::{Validity, expiry};
+use super::validity::{Extension, Validity};
 use super::{Claim, Lane, Machine, Output, QueueId, Receipt, TAKE_OVER_AFTER};
 use crate::Error;
 use crate::clock::{Instant, drift_allowance};
@@ -24,9 +24,9 @@ const BRIEF_TURN: Duration = Duration::from_millis(10);
 const PUSHED_SHORTFALL: Duration = Duration::from_millis(50);
 /// For a holder that is told of a loss, to notice that before the next one is let in.
 const TIME_TO_STOP: Duration = Duration::from_millis(10);
-/// Where a failover may come, holds are renewed this often, or as often as a hundred a second allows.
+/// Where a failover may come, holds are renewed this often, or as often as a thousand a second allows.
 const EAGER_RENEWAL_EVERY: Duration = Duration::from_secs(1);
-const EAGER_RENEWAL_COST: Duration = Duration::from_millis(10);
+const EAGER_RENEWAL_COST: Duration = Duration::from_millis(1);
 /// A fixed lease is never extended, but is still checked for at least this often.
 const CHECK_FIXED_EVERY: Duration = Duration::from_secs(10);
 
@@ -40,7 +40,8 @@ impl Machine {
         grant: Grant,
         trust: &Trust,
     ) -> bool {
-        let validity = Validity::new(now, expiry(sent, grant), trust);
+        let validity =
+            Validity::new(Extension::new(now, sent, grant, self.settings.horizon), trust);
         if validity.until <= now {
             return false;
         }
@@ -128,11 +129,11 @@ impl Machine {
         let (spec, mut validity) = (&self.queues[id].spec, turn.validity);
         // A server that got the hold back counts a fixed lease from a little later.
         let fixed_end = (turn.since + spec.lease).max(now + validity.lease_left(now));
-        validity.extend(
-            now,
-            expiry(sent, grant).min(if spec.is_fixed { fixed_end } else { Instant::NEVER }),
-            trust,
-        );
+        let mut renewal = Extension::new(now, sent, grant, self.settings.horizon);
+        if spec.is_fixed {
+            renewal.expires = renewal.expires.min(fixed_end);
+        }
+        validity.extend(renewal, trust);
         if self.set_validity(now, id, validity) {
             self.note_contact(now, id);
             self.set_due(id, self.next_renewal(id, sent, trust));
@@ -155,10 +156,9 @@ impl Machine {
     /// Rounded to a grid, so that the renewals of many holds travel together.
     fn next_renewal(&self, id: QueueId, sent: Instant, trust: &Trust) -> Instant {
         let (queue, horizon) = (&self.queues[id], self.settings.horizon);
-        let third = queue.spec.lease / 3;
-        let every = if queue.lock.is_on_quorum() {
-            third.min(horizon / 3)
-        } else if !trust.is_lone && third * 2 < horizon && !queue.spec.is_fixed {
+        let third = queue.spec.lease.min(horizon) / 3;
+        let gains_time = !queue.spec.is_fixed || queue.spec.lease > horizon;
+        let every = if !trust.is_lone && !queue.lock.is_on_quorum() && gains_time {
             // What is left of the lease when a primary dies is all the time that a failover has.
             third.min(EAGER_RENEWAL_EVERY.max(EAGER_RENEWAL_COST * self.queues.len() as u32))
         } else {

@@ -342,6 +342,7 @@ impl Machine {
             Outcome::Queued { retry_in, waiters } => {
                 queue.others_waiting = waiters;
                 queue.phase = Phase::Waiting { sent, server_ms, term: trust.term };
+                self.forget_read_ahead(id);
                 self.note_contact(now, id);
                 // Rounded, so that the refreshes of many waiters travel together.
                 let is_one_of_many = waiters == 1 && self.queues.len() > MANY_QUEUES;

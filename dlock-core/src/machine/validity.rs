@@ -20,20 +20,29 @@ pub(super) struct Validity {
 
 /// The server had the hold up to `expires` when its answer came at `answered`.
 #[derive(Clone, Copy, Debug)]
-struct Extension {
-    expires: Instant,
+pub(super) struct Extension {
+    pub(super) expires: Instant,
+    /// The key moves to another node, which loses it. The old node's heartbeats show nothing of that,
+    /// so they confirm a hold for no more than the horizon after its own renewal.
+    horizon: Instant,
     answered: Instant,
 }
 
-/// When a grant runs out for a holder who asked for it at `sent`.
-pub(super) fn expiry(sent: Instant, grant: Grant) -> Instant {
-    sent + grant.lease_left - drift_allowance(grant.lease_left)
+impl Extension {
+    /// For a holder who asked at `sent`, and got `grant` at `now`.
+    pub(super) fn new(now: Instant, sent: Instant, grant: Grant, horizon: Duration) -> Self {
+        let end_of = |length| sent + length - drift_allowance(length);
+        Self { expires: end_of(grant.lease_left), horizon: end_of(horizon), answered: now }
+    }
+
+    fn end(self) -> Instant {
+        self.expires.min(self.horizon)
+    }
 }
 
 impl Validity {
-    pub(super) fn new(now: Instant, expires: Instant, trust: &Trust) -> Self {
-        let latest = Extension { expires, answered: now };
-        Self { until: expires.min(trust.until), term: trust.term, latest, earlier: latest }
+    pub(super) fn new(latest: Extension, trust: &Trust) -> Self {
+        Self { until: latest.end().min(trust.until), term: trust.term, latest, earlier: latest }
     }
 
     /// Whether the hold may go on in the term that `trust` is about.
@@ -45,8 +54,8 @@ impl Validity {
         trust.term == self.term || self.until > trust.old_grants_until
     }
 
-    pub(super) fn extend(&mut self, now: Instant, expires: Instant, trust: &Trust) {
-        let renewed = Self::new(now, expires, trust);
+    pub(super) fn extend(&mut self, renewal: Extension, trust: &Trust) {
+        let renewed = Self::new(renewal, trust);
         let earlier = if trust.term == self.term { self.latest } else { renewed.latest };
         *self = Self { until: self.until.max(renewed.until), earlier, ..renewed };
     }
@@ -56,9 +65,8 @@ impl Validity {
         let confirmed = [self.latest, self.earlier]
             .into_iter()
             .filter(|it| it.answered < update.confirmed_before);
-        let confirmed =
-            confirmed.map(|it| it.expires.min(update.horizon)).max().unwrap_or_default();
-        self.until = self.until.max(confirmed).max(self.latest.expires.min(update.trust.until));
+        let confirmed = confirmed.map(|it| it.end().min(update.horizon)).max().unwrap_or_default();
+        self.until = self.until.max(confirmed).max(self.latest.end().min(update.trust.until));
     }
 
     /// How much longer the server keeps the hold.

@@ -75,6 +75,17 @@ impl View {
         Ok(Self { asked_at, shards, digest, primaries, replicas })
     }
 
+    /// A node gains a slot, and its replica takes over the others before it has heard of that one. The
+    /// node is then still a primary here, but has a successor that its `own` view knows nothing of.
+    fn names(&self, node: &Address, own: &Self) -> bool {
+        let has_successor = || {
+            let unknown = self.shards.iter().filter(|it| !own.primaries.contains(&it.primary));
+            let theirs: Slots = unknown.map(|it| (it.first_slot, it.last_slot)).collect();
+            theirs.overlaps(&own.slots_of(node))
+        };
+        self.primaries.contains(node) && (self.digest == own.digest || !has_successor())
+    }
+
     pub(super) fn slots_of(&self, node: &Address) -> Slots {
         let own = self.shards.iter().filter(|shard| shard.primary == *node);
         own.map(|shard| (shard.first_slot, shard.last_slot)).collect()
@@ -147,10 +158,8 @@ impl Cluster {
             ),
             voters => {
                 let views = self.peers_of(node).filter_map(|peer| self.views.get(peer));
-                Word::of(
-                    views.filter(|it| it.primaries.contains(node)).map(|it| it.asked_at).collect(),
-                    voters,
-                )
+                let naming = views.filter(|it| it.names(node, &self.views[node]));
+                Word::of(naming.map(|it| it.asked_at).collect(), voters)
             }
         }
     }
@@ -175,5 +184,37 @@ impl Redirect {
             ("TRYAGAIN", _) => Some(Self::TryAgain),
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(port: u16) -> Address {
+        Address::Tcp("node".into(), port)
+    }
+
+    /// From the last slot and the primary's port of each range.
+    fn view(ranges: &[(i64, i64)]) -> View {
+        let mut next_slot = 0;
+        let shard = |&(last, port): &(i64, i64)| {
+            let primary = Value::Array(vec![Value::Bytes("node".into()), Value::Int(port)]);
+            let first = std::mem::replace(&mut next_slot, last + 1);
+            Value::Array(vec![Value::Int(first), Value::Int(last), primary])
+        };
+        View::read(Value::Array(ranges.iter().map(shard).collect()), &node(0), Instant(7)).unwrap()
+    }
+
+    #[test]
+    fn a_deposed_node_that_keeps_one_slot_has_no_word() {
+        let word = |of_peer: &[(i64, i64)]| {
+            let mut cluster = Cluster::default();
+            cluster.add(node(1), view(&[(100, 1), (16383, 2)]), false);
+            cluster.add(node(2), view(of_peer), false);
+            cluster.word_for(&node(1)).half
+        };
+        assert_eq!(word(&[(99, 1), (16383, 2)]), Instant(7));
+        assert_eq!(word(&[(99, 3), (100, 1), (16383, 2)]), Instant::ZERO);
     }
 }

@@ -1,7 +1,7 @@
 //! Gathers what the client knows of all servers into the evidence for one server's record.
 
 use super::Topology;
-use super::server::{Facts, Server};
+use super::server::{Facts, FormerTerm, Server};
 use super::succession::Evidence;
 use super::timing::{CLOCK_SLACK, TRUST, ms};
 use crate::clock::Instant;
@@ -37,16 +37,8 @@ impl Topology {
         if server.term.is_some() || is_looking || self.word_for(address).majority < now - TRUST {
             return None;
         }
-        // A slot that moves brings its old node's record along.
-        let is_of_peer = |run: &str| {
-            self.cluster
-                .peers_of(address)
-                .any(|peer| self.servers.get(peer).and_then(Server::run) == Some(run))
-        };
-        let found = server
-            .copies
-            .values()
-            .filter(|it| it.record.as_ref().is_some_and(|it| !is_of_peer(&it.run)));
+        let found = (server.copies.values())
+            .filter(|it| it.record.is_some() && !self.has_come_by_a_move(address, it));
         Some(evidence.begin(
             new_id,
             found.max_by_key(|it| (it.stamp_ms, it.record.as_ref().map(|it| it.revision))),
@@ -61,10 +53,10 @@ impl Topology {
         let server = self.servers.get(address)?;
         let facts = server.facts.as_ref()?;
         let is_quorum = self.deployment() == Deployment::Quorum;
-        let was_here = |former: &&Record| match self.deployment() {
-            Deployment::Quorum => server.former == Some(former.id),
+        let was_here = |former: &&FormerTerm| match self.deployment() {
+            Deployment::Quorum => server.former == Some(former.record.id),
             Deployment::Cluster => {
-                former.slots.overlaps(&server.slots) && !server.peer_terms.contains(&former.id)
+                former.record.slots.overlaps(&server.slots) && !self.has_run_beside(address, former)
             }
             Deployment::Plain | Deployment::Sentinel => true,
         };
@@ -83,6 +75,8 @@ impl Topology {
             })
         };
         let longest_pause_ms = cluster_peers().filter_map(|it| pause_left_ms(now, it?)).max();
+        let moved = server.copies.values().filter(|it| self.has_come_by_a_move(address, it));
+        let moved_open_ms = moved.filter_map(|it| it.record.as_ref().map(slots_open_ms));
         let claims_its_slots = |(other, it): (&Address, &Server)| {
             self.deployment() == Deployment::Cluster
                 && other != address
@@ -103,7 +97,13 @@ impl Topology {
             slots: &server.slots,
             cannot_confirm: facts.cannot_confirm(),
             assumes_fsync: self.settings.assume_fsync_always,
-            former: self.former_terms.iter().rev().filter(was_here).find(|it| !is_standing(it)),
+            former: self
+                .former_terms
+                .iter()
+                .rev()
+                .filter(was_here)
+                .map(|it| &it.record)
+                .find(|it| !is_standing(it)),
             oldest_peer_ms: peers
                 .filter_map(|(_, peer)| age_of(peer))
                 .max()
@@ -113,7 +113,10 @@ impl Topology {
             abandoned: abandoned
                 .map(|(slots, until)| (slots, facts.clock.at_least(*until)))
                 .collect(),
-            peers_open_ms: longest_pause_ms.map_or(0, |left| facts.clock.at_least(now) + left),
+            peers_open_ms: moved_open_ms.fold(
+                longest_pause_ms.map_or(0, |left| facts.clock.at_least(now) + left),
+                u64::max,
+            ),
             stepped_down: self.stepped_down,
             is_superseded: server.successor.is_some(),
         })
@@ -122,11 +125,13 @@ impl Topology {
 
 /// For how much longer a slot that comes from this Cluster node may have holders that it has lost.
 fn pause_left_ms(now: Instant, node: &Server) -> Option<u64> {
-    let record = node.record()?;
+    Some(slots_open_ms(node.record()?).saturating_sub(node.facts.as_ref()?.clock.at_least(now)))
+}
+
+fn slots_open_ms(record: &Record) -> u64 {
     let own_ms = if record.cause == PauseCause::FirstUse { 0 } else { record.opens_ms };
     // Without the slack that it has added, or two nodes would extend each other for ever.
-    let opens_ms = own_ms.max(record.adopts_after_ms.saturating_sub(ms(CLOCK_SLACK)));
-    Some(opens_ms.saturating_sub(node.facts.as_ref()?.clock.at_least(now)))
+    own_ms.max(record.adopts_after_ms.saturating_sub(ms(CLOCK_SLACK)))
 }
 
 pub(super) fn own_record<'a>(server: &'a Server, evidence: &Evidence<'_>) -> Option<&'a Record> {

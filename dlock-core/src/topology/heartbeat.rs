@@ -128,6 +128,7 @@ impl Topology {
             heartbeat.calls.iter().map(|(slot, _)| (*slot, StoredRecord::decode(next()))).collect();
         let server = self.servers.get_mut(address).ok_or_else(|| no_longer_primary(address))?;
         let facts = server.facts.as_mut().ok_or_else(|| no_longer_primary(address))?;
+        server.times.heard = sent;
         let acks = heartbeat.replicas.map_or(0, |_| facts.take_wait(&next()));
         let was_unlimited = facts.info.is_unlimited;
         facts.take_info(next(), heartbeat.asks_statistics.then(&mut next), &self.settings)?;
@@ -177,7 +178,8 @@ impl Topology {
             server.copies.clear();
             self.end_term(address);
             // By its term, since the same process may be the primary again in a later one.
-            self.stepped_down = self.former_terms.iter().rfind(|it| it.run == run).map(|it| it.id);
+            let former = self.former_terms.iter().rfind(|it| it.record.run == run);
+            self.stepped_down = former.map(|it| it.record.id);
         }
         if self.deployment() == Deployment::Cluster {
             let view = cluster::View::read(next(), address, sent)?;
@@ -219,12 +221,10 @@ impl Topology {
 
         let events = events(address, server.record(), &record, evidence.now_ms);
         let is_open = record.opens_ms < evidence.now_ms;
-        let peers = self.cluster.peers_of(address).filter_map(|it| self.servers.get(it)?.record());
-        let peer_terms: Vec<_> = peers.map(|it| it.id).collect();
         self.outputs.extend(events.into_iter().map(Output::Event));
         if is_open && self.deployment() == Deployment::Cluster {
             // This term answers for its slots now, also to a node that they move to later.
-            let former = self.former_terms.iter_mut().map(|it| &mut it.slots);
+            let former = self.former_terms.iter_mut().map(|it| &mut it.record.slots);
             for slots in former.chain(self.abandoned.iter_mut().map(|(slots, _)| slots)) {
                 *slots = slots.without(&record.slots);
             }
@@ -236,7 +236,6 @@ impl Topology {
         let Some(server @ Server { facts: Some(_), .. }) = self.servers.get_mut(address) else {
             return;
         };
-        server.peer_terms.extend(peer_terms);
         let doubt_ends = server
             .facts
             .as_ref()
@@ -244,9 +243,6 @@ impl Topology {
         let times = &mut server.times;
         times.word = times.word.max(if could_promote_none { sent } else { word });
         times.contact = sent;
-        if is_acknowledged && record.links > 0 {
-            times.acknowledged = sent;
-        }
         // Doubt ends only on a word from after its end. A replica leaves at 0, is promoted at 59 and
         // opens at 63: a word from 58 would make holds that it lacks valid until 88.
         if is_acknowledged && times.word > doubt_ends {

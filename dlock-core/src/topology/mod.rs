@@ -12,6 +12,7 @@ mod heartbeat;
 mod info;
 pub(crate) mod quorum;
 mod replicas;
+mod resharding;
 mod review;
 mod schedule;
 pub(crate) mod sentinel;
@@ -30,7 +31,7 @@ use self::cluster::{Cluster, Shard};
 pub(crate) use self::heartbeat::Heartbeat;
 pub(crate) use self::info::{Info, parse_time};
 use self::sentinel::Sentinels;
-use self::server::{Facts, Server};
+use self::server::{Facts, FormerTerm, Server};
 pub(crate) use self::status::ServerState;
 use self::timing::{ADDRESS_LAG, IDLE_HEARTBEAT_EVERY, TRUST};
 pub(crate) use self::trust::{Conditions, Durability};
@@ -39,7 +40,7 @@ use crate::clock::Instant;
 use crate::error::Reason;
 use crate::protocol::keys::{Deployment, Keyspace, SLOTS};
 use crate::protocol::slots::Slots;
-use crate::protocol::term::{Record, TermId, TermUpdate};
+use crate::protocol::term::{TermId, TermUpdate};
 use crate::target::Address;
 use crate::telemetry::Event;
 use crate::{Error, Result, Settings};
@@ -58,8 +59,8 @@ pub(crate) struct Topology {
     shards: Arc<[Shard]>,
     sentinels: Sentinels,
     cluster: Cluster,
-    /// Terms that this client has seen end, the latest last.
-    former_terms: Vec<Record>,
+    /// The latest last.
+    former_terms: Vec<FormerTerm>,
     /// The slots of Cluster nodes that were dropped without having given them up, and when every hold
     /// in them has run out.
     abandoned: Vec<(Slots, Instant)>,
@@ -288,11 +289,13 @@ impl Topology {
     /// The server's term no longer stands, or the client no longer knows that it does.
     fn end_term(&mut self, address: &Address) {
         let Some(server) = self.servers.get_mut(address) else { return };
-        (server.times, server.successor, server.peer_terms) = Default::default();
+        let heard = server.times.heard;
+        (server.times, server.successor) = Default::default();
         server.incarnations.clear();
         if let Some(term) = server.term.take() {
-            self.former_terms.retain(|former| former.id != term.record.id);
-            self.former_terms.push(term.record.clone());
+            self.former_terms.retain(|former| former.record.id != term.record.id);
+            let (record, address) = (term.record.clone(), address.clone());
+            self.former_terms.push(FormerTerm { record, address, heard });
             self.former_terms.drain(..self.former_terms.len().saturating_sub(MOST_FORMER_TERMS));
             server.former = Some(term.record.id);
         }

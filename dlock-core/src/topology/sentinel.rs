@@ -9,7 +9,7 @@ use crate::clock::Instant;
 use crate::target::Address;
 use crate::{Error, Result};
 
-/// A Sentinel that has been silent for this long while others answered is taken to be gone.
+/// A Sentinel that has been silent for this long is taken to be gone, once another no longer lists it.
 const FORGET_AFTER: Duration = Duration::from_secs(30);
 
 /// What one Sentinel says.
@@ -87,7 +87,9 @@ impl View {
 impl Sentinels {
     pub(super) fn add(&mut self, address: Address, view: View) {
         let oldest = view.asked_at - FORGET_AFTER;
-        self.views.retain(|_, other| other.id != view.id && other.asked_at >= oldest);
+        let is_there =
+            |other: &View| other.asked_at >= oldest || view.peers.contains_key(&other.id);
+        self.views.retain(|_, other| other.id != view.id && is_there(other));
         self.views.insert(address, view);
     }
 

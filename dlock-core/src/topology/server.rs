@@ -1,6 +1,6 @@
 //! What a client knows of one data server, from its connections and its heartbeats.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,8 +30,6 @@ pub(super) struct Server {
     pub(super) is_outdated: bool,
     /// The last term that it had before.
     pub(super) former: Option<TermId>,
-    /// In a Cluster, the terms that have stood beside its own, and so are not its predecessors.
-    pub(super) peer_terms: BTreeSet<TermId>,
     /// Behind a proxy that shards, the incarnations that its term is known to list, by slot.
     pub(super) incarnations: BTreeMap<u16, u64>,
     /// The last term that was seen to lose data while its record stayed, in a copy or on a shard.
@@ -60,6 +58,16 @@ pub(super) struct Facts {
     /// When the latest new connection that led to this process was asked for.
     pub(super) connected_at: Instant,
     pub(super) connecting_took: Duration,
+    /// The process was running by then.
+    pub(super) started_by: Instant,
+}
+
+/// A term that this client has seen end.
+pub(super) struct FormerTerm {
+    pub(super) record: Record,
+    pub(super) address: Address,
+    /// When its process was last known to be running.
+    pub(super) heard: Instant,
 }
 
 pub(crate) struct Term {
@@ -74,10 +82,10 @@ pub(crate) struct Term {
 pub(super) struct Times {
     /// The arbiter named this server, or nothing else could have been promoted.
     pub(super) word: Instant,
+    /// The term's process answered a heartbeat, whatever it said.
+    pub(super) heard: Instant,
     /// A heartbeat found the record standing.
     pub(super) contact: Instant,
-    /// Every link confirmed a heartbeat, and there was at least one.
-    pub(super) acknowledged: Instant,
     /// Every link confirmed a heartbeat, and no other server can have had a recent copy.
     pub(super) confirmed: Instant,
     /// The word that the client had then.
@@ -114,7 +122,6 @@ impl Server {
             term: None,
             is_outdated: false,
             former: None,
-            peer_terms: BTreeSet::new(),
             incarnations: BTreeMap::new(),
             wiped: None,
             last_update: None,
@@ -160,8 +167,10 @@ impl Facts {
             wait_refusal: None,
             connected_at: asked_at,
             connecting_took: now - asked_at,
+            started_by: now,
         };
         facts.take_info(info, None, settings)?;
+        facts.started_by = now - facts.info.least_uptime;
         facts.take_wait(&wait);
         if !facts.info.is_sentinel {
             facts.clock.ms = parse_time(&time.into_result()?)?.as_millis() as u64;

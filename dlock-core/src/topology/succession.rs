@@ -176,7 +176,12 @@ impl Evidence<'_> {
             Deployment::Plain => true,
             Deployment::Quorum => false,
         };
+        // B begins a term on an empty server, R's link breaks, and C then lengthens the pause. R's
+        // copy still has the short one.
+        let has_final_pause =
+            previous.cause == PauseCause::Failover || copy.stamp_ms >= previous.opens_ms;
         is_recent
+            && has_final_pause
             && has_lost_nothing
             && is_same_history
             && previous.links > 0

@@ -119,11 +119,8 @@ impl Topology {
             can_grant: now + LEAST_VALIDITY < self.grants_until(server),
             confirmed_before: times.confirmed,
             horizon: valid_until(times.confirmed_word, self.settings.horizon),
-            // With no replica to confirm it, a release is kept until a failover would have shown.
-            settled_before: times
-                .confirmed
-                .max(times.acknowledged)
-                .max(times.word - TRUST - self.lag(address)),
+            // In doubt, a release is kept until a failover would have shown.
+            settled_before: times.confirmed.max(times.word - TRUST - self.lag(address)),
         })
     }
 
@@ -166,19 +163,20 @@ impl Topology {
         Some(server.successor.is_none() && server.times.word >= since)
     }
 
-    /// The trust in a grant that the process `run` has pushed, if that counts with no more ado.
+    /// The trust in a grant that the process `run` has pushed in this slot, if that counts with no more ado.
     pub(crate) fn trust_in_push(
         &self,
         now: Instant,
         address: &Address,
         run: &str,
+        slot: u16,
     ) -> Option<Trust> {
         let conditions = self.conditions(now, address);
         // A message does not show the incarnation of its slot.
         let is_final = self.is_current(address, run)
             && conditions.durability.required == 0
             && !self.keyspace.is_behind_proxy;
-        conditions.trust().filter(|_| is_final && conditions.bar_to_grant(None).is_none())
+        conditions.trust().filter(|_| is_final && conditions.bar_to_grant(Some(slot)).is_none())
     }
 }
 
@@ -204,9 +202,10 @@ impl Conditions {
         self.term.as_ref().ok().map(|(_, trust)| *trust)
     }
 
-    /// Whether a release may hand its lock to the next waiter.
-    pub(crate) fn is_open(&self) -> bool {
+    /// Whether a release in this slot may hand its lock to the next waiter.
+    pub(crate) fn is_open(&self, slot: u16) -> bool {
         self.trust().is_some_and(|trust| trust.pause.is_none())
+            && self.gained_slots.as_ref().is_none_or(|(slots, _)| !slots.contains(slot))
     }
 
     /// What to answer in place of a grant in this slot, unless one may be made.
@@ -214,13 +213,15 @@ impl Conditions {
         match (&self.term, &self.objection) {
             (_, Some(error)) | (Err(error), _) => Some(Outcome::Deferred(error.clone())),
             (Ok((_, Trust { pause: Some(pause), .. })), _) => Some(Outcome::Paused(*pause)),
-            (Ok((term, _)), _) => slot.filter(|it| !term.record.slots.contains(*it)).map(|slot| {
-                Outcome::Deferred(Error::unreachable(
-                    Reason::NotReady,
-                    format!("slot {slot} is moving between two nodes"),
-                ))
-            }),
+            (Ok(_), _) => self.bar_to_slot(slot?),
         }
+    }
+
+    /// What to answer for a slot that the term's record does not list.
+    pub(crate) fn bar_to_slot(&self, slot: u16) -> Option<Outcome> {
+        self.term.as_ref().ok().filter(|(term, _)| !term.record.slots.contains(slot))?;
+        let cause = format!("slot {slot} is moving between two nodes");
+        Some(Outcome::Deferred(Error::unreachable(Reason::NotReady, cause)))
     }
 
     /// What to answer without sending the operation, unless it may be sent.

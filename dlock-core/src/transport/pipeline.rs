@@ -18,7 +18,8 @@ pub(crate) struct CallContext<'a> {
     pub(crate) process: &'a str,
     /// The least that the server's clock reads now.
     pub(crate) server_ms: u64,
-    pub(crate) may_grant: bool,
+    /// By the slot of a call.
+    pub(crate) may_grant: &'a (dyn Fn(u16) -> bool + Sync),
     pub(crate) must_write: bool,
     pub(crate) sharded: bool,
     /// Whether the server could evict keys with a TTL, so that ours must have none.
@@ -85,7 +86,7 @@ impl Pipeline {
                 }
                 Work::Op(..) => {
                     let has_no_ttl = group(&requests[0], context).2;
-                    let may_grant = context.may_grant && !route.alone;
+                    let may_grant = (context.may_grant)(requests[0].slot()) && !route.alone;
                     let envelope = Envelope {
                         keyspace,
                         process,

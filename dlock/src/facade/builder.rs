@@ -86,7 +86,8 @@ impl Builder {
         }
     }
 
-    /// How long a hold lasts if its process dies. It is renewed every third of this. Default: 30 s.
+    /// How long a hold lasts if its process dies. It is renewed every third of this, or of the
+    /// [horizon](Self::horizon) if that is shorter. Default: 30 s.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.settings.lease = lease;
         self

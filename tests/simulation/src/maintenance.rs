@@ -82,7 +82,9 @@ impl Maintenance {
             }
         };
         let keeps_holders_for = match self {
-            Self::CrashFailover => 23 * SECOND - address_lag,
+            // There a hold's horizon counts from a new connection, which is some seconds old.
+            Self::CrashFailover if is_plain => 12 * SECOND,
+            Self::CrashFailover => 23 * SECOND,
             _ => Duration::MAX,
         };
         Promise { longest_pause: longest_pause + NO_PAUSE, keeps_holders_for }

@@ -77,7 +77,7 @@ impl Event {
             Self::PrimaryIsCutOff => Duration::ZERO,
             // A hold must also outlast the time for which the address may lead to the old primary.
             Self::CrashFailover | Self::SlowCrashFailover if topology == Topology::Replicated => {
-                Duration::from_secs(13)
+                Duration::from_secs(12)
             }
             Self::PlannedFailover | Self::CrashFailover => Duration::from_secs(24),
             _ => Duration::MAX,

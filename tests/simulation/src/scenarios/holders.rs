@@ -41,3 +41,34 @@ fn replicas_that_confirm_do_not_make_up_for_an_arbiter_that_is_silent() {
     scene.world().address = MovingAddress::to(stale);
     scene.assert_is_handed_over(A, B);
 }
+
+#[test]
+fn a_holder_outlasts_sentinels_that_go_one_by_one() {
+    let (scene, []) = Scene::new(Topology::Sentinel, 1);
+    scene.take_confirmed(A);
+    for sentinel in scene.sentinels() {
+        scene.world().stop(sentinel, State::Crashed);
+        scene.wait(PAST_DOUBT);
+        assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+    }
+}
+
+#[test]
+fn a_thousand_holds_outlast_a_failover_of_20_s() {
+    for phase in [0, 3, 6] {
+        let (scene, [primary, _]) = Scene::new(Topology::Sentinel, 1);
+        let guards = Arc::new(Mutex::new(Vec::new()));
+        let taken = guards.clone();
+        scene.start(A, move |locks| async move {
+            let all = (0..1000).map(|it| locks.mutex(format!("lock {it}")).lock());
+            *taken.lock() = futures::future::try_join_all(all).await.expect("they are free");
+        });
+        scene.wait(8 + phase);
+        scene.world().stop(primary, State::Crashed);
+        scene.wait(20);
+        let [sentinel, ..] = scene.sentinels();
+        scene.world().fail_over_by_sentinel(sentinel);
+        scene.wait(10);
+        assert_eq!(guards.lock().iter().filter(|it| it.is_held()).count(), 1000);
+    }
+}

@@ -11,8 +11,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dlock::Client;
+use dlock::{Client, Value};
 use dlock_workload::clock::Time;
+use dlock_workload::locks::PREFIX;
 use fastrand::Rng;
 use futures::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
@@ -180,6 +181,15 @@ impl Scene {
         self.world().promote(new);
         self.wait(2);
         self.world().address = MovingAddress::to(new);
+    }
+
+    /// The record of a server outside a Cluster, as JSON.
+    fn record(&self, server: Host) -> String {
+        let key = format!("{PREFIX}term");
+        match self.world().run_in_engine(server, &[b"HGET", key.as_bytes(), b"state"]) {
+            Value::Bytes(state) => String::from_utf8_lossy(&state).into_owned(),
+            _ => String::new(),
+        }
     }
 
     fn sentinels(&self) -> [Host; 3] {

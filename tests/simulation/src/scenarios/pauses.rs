@@ -9,6 +9,7 @@ const START: Duration = Duration::from_millis(500);
 fn the_address_is_not_waited_for_once_the_old_primary_follows_the_new() {
     let (scene, [old, new]) = Scene::new(Topology::Plain, 1);
     scene.take(C, "other");
+    scene.wait(2);
     scene.isolate(&[C]);
     scene.switch_over(old, new);
     assert!(scene.take(B, STOCK) < Duration::from_secs(4) + START);
@@ -49,4 +50,45 @@ fn a_promotion_that_the_sentinels_made_long_ago_causes_no_long_pause() {
     scene.world().fail_over_by_sentinel(sentinel);
     scene.wait(40);
     assert!(scene.take(A, STOCK) < Duration::from_secs(3) + START);
+}
+
+/// How long a lock stays taken after a planned failover, if it was released on the old primary.
+fn wait_for_a_released_lock(replicas: usize) -> Duration {
+    let (scene, [_, heir]) = Scene::new(Topology::Plain, replicas);
+    let guard = Arc::new(Mutex::new(None));
+    let taken = guard.clone();
+    scene.start(A, move |locks| async move {
+        let guard = locks.mutex(STOCK).lock().await;
+        *taken.lock() = guard.ok();
+    });
+    scene.wait(10);
+    scene.world().promote(heir);
+    scene.wait_for(LOOK_EVERY);
+    drop(guard.lock().take().expect("`A` has the lock"));
+    scene.wait(2);
+    scene.move_address(heir);
+    scene.take(B, STOCK)
+}
+
+#[test]
+fn a_release_is_repeated_though_another_replica_has_confirmed_it() {
+    for replicas in [1, 2] {
+        let waited = wait_for_a_released_lock(replicas);
+        assert!(waited < Duration::from_secs(15), "{waited:?} with {replicas} replicas");
+    }
+}
+
+#[test]
+fn the_release_in_a_commit_is_repeated_after_a_failover() {
+    let (scene, [_, heir]) = Scene::new(Topology::Plain, 1);
+    let executor = scene.executor.clone();
+    scene.start(A, move |locks| async move {
+        let guard = locks.mutex(STOCK).lock().await.expect("it is free");
+        executor.sleep(Duration::from_secs(5)).await;
+        executor.world.lock().promote(heir);
+        guard.commit(dlock::Write::command("SET").key("sold").arg(1)).await.expect("it is held");
+    });
+    scene.wait(10);
+    scene.move_address(heir);
+    assert!(scene.take(B, STOCK) < Duration::from_secs(15));
 }

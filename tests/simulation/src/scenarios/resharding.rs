@@ -1,7 +1,5 @@
 //! A slot takes its pause along when it moves, and gets none from the move itself.
 
-use dlock_workload::locks::PREFIX;
-
 use super::*;
 use crate::world::{RANGES, range_of};
 
@@ -163,4 +161,106 @@ fn a_new_node_is_not_paused_by_the_slots_of_one_that_leaves() {
     scene.drain(source, newcomer);
     scene.wait(8);
     assert!(scene.take(B, STOCK) < Duration::from_secs(1));
+}
+
+#[test]
+fn a_pushed_grant_does_not_count_in_a_slot_that_has_moved_out_of_a_pause() {
+    let (scene, range, [source, target, _]) = cluster_in_use(0);
+    scene.ask(B, STOCK);
+    scene.wait(2);
+    let restart = scene.snapshot(source);
+    scene.wait(6);
+    scene.isolate(&[A]);
+    restart();
+    scene.wait(8);
+    scene.move_range(range, target);
+    scene.await_grant(B);
+    scene.assert_no_overlap(A, B);
+}
+
+#[test]
+fn a_node_does_not_vouch_for_a_long_lease_whose_key_has_left_it() {
+    let (mut scene, range, [source, target, _]) = cluster(0);
+    scene.take(C, "other");
+    scene.wait(35);
+    scene.lease = Duration::from_secs(600);
+    scene.take_confirmed(A);
+    scene.cut(&[A], &[target]);
+    assert!(scene.world().reshard(range, target));
+    while scene.world().migrate_keys(range, source, target, 100) {}
+    // The migration is interrupted, and is finished 20 s later.
+    scene.cut(&[source], &[target]);
+    scene.world().stop(target, State::Crashed);
+    scene.world().restart_server(target, Restored::Nothing);
+    scene.wait(20);
+    scene.heal(source);
+    scene.assert_is_handed_over(A, B);
+}
+
+#[test]
+fn a_hold_does_not_carry_on_by_a_move_while_the_old_primary_could_grant_it_again() {
+    let (scene, range, [old, target, _]) = cluster_in_use(1);
+    let is_its_replica = |it: &Host| scene.world().servers[it].upstream == Some(old);
+    let replicas = scene.world().replicas();
+    let heir = replicas.into_iter().find(is_its_replica).expect("it has one");
+    scene.ask(B, STOCK);
+    scene.cut(&[A], &[old]);
+    scene.wait_for(scene.valid_for(A) - Duration::from_millis(1300));
+    scene.isolate(&[B, old]);
+    scene.world().take_over(heir);
+    scene.wait_for(Duration::from_millis(200));
+    scene.move_range(range, target);
+    scene.wait(8);
+    scene.assert_no_overlap(A, B);
+}
+
+/// A node is replaced between two heartbeats of an idle client, whenever those fall.
+#[test]
+fn replacing_a_node_causes_no_pause() {
+    for (has_busy_client, phase) in
+        [false, true].into_iter().flat_map(|it| [0, 4, 8].map(|phase| (it, phase)))
+    {
+        let (scene, _, [source, ..]) = cluster(0);
+        scene.start_idle(D);
+        if has_busy_client {
+            scene.take(C, "other");
+        }
+        scene.wait(40 + phase);
+        let newcomer = scene.world().add_node();
+        for range in (0..RANGES).filter(|it| scene.world().owner_of(*it) == source) {
+            scene.move_range(range, newcomer);
+            scene.wait(1);
+        }
+        scene.wait(8);
+        let waited = scene.take(B, STOCK);
+        assert!(waited < Duration::from_secs(4), "{waited:?}: {has_busy_client}, {phase}");
+    }
+}
+
+#[test]
+fn a_client_that_starts_just_after_a_node_was_replaced_causes_no_pause() {
+    let (scene, _, [source, ..]) = cluster(0);
+    let newcomer = scene.world().add_node();
+    scene.take(C, "other");
+    scene.wait(35);
+    scene.world().stop(C, State::Crashed);
+    scene.drain(source, newcomer);
+    scene.wait(1);
+    assert!(scene.take(B, STOCK) < Duration::from_secs(4));
+}
+
+#[test]
+fn a_pause_comes_along_to_a_new_node_that_no_client_has_seen() {
+    let (scene, _, [source, one, other]) = cluster_in_use(0);
+    let newcomer = scene.world().add_node();
+    scene.wait(5);
+    scene.isolate(&[A]);
+    scene.world().flush(source);
+    // So the other nodes' records do not note the pause.
+    scene.world().network.impairments.extend([one, other].map(|it| (C, it, Impairment::Cut)));
+    scene.wait(2);
+    scene.isolate(&[C]);
+    scene.drain(source, newcomer);
+    scene.wait(1);
+    scene.assert_is_handed_over(A, B);
 }

@@ -166,3 +166,43 @@ fn a_primary_that_stepped_down_once_is_waited_for_the_next_time() {
     scene.await_grant(B);
     scene.assert_no_overlap(A, B);
 }
+
+#[test]
+fn a_failover_keeps_a_first_pause_that_was_lengthened() {
+    let (scene, [primary, replica]) = Scene::new(Topology::Sentinel, 1);
+    scene.take(C, "other");
+    scene.take_confirmed(A);
+    scene.isolate(&[A]);
+    // So a client that has just started is the first to find the server empty.
+    scene.world().processes[C].pauses += 1;
+    scene.world().flush(primary);
+    scene.ask(B, STOCK);
+    scene.wait_for(Duration::from_millis(500));
+    assert!(scene.record(replica).contains("first_use"));
+    scene.unlink(primary, replica);
+    scene.world().processes[C].pauses -= 1;
+    scene.wait(2);
+    assert!(scene.record(primary).contains("data_loss"), "`C` has come within the first pause");
+
+    scene.isolate(&[primary]);
+    let [sentinel, ..] = scene.sentinels();
+    scene.world().fail_over_by_sentinel(sentinel);
+    scene.await_grant(B);
+    scene.assert_no_overlap(A, B);
+}
+
+#[test]
+fn a_snapshot_from_before_the_first_replica_does_not_make_a_server_lone() {
+    let (scene, [primary]) = Scene::new(Topology::Plain, 0);
+    scene.take(C, "other");
+    let restart = scene.snapshot(primary);
+    let replica = scene.world().add_server(Some(primary));
+    scene.wait(5);
+    scene.unlink(primary, replica);
+    restart();
+    assert!(scene.take(A, STOCK) > Duration::from_secs(29), "the server does not look unused");
+    scene.wait(3);
+    scene.isolate(&[A, C, primary]);
+    scene.move_address(replica);
+    scene.assert_is_handed_over(A, B);
+}

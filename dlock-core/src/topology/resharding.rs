@@ -1,0 +1,76 @@
+//! What follows when slots move between Cluster nodes, where no node has succeeded another.
+
+use super::Topology;
+use super::server::{Facts, FormerTerm, Server};
+use super::timing::{CLOCK_SLACK, VOUCH, ms};
+use crate::clock::Instant;
+use crate::protocol::keys::Deployment;
+use crate::protocol::term::StoredRecord;
+use crate::target::Address;
+
+impl Topology {
+    /// Whether this is the record of another node, which has come along with a slot. That node may have
+    /// been drained since, and is then no peer any more.
+    pub(super) fn has_come_by_a_move(&self, address: &Address, copy: &StoredRecord) -> bool {
+        let Some(record) = copy.record.as_ref() else { return false };
+        let peers = || self.cluster.peers_of(address).filter_map(|it| self.servers.get(it));
+        // A snapshot is older than the process that loads it. The peer rules out a whole Cluster
+        // that was copied key by key.
+        let is_stamped_since_start = |facts: &Facts| {
+            let age_ms = copy.read_at_ms.saturating_sub(copy.stamp_ms);
+            let stood_then = |peer: &Server| {
+                let mut records = peer.copies.values().filter_map(|it| it.record.as_ref());
+                records.any(|it| peer.run() == Some(&it.run) && it.began_ms < copy.stamp_ms)
+            };
+            record.run != facts.info.run
+                && age_ms + ms(CLOCK_SLACK) < ms(facts.info.least_uptime)
+                && peers().any(stood_then)
+        };
+        let mut seen = self.former_terms.iter().filter(|it| it.record.id == record.id);
+        peers().any(|peer| peer.run() == Some(&record.run))
+            || seen.any(|former| self.has_run_beside(address, former))
+            || self.facts_if_never_promoted(address).is_some_and(is_stamped_since_start)
+    }
+
+    /// Whether this node can have that term's slots only by a move: it was never a replica, and the two
+    /// processes have run at the same time.
+    pub(super) fn has_run_beside(&self, address: &Address, former: &FormerTerm) -> bool {
+        let facts = self.facts_if_never_promoted(address);
+        former.address != *address && facts.is_some_and(|it| it.started_by < former.heard)
+    }
+
+    fn facts_if_never_promoted(&self, address: &Address) -> Option<&Facts> {
+        let facts = self.servers.get(address)?.facts.as_ref()?;
+        let was_never_promoted = facts.info.replication.as_ref()?.followed.is_empty();
+        (self.deployment() == Deployment::Cluster && was_never_promoted).then_some(facts)
+    }
+
+    /// Whether a renewal counts in a slot that the node's record does not list. `is_sent_on` if the
+    /// slot's owner has just sent it here.
+    ///
+    /// A replica takes over the slot, and at once gives it to this node. A renews here, its hold runs
+    /// out on the old primary, and that grants it to B. So no old primary may still be granting.
+    pub(crate) fn renews_in_new_slot(
+        &self,
+        now: Instant,
+        address: &Address,
+        slot: u16,
+        is_sent_on: bool,
+    ) -> bool {
+        let Some(server) = self.servers.get(address) else { return false };
+        let has_old_grants = |node: &Server| {
+            let known = node.record().zip(node.facts.as_ref());
+            known.is_some_and(|(record, facts)| {
+                now < facts.clock.reaches(record.old_grants_until_ms)
+            })
+        };
+        let is_seen_since = |peer| {
+            self.servers.get(peer).is_some_and(|it| it.times.contact >= server.slots_changed_at)
+        };
+        let knows_of_any_failover = is_sent_on
+            || server.slots.contains(slot)
+                && (now > server.slots_changed_at + VOUCH
+                    || self.cluster.peers_of(address).all(is_seen_since));
+        knows_of_any_failover && !self.servers.values().any(has_old_grants)
+    }
+}
