@@ -17,7 +17,8 @@ use crate::{duration, exit};
 
 const EXAMPLES: &str = "\
 Examples:
-  export DLOCK_TICKET=$(dlock acquire deploy --for 30m)
+  DLOCK_TICKET=$(dlock acquire deploy --for 30m) || exit
+  export DLOCK_TICKET
   dlock run --ticket \"$DLOCK_TICKET\" -- ./migrate    On any machine
   dlock extend --for 1h
   dlock release";
@@ -117,9 +118,10 @@ impl Ticket {
     ) -> anyhow::Result<u8> {
         let (deadline, locks) =
             (self.patience.deadline(), self.patience.connect(connection.builder()?).await?);
+        let ancestors = Ancestors::read(connection);
         match self
             .patience
-            .persist(deadline, async || resume(&locks, &self.text, deadline).await)
+            .persist(deadline, async || resume(&locks, &ancestors, &self.text, deadline).await)
             .await?
         {
             Some((guard, _)) => Ok(action(&locks, guard).await.map(|()| exit::SUCCESS)?),
@@ -132,6 +134,7 @@ impl Ticket {
 /// step is using it until `deadline`.
 pub async fn resume(
     locks: &Client,
+    ancestors: &Ancestors,
     ticket: &str,
     deadline: Deadline,
 ) -> dlock::Result<Option<(Guard, Instant)>> {
@@ -143,6 +146,10 @@ pub async fn resume(
                 Err(Error::Lost(_)) => {}
                 resumed => return Ok(Some((resumed?, asked_at + holder.lease_left))),
             },
+            (holder, None) if ancestors.include(&holder) => {
+                let text = "this runs inside the `dlock run` that is using the ticket, and would wait for itself";
+                return Err(Error::BadInput(text.into()));
+            }
             (holder, None) if deadline.left().is_zero() => {
                 exit::warn(format!("{} is using the ticket", describe::process(&holder)));
                 return Ok(None);

@@ -79,6 +79,10 @@ impl Ancestors {
         }
     }
 
+    pub fn include(&self, holder: &Participant) -> bool {
+        self.holds.iter().any(|it| (Some(it.token), Some(it.pid)) == (holder.token, holder.pid))
+    }
+
     /// Lets `dlock ls` see that what this process waits for holds up the outermost one.
     pub fn label(&self, label: String) -> String {
         let inside = self.holds.first().map(|it| cycles::label_inside(&label, it.pid));

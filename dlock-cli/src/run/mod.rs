@@ -54,14 +54,19 @@ impl Run {
         let mut tokens = Vec::new();
         for name in request.names().into_iter().filter(|_| !self.ticket) {
             let look = async || ancestors.token_of(locks, request, name).await;
-            let inherited = match self.once_per {
-                Some(_) => None,
-                None => signals.interrupt(request.patience.persist(deadline, look)).await??,
-            };
+            let inherited = signals.interrupt(request.patience.persist(deadline, look)).await??;
+            if inherited.is_some() && self.once_per.is_some() {
+                return Err(exit::bad_usage(format!(
+                    "this runs inside a `dlock run` that holds {name:?}; give --once-per another name"
+                )));
+            }
             tokens.push((name, inherited));
         }
         let names: Vec<_> = tokens.iter().filter(|it| it.1.is_none()).map(|it| it.0).collect();
         if names.is_empty() && !self.ticket {
+            if self.max_hold.is_some() {
+                exit::warn("--max-hold has no effect, since an outer `dlock run` holds the lock");
+            }
             // In this very process, so that it stays in the group that the ancestor ends.
             let mut command =
                 self.command_under(tokens.iter().filter_map(|it| Some((it.0, it.1?))));
@@ -69,8 +74,13 @@ impl Run {
             return Ok(report_failed_start(&command, &error));
         }
 
-        let wanted =
-            Wanted { locks, names: &names, label: ancestors.label(self.label()), deadline };
+        let wanted = Wanted {
+            locks,
+            ancestors: &ancestors,
+            names: &names,
+            label: ancestors.label(self.label()),
+            deadline,
+        };
         let taking = request.patience.persist(deadline, async || self.take(&wanted, timing).await);
         let taking = request.show_during(locks, &names, taking);
         let Some(hold) = waiting::unless_interrupted(locks, signals, taking).await?? else {

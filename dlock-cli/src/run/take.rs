@@ -5,7 +5,7 @@ use std::time::Duration;
 use dlock::{Client, Error, Guard, Held, OnceRun, Result};
 use tokio::time::Instant;
 
-use super::{Run, Timing};
+use super::{Ancestors, Run, Timing};
 use crate::waiting::Deadline;
 use crate::{exit, ticket};
 
@@ -51,6 +51,7 @@ impl Hold {
 /// What `dlock run` is to take.
 pub struct Wanted<'a> {
     pub locks: &'a Client,
+    pub ancestors: &'a Ancestors,
     /// Those that no ancestor holds.
     pub names: &'a [&'a str],
     pub label: String,
@@ -74,9 +75,10 @@ impl Run {
     }
 
     async fn take_any(&self, wanted: &Wanted<'_>) -> Result<Option<Hold>> {
-        let Wanted { locks, names, ref label, deadline } = *wanted;
+        let Wanted { locks, ancestors, names, ref label, deadline } = *wanted;
         if self.ticket {
-            let resumed = ticket::resume(locks, &self.request.lock.name, deadline).await?;
+            let resumed =
+                ticket::resume(locks, ancestors, &self.request.lock.name, deadline).await?;
             return Ok(resumed.map(|(guard, end)| Hold::Ticket(guard, end)));
         }
         Ok(match self.once_per {

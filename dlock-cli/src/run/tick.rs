@@ -17,7 +17,7 @@ impl Run {
         wanted: &Wanted<'_>,
         period: Duration,
     ) -> Result<Option<OnceRun>> {
-        let Wanted { locks, names, ref label, deadline } = *wanted;
+        let Wanted { locks, names, ref label, deadline, .. } = *wanted;
         let once = locks.once(names[0], period).scheduled().label(label);
         let once = if self.no_retry { once.no_retry() } else { once };
         loop {

@@ -29,6 +29,13 @@ fn a_reader_cannot_become_a_writer() {
 }
 
 #[test]
+fn options_that_cannot_work_inside_a_run_are_not_passed_over() {
+    let site = Site::single();
+    site.sh("dlock run x dlock run --once-per 1h x true").exits(64).mentions("another name");
+    site.sh("dlock run x dlock run --max-hold 1h x true").exits(0).mentions("no effect");
+}
+
+#[test]
 fn a_hold_that_has_ended_is_not_entered() {
     let site = Site::single();
     site.sh("dlock run x -c 'echo \"$DLOCK_HELD\" >held'").exits(0);

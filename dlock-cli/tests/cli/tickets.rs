@@ -17,7 +17,7 @@ fn minutes_left(site: &Site, name: &str) -> u64 {
 #[test]
 fn one_ticket_serves_every_step() {
     let site = Site::single();
-    let ticket = acquire(&site, "x --and y --for 10m");
+    let ticket = acquire(&site, "x --and y --for 10m --label 'release 7'");
     let token = site.status("x")["holders"][0]["token"].to_string();
     let waiter = site.queue("x");
     for code in [0, 3] {
@@ -33,6 +33,10 @@ fn one_ticket_serves_every_step() {
         site.sh(&format!("dlock extend {ticket} --for {minutes}m")).exits(0).prints("");
         assert_eq!(minutes_left(&site, "y"), minutes);
     }
+    site.sh(&format!("dlock run --ticket {ticket} dlock release {ticket}"))
+        .exits(64)
+        .mentions("itself");
+    assert_eq!(site.status("x")["holders"][0]["label"], "release 7");
     assert!(!waiter.has_started());
     site.sh(&format!("DLOCK_TICKET={ticket} dlock release")).exits(0).prints("");
     waiter.await_start();

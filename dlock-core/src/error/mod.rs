@@ -158,7 +158,14 @@ impl std::fmt::Display for Error {
             Self::UnsafeServer(cause) => write!(f, "unsafe server: {cause}"),
             Self::BadInput(cause) => write!(f, "bad input: {cause}"),
             Self::WrongKind { name, found, asked } => {
-                write!(f, "{name:?} is in use as a {found}, so it cannot be a {asked}")
+                let noun =
+                    |kind: &Kind| if *kind == Kind::Once { "once key" } else { kind.as_str() };
+                write!(
+                    f,
+                    "{name:?} is in use as a {}, so it cannot be a {}",
+                    noun(found),
+                    noun(asked)
+                )
             }
             Self::NoLatch(name) => write!(f, "the latch {name:?} is not set, or has expired"),
             Self::ShutDown => f.write_str("the client has been shut down"),

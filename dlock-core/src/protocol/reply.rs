@@ -44,8 +44,10 @@ pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec
             Report::Busy => Outcome::Busy { retry_in: until, used: second },
             Report::Room => Outcome::Room(second),
             Report::OverLimit => {
-                let text =
-                    format!("{:?} has a stored limit of {second}, which is too few", lock.name());
+                let text = format!(
+                    "{:?} has a stored limit of {second}, and more permits were asked for",
+                    lock.name()
+                );
                 Outcome::Failed(Failure::not_run(Error::bad_input(Cause::new(Reason::Limit, text))))
             }
             Report::Gone => Outcome::Gone,

@@ -34,7 +34,8 @@ local function resume(index, id, arguments, token)
   touch(detached_id, false)
   review_expiry(entry)
   entry.wrote = nil
-  entry.role, entry.token, entry.reserved, entry.who = HOLDING, token, 1, ARGV[arguments + 1]
+  local label = string.match(entry.who, '^%S* %S* (.*)') or ''
+  entry.role, entry.token, entry.reserved, entry.who = HOLDING, token, 1, ARGV[arguments + 1] .. label
   set_holder_deadline(id, entry, now + ARGV[arguments])
   report_entry(index, id, entry)
 end
