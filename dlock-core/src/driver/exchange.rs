@@ -11,10 +11,10 @@ use crate::backend::Value;
 use crate::clock::Instant;
 use crate::error::{Cause, Reason};
 use crate::protocol::incarnation::Incarnation;
-use crate::protocol::term::{Record, TermId};
-use crate::protocol::{Action, Answer, Failure, Outcome, fence};
+use crate::protocol::term::{Record, TermId, Trust};
+use crate::protocol::{Answer, Failure, Outcome, fence};
 use crate::runtime::{Lane, until};
-use crate::topology::{Conditions, address_has_moved};
+use crate::topology::{Conditions, address_has_moved, slot_is_moving};
 use crate::transport::{Answers, Batch, CallContext, Interest, Pipeline, Reply, Request, Work};
 use crate::{Error, Result};
 
@@ -225,19 +225,18 @@ impl Driver {
                     drop(sender.send(doubt.map(Failure::unknown).map_or(Ok(value), Err)));
                 }
                 (Work::Op(op, sender), Reply::Outcome(outcome, server_ms), _) => {
-                    let mut outcome = conditions.vet(&op, outcome, now);
-                    let (slot, address) = (op.lock.slot, node.address());
-                    if let Action::Keep { token: 1.., .. } = op.action
-                        && let Some(deferral) = conditions.bar_to_slot(slot)
-                        && !self.topology.lock().renews_in_new_slot(
-                            now,
-                            address,
-                            slot,
+                    let (outcome, trust) = if conditions.is_renewal_in_new_slot(&op) {
+                        is_suspect = true;
+                        self.vet_in_new_slot(
+                            node,
+                            op.lock.slot,
                             request.route.asking,
+                            outcome,
+                            trust,
                         )
-                    {
-                        (outcome, is_suspect) = (deferral, true);
-                    }
+                    } else {
+                        (conditions.vet(&op, outcome, now), trust)
+                    };
                     if sender.is_none() && op.waits_after(&outcome) {
                         waiting.push((op.lock.clone(), op.entry.number));
                     }
@@ -268,6 +267,22 @@ impl Driver {
         if is_suspect {
             self.suspect(node);
         }
+    }
+
+    /// With no `own_trust` the node has no term, and so cannot be believed that a hold is gone.
+    fn vet_in_new_slot(
+        &self,
+        node: &Node,
+        slot: u16,
+        is_sent_on: bool,
+        outcome: Outcome,
+        own_trust: Option<Trust>,
+    ) -> (Outcome, Option<Trust>) {
+        let trust =
+            self.topology.lock().trust_in_new_slot(self.now(), node.address(), slot, is_sent_on);
+        let counts =
+            trust.is_some() && (own_trust.is_some() || matches!(outcome, Outcome::Granted(_)));
+        (if counts { outcome } else { slot_is_moving(slot) }, own_trust.or(trust))
     }
 
     /// Brings the node's next heartbeat forward.

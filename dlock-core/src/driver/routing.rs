@@ -186,7 +186,7 @@ impl Driver {
         let (node, alone) = match &redirect {
             Some(Redirect::Moved(address) | Redirect::Ask(address)) => {
                 let node = self.node_at(address).or_else(|_| {
-                    self.update_topology(|topology, _| topology.handle_redirect(address));
+                    self.update_topology(|topology, now| topology.handle_redirect(now, address));
                     self.node_at(address)
                 });
                 (node, alone)

@@ -22,6 +22,10 @@ impl Slots {
         self.0.is_empty()
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.0.iter().map(|&(first, last)| (first..=last).len()).sum()
+    }
+
     pub(crate) fn intersection(&self, other: &Self) -> Self {
         let overlaps = |&(first, last): &(u16, u16)| {
             let from = other.0.partition_point(|(_, end)| *end < first);

@@ -76,12 +76,14 @@ impl View {
     }
 
     /// A node gains a slot, and its replica takes over the others before it has heard of that one. The
-    /// node is then still a primary here, but has a successor that its `own` view knows nothing of.
+    /// node is then still a primary here, but has a successor that its `own` view knows nothing of. A few
+    /// slots show no such thing: a node that is importing one goes on listing its deposed source.
     fn names(&self, node: &Address, own: &Self) -> bool {
         let has_successor = || {
             let unknown = self.shards.iter().filter(|it| !own.primaries.contains(&it.primary));
             let theirs: Slots = unknown.map(|it| (it.first_slot, it.last_slot)).collect();
-            theirs.overlaps(&own.slots_of(node))
+            let claimed = own.slots_of(node);
+            2 * theirs.intersection(&claimed).count() > claimed.count()
         };
         self.primaries.contains(node) && (self.digest == own.digest || !has_successor())
     }
@@ -165,6 +167,18 @@ impl Cluster {
     }
 }
 
+/// Only a node's own line in the reply shows what it is importing.
+pub(super) fn imports_question() -> Command {
+    Command::new("CLUSTER").arg("NODES")
+}
+
+pub(super) fn read_imports(reply: &Value) -> Slots {
+    let words = reply.as_str().unwrap_or_default().split_whitespace();
+    let slot = |word: &str| word.strip_prefix('[')?.split_once("-<-")?.0.parse().ok();
+    let slots: BTreeSet<u16> = words.filter_map(slot).collect();
+    slots.into_iter().map(|slot| (slot, slot)).collect()
+}
+
 /// What a node's error reply asks the client to do.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Redirect {
@@ -215,6 +229,7 @@ mod tests {
             cluster.word_for(&node(1)).half
         };
         assert_eq!(word(&[(99, 1), (16383, 2)]), Instant(7));
+        assert_eq!(word(&[(99, 1), (100, 3), (16383, 2)]), Instant(7));
         assert_eq!(word(&[(99, 3), (100, 1), (16383, 2)]), Instant::ZERO);
     }
 }

@@ -3,7 +3,7 @@
 use super::Topology;
 use super::server::{Facts, FormerTerm, Server};
 use super::succession::Evidence;
-use super::timing::{CLOCK_SLACK, TRUST, ms};
+use super::timing::{CLOCK_SLACK, TRUST, VOUCH, ms};
 use crate::clock::Instant;
 use crate::protocol::keys::Deployment;
 use crate::protocol::term::{PauseCause, Record};
@@ -71,7 +71,8 @@ impl Topology {
         let cluster_peers = || self.cluster.peers_of(address).map(|peer| self.servers.get(peer));
         let has_its_data = |peer: Option<&Server>| {
             peer.is_some_and(|it| {
-                it.times.contact >= server.slots_changed_at && pause_left_ms(now, it) == Some(0)
+                it.times.contact >= server.slots_changed_at.max(it.first_pause_ends())
+                    && pause_left_ms(now, it) == Some(0)
             })
         };
         let longest_pause_ms = cluster_peers().filter_map(|it| pause_left_ms(now, it?)).max();
@@ -110,6 +111,10 @@ impl Topology {
                 .map(|age| facts.clock.at_most(now).saturating_sub(age)),
             may_adopt_slots: cluster_peers().all(has_its_data)
                 && !self.servers.iter().any(claims_its_slots),
+            has_peer_in_doubt: cluster_peers().flatten().any(|it| may_have_lost_a_replica(now, it)),
+            imported_elsewhere: (self.servers.values().map(|it| &it.importing))
+                .filter(|it| !it.is_empty())
+                .collect(),
             abandoned: abandoned
                 .map(|(slots, until)| (slots, facts.clock.at_least(*until)))
                 .collect(),
@@ -126,6 +131,15 @@ impl Topology {
 /// For how much longer a slot that comes from this Cluster node may have holders that it has lost.
 fn pause_left_ms(now: Instant, node: &Server) -> Option<u64> {
     Some(slots_open_ms(node.record()?).saturating_sub(node.facts.as_ref()?.clock.at_least(now)))
+}
+
+/// In a new term, replicas that do not answer are still making their first copy.
+fn may_have_lost_a_replica(now: Instant, node: &Server) -> bool {
+    node.record().zip(node.facts.as_ref()).is_some_and(|(record, facts)| {
+        let now_ms = facts.clock.at_least(now);
+        now_ms < record.doubt_until_ms
+            || node.answering < record.links && record.began_ms + ms(VOUCH) < now_ms
+    })
 }
 
 fn slots_open_ms(record: &Record) -> u64 {

@@ -30,6 +30,7 @@ pub(crate) struct Heartbeat {
     pub(crate) questions: Vec<Command>,
     pub(crate) server_ms: u64,
     asks_statistics: bool,
+    asks_imports: bool,
     sent: Instant,
 }
 
@@ -77,6 +78,7 @@ impl Topology {
         let asks_statistics = facts.has_unexplained_sync();
         let statistics = asks_statistics.then(|| Command::new("INFO").arg("commandstats"));
         let slots = (self.deployment() == Deployment::Cluster).then(cluster::View::question);
+        let asks_imports = slots.is_some() && self.may_be_failing_over(now, address);
         let incarnation = self.keyspace.is_behind_proxy.then(|| self.read_own_incarnation());
         let answering = match wanted {
             Some(_) if facts.refuses_wait() => 0,
@@ -94,9 +96,11 @@ impl Topology {
                 .chain(statistics)
                 .chain(incarnation)
                 .chain(slots)
+                .chain(asks_imports.then(cluster::imports_question))
                 .collect(),
             server_ms: facts.clock.at_least(now),
             asks_statistics,
+            asks_imports,
             sent: now,
         })
     }
@@ -183,9 +187,11 @@ impl Topology {
         }
         if self.deployment() == Deployment::Cluster {
             let view = cluster::View::read(next(), address, sent)?;
-            self.servers
-                .entry(address.clone())
-                .and_modify(|server| server.set_slots(view.slots_of(address), now));
+            let imports = heartbeat.asks_imports.then(|| cluster::read_imports(&next()));
+            self.servers.entry(address.clone()).and_modify(|server| {
+                server.set_slots(view.slots_of(address), now);
+                server.importing = imports.unwrap_or_default();
+            });
             self.handle_slots(now, address, view, false);
         }
         match error.filter(|_| self.servers.get(address).is_some_and(|it| it.copies.is_empty())) {

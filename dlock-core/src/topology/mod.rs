@@ -33,8 +33,8 @@ pub(crate) use self::info::{Info, parse_time};
 use self::sentinel::Sentinels;
 use self::server::{Facts, FormerTerm, Server};
 pub(crate) use self::status::ServerState;
-use self::timing::{ADDRESS_LAG, IDLE_HEARTBEAT_EVERY, TRUST};
-pub(crate) use self::trust::{Conditions, Durability};
+use self::timing::{ADDRESS_LAG, IDLE_HEARTBEAT_EVERY, TRUST, VOUCH};
+pub(crate) use self::trust::{Conditions, Durability, slot_is_moving};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
 use crate::error::Reason;
@@ -239,7 +239,9 @@ impl Topology {
                     && it.schedule.heartbeat_at < fresh_from
             };
             let mut kept = self.cluster.primaries(fresh_from);
-            kept.extend(self.servers.iter().filter(|(_, it)| is_unasked(it)).map(|(node, _)| node));
+            // One that is importing its first slot is in no node's view.
+            let is_wanted = |it: &Server| is_unasked(it) || now < it.kept_until;
+            kept.extend(self.servers.iter().filter(|(_, it)| is_wanted(it)).map(|(node, _)| node));
             self.abandoned.retain(|(_, until)| now < *until);
             for (_, dropped) in self.servers.iter().filter(|(node, _)| !kept.contains(node)) {
                 let horizon_ms = dropped.record().map_or(0, |it| it.horizon_ms);
@@ -252,11 +254,12 @@ impl Topology {
     }
 
     /// A Cluster node has sent a request on to `address`.
-    pub(crate) fn handle_redirect(&mut self, address: &Address) {
+    pub(crate) fn handle_redirect(&mut self, now: Instant, address: &Address) {
         if self.deployment() == Deployment::Plain {
             self.start_on_cluster();
         } else if self.deployment() == Deployment::Cluster && !self.servers.contains_key(address) {
-            self.servers.insert(address.clone(), Server::new(Slots::default()));
+            let node = Server { kept_until: now + VOUCH, ..Server::new(Slots::default()) };
+            self.servers.insert(address.clone(), node);
             self.outputs.push(Output::LayoutChanged);
         }
     }

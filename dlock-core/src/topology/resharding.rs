@@ -5,7 +5,7 @@ use super::server::{Facts, FormerTerm, Server};
 use super::timing::{CLOCK_SLACK, VOUCH, ms};
 use crate::clock::Instant;
 use crate::protocol::keys::Deployment;
-use crate::protocol::term::StoredRecord;
+use crate::protocol::term::{PauseCause, StoredRecord, Trust};
 use crate::target::Address;
 
 impl Topology {
@@ -45,19 +45,31 @@ impl Topology {
         (self.deployment() == Deployment::Cluster && was_never_promoted).then_some(facts)
     }
 
-    /// Whether a renewal counts in a slot that the node's record does not list. `is_sent_on` if the
-    /// slot's owner has just sent it here.
+    /// Whether some other node has just taken over, or has yet to show whether it has.
+    pub(super) fn may_be_failing_over(&self, now: Instant, address: &Address) -> bool {
+        let mut others =
+            self.servers.iter().filter(|(other, it)| *other != address && !it.slots.is_empty());
+        others.any(|(_, node)| match node.record().zip(node.facts.as_ref()) {
+            Some((record, facts)) => {
+                record.cause == PauseCause::Failover && now < facts.clock.reaches(record.opens_ms)
+            }
+            None => true,
+        })
+    }
+
+    /// The trust in a renewal in a slot that the node's record does not list, if that counts yet.
+    /// `is_sent_on` if the slot's owner has just sent it here.
     ///
     /// A replica takes over the slot, and at once gives it to this node. A renews here, its hold runs
     /// out on the old primary, and that grants it to B. So no old primary may still be granting.
-    pub(crate) fn renews_in_new_slot(
+    pub(crate) fn trust_in_new_slot(
         &self,
         now: Instant,
         address: &Address,
         slot: u16,
         is_sent_on: bool,
-    ) -> bool {
-        let Some(server) = self.servers.get(address) else { return false };
+    ) -> Option<Trust> {
+        let server = self.servers.get(address)?;
         let has_old_grants = |node: &Server| {
             let known = node.record().zip(node.facts.as_ref());
             known.is_some_and(|(record, facts)| {
@@ -71,6 +83,12 @@ impl Topology {
             || server.slots.contains(slot)
                 && (now > server.slots_changed_at + VOUCH
                     || self.cluster.peers_of(address).all(is_seen_since));
-        knows_of_any_failover && !self.servers.values().any(has_old_grants)
+        if !knows_of_any_failover || self.servers.values().any(has_old_grants) {
+            return None;
+        }
+        // A node with no slots has no term, so the hold stays in that of the slot's owner.
+        let owner =
+            self.servers.iter().find(|(_, it)| it.slots.contains(slot)).map(|(node, _)| node);
+        self.conditions(now, if server.slots.is_empty() { owner? } else { address }).trust()
     }
 }

@@ -47,7 +47,7 @@ impl Topology {
     }
 
     pub(crate) fn heartbeat_due(&self, now: Instant, address: &Address) -> Option<Instant> {
-        let Server { schedule, facts, .. } = self.servers.get(address)?;
+        let server @ Server { schedule, facts, .. } = self.servers.get(address)?;
         let is_refused =
             facts.is_none() && schedule.error.as_ref().is_some_and(|it| !it.is_transient());
         // In a Cluster, one node's heartbeat is the word on the others.
@@ -68,7 +68,12 @@ impl Topology {
             // Reading a record and then writing it is no failure.
             unfinished => longest_back_off(unfinished - 1),
         };
-        Some(after(schedule.heartbeat_at, gap))
+        // The other nodes take on no slots until this one has been seen past its first pause.
+        let look_again = Some(server.first_pause_ends() + LEAST_GAP).filter(|_| {
+            self.deployment() == Deployment::Cluster
+                && schedule.heartbeat_at < server.first_pause_ends()
+        });
+        Some(after(schedule.heartbeat_at, gap).min(look_again.unwrap_or(Instant::NEVER)))
     }
 
     /// When to open a new connection to a server, only to see where that leads. It is the arbiter

@@ -11,7 +11,7 @@ use crate::clock::Instant;
 use crate::error::{Cause, Reason};
 use crate::protocol::incarnation::Incarnation;
 use crate::protocol::slots::Slots;
-use crate::protocol::term::{Record, StoredRecord, TermId, TermUpdate};
+use crate::protocol::term::{PauseCause, Record, StoredRecord, TermId, TermUpdate};
 use crate::target::Address;
 use crate::{Error, Result, Settings};
 
@@ -22,6 +22,10 @@ pub(super) struct Server {
     pub(super) facts: Option<Facts>,
     pub(super) slots: Slots,
     pub(super) slots_changed_at: Instant,
+    /// The slots that it is importing. That is only asked for around a failover.
+    pub(super) importing: Slots,
+    /// Until then it is kept even if no node lists it, since a request has been sent on to it.
+    pub(super) kept_until: Instant,
     /// The copies of its record, by slot, as the latest heartbeat found them.
     pub(super) copies: BTreeMap<u16, StoredRecord>,
     /// Its term, once the record has been found to need no change.
@@ -118,6 +122,8 @@ impl Server {
             facts: None,
             slots,
             slots_changed_at: Instant::ZERO,
+            importing: Slots::default(),
+            kept_until: Instant::ZERO,
             copies: BTreeMap::new(),
             term: None,
             is_outdated: false,
@@ -141,6 +147,13 @@ impl Server {
 
     pub(super) fn record(&self) -> Option<&Record> {
         self.term.as_ref().map(|term| &term.record)
+    }
+
+    /// Until then, a client that was using the server may yet show that it has lost data.
+    pub(super) fn first_pause_ends(&self) -> Instant {
+        let first_use = self.record().filter(|it| it.cause == PauseCause::FirstUse);
+        let known = first_use.zip(self.facts.as_ref());
+        known.map_or(Instant::ZERO, |(record, facts)| facts.clock.reaches(record.opens_ms))
     }
 
     pub(super) fn run(&self) -> Option<&str> {

@@ -39,6 +39,10 @@ pub(super) struct Evidence<'a> {
     /// In a Cluster, whether every other primary has been seen with its data since this one gained
     /// its latest slots.
     pub(super) may_adopt_slots: bool,
+    /// In a Cluster, whether another primary could be succeeded by a replica that it has lost.
+    pub(super) has_peer_in_doubt: bool,
+    /// In a Cluster, the slots that other nodes are importing.
+    pub(super) imported_elsewhere: Vec<&'a Slots>,
     /// In a Cluster, when the last pause of any other primary ends, on this server's clock.
     pub(super) peers_open_ms: u64,
     /// The slots of nodes that have vanished, and when their holds have run out.
@@ -109,8 +113,10 @@ impl Evidence<'_> {
                 opens_ms: it.opens_ms,
             }),
         };
-        // One that hides its replication hides a promotion too.
+        // Sentinel may choose a deposed primary again before it has made that a replica. A server
+        // that hides its replication hides a promotion too.
         let was_promoted = !record.followed.is_empty()
+            || self.epoch > previous.map_or(0, |it| it.epoch)
             || self.info.replication.is_none() && self.cannot_confirm && previous.is_some();
         let had_copies = was_promoted || previous.is_some_and(|it| !it.is_lone());
         let horizon_ms = previous.map_or(0, |it| it.horizon_ms);
@@ -227,6 +233,12 @@ impl Evidence<'_> {
         self.follow_memory_limit(&mut record);
         self.review_pause(&mut record);
         record.horizon_ms = record.horizon_ms.max(ms(self.horizon));
+        self.follow_slots(&mut record);
+        record.revision += u64::from(record != *old);
+        record
+    }
+
+    fn follow_slots(&self, record: &mut Record) {
         // A node that is drained during its pause stops being a peer, so its pause is kept here.
         let gained = self.slots.without(&record.slots);
         let abandoned = self.abandoned.iter().filter(|(slots, _)| slots.overlaps(&gained));
@@ -236,12 +248,21 @@ impl Evidence<'_> {
         } else if record.adopts_after_ms < self.now_ms {
             record.adopts_after_ms = 0;
         }
-        record.slots = match self.may_adopt_slots && record.new_slots_open_ms() < self.now_ms {
-            true => self.slots.clone(),
-            false => self.slots.intersection(&record.slots),
-        };
-        record.revision += u64::from(record != *old);
-        record
+        let adopts = self.may_adopt_slots && record.new_slots_open_ms() < self.now_ms;
+        record.slots =
+            if adopts { self.slots.clone() } else { self.slots.intersection(&record.slots) };
+        // N loses its replica, gives a slot to this node and takes it back, and dies. The replica's
+        // copy still lists the slot, and lacks what was confirmed here.
+        if adopts && !gained.is_empty() && self.has_peer_in_doubt {
+            self.doubt(record);
+        }
+        // A's key migrates, and the source fails over. Its replica has the key's deletion, and knows
+        // of no migration.
+        if record.cause == PauseCause::Failover && self.now_ms < record.opens_ms {
+            for slots in &self.imported_elsewhere {
+                record.slots = record.slots.without(slots);
+            }
+        }
     }
 
     /// A server's clock that is set back must not make a pause or a doubt last that much longer.
@@ -297,7 +318,12 @@ impl Evidence<'_> {
         }
         // What this client knows is of no use once every earlier hold has run out.
         let is_news = |horizon_ms: u64| self.now_ms < record.began_ms + horizon_ms + ms(self.lag);
+        // With its earlier process's record, it can have lost nothing since it started.
+        let has_restarted_long_before =
+            record.previous.as_ref().is_some_and(|it| it.run != record.run)
+                && self.now_ms + record.horizon_ms < record.began_ms + ms(self.info.least_uptime);
         let joined_late = record.opens_ms > 0
+            && !has_restarted_long_before
             && self.oldest_peer_ms.is_some_and(|it| it + ms(FIRST_PAUSE) < record.began_ms);
         match self.former.filter(|former| former.id != record.id) {
             Some(former) if is_news(former.horizon_ms) => {

@@ -31,6 +31,8 @@ pub(crate) struct Conditions {
     pub(crate) term: Result<(Arc<Term>, Trust)>,
     /// The slots that it has gained and may not grant in yet, and their pause if they have one.
     gained_slots: Option<(Slots, Option<Pause>)>,
+    /// Whether it is a Cluster node with no slots yet, which can have keys all the same.
+    has_no_slots: bool,
     /// Why it may not grant, apart from a pause.
     objection: Option<Error>,
     pub(super) is_fresh: bool,
@@ -72,6 +74,7 @@ impl Topology {
                 can_fail_over: term.as_ref().is_some_and(|(_, trust)| trust.can_fail_over),
             },
             gained_slots: standing.and_then(|server| gained_slots(now, server)),
+            has_no_slots: server.is_some_and(|it| it.slots.is_empty()),
             objection: objection.or_else(|| (!is_fresh).then(why_not)),
             term: term.ok_or_else(why_not),
             is_fresh,
@@ -187,6 +190,11 @@ fn gained_slots(now: Instant, server: &Server) -> Option<(Slots, Option<Pause>)>
     Some((server.slots.without(&record.slots), pause))
 }
 
+pub(crate) fn slot_is_moving(slot: u16) -> Outcome {
+    let cause = format!("slot {slot} is moving between two nodes");
+    Outcome::Deferred(Error::unreachable(Reason::NotReady, cause))
+}
+
 fn evicts_foreign_locks() -> Error {
     Error::UnsafeServer(Cause::new(
         Reason::Eviction,
@@ -213,15 +221,17 @@ impl Conditions {
         match (&self.term, &self.objection) {
             (_, Some(error)) | (Err(error), _) => Some(Outcome::Deferred(error.clone())),
             (Ok((_, Trust { pause: Some(pause), .. })), _) => Some(Outcome::Paused(*pause)),
-            (Ok(_), _) => self.bar_to_slot(slot?),
+            (Ok((term, _)), _) => {
+                slot.filter(|it| !term.record.slots.contains(*it)).map(slot_is_moving)
+            }
         }
     }
 
-    /// What to answer for a slot that the term's record does not list.
-    pub(crate) fn bar_to_slot(&self, slot: u16) -> Option<Outcome> {
-        self.term.as_ref().ok().filter(|(term, _)| !term.record.slots.contains(slot))?;
-        let cause = format!("slot {slot} is moving between two nodes");
-        Some(Outcome::Deferred(Error::unreachable(Reason::NotReady, cause)))
+    /// Then [`Topology::trust_in_new_slot`] says what it counts for.
+    pub(crate) fn is_renewal_in_new_slot(&self, op: &Op) -> bool {
+        let lacks_slot = |(term, _): &(Arc<Term>, _)| !term.record.slots.contains(op.lock.slot);
+        matches!(op.action, Action::Keep { token: 1.., .. })
+            && (self.has_no_slots || self.term.as_ref().is_ok_and(lacks_slot))
     }
 
     /// What to answer without sending the operation, unless it may be sent.
@@ -237,6 +247,7 @@ impl Conditions {
                 let (_, pause) = self.gained_slots.as_ref().filter(|(it, _)| it.contains(slot))?;
                 pause.map(Outcome::Paused).or_else(|| self.bar_to_grant(Some(slot)))
             }),
+            _ if self.is_renewal_in_new_slot(op) => None,
             (_, Err(error)) => Some(Outcome::Deferred(error.clone())),
             (_, Ok(_)) => None,
         }

@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
             a_commit_and_the_next_read_share_a_round_trip,
             no_task_acts_on_a_read_that_a_failed_commit_has_overtaken,
             a_bad_read_or_commit_costs_no_lock,
+            a_read_that_runs_before_the_commit_is_made_again,
         ],
     ]
 }
@@ -140,5 +141,24 @@ async fn a_bad_read_or_commit_costs_no_lock(cx: Context) -> Result<()> {
         Err(Error::Refused(_))
     );
     assert!(!mutex.status().await?.is_locked());
+    Ok(())
+}
+
+/// The server lacks the commit's script, so that is sent again after the read.
+async fn a_read_that_runs_before_the_commit_is_made_again(cx: Context) -> Result<()> {
+    let mutex = cx.connect().await?.mutex(NAME);
+    sell(cx.clone(), mutex.clone()).await?;
+    let sell_by_new_script = async |number| {
+        let (guard, sold) = mutex.lock().reading(on_sold(&cx, "GET")).await?;
+        let (source, sold) = (
+            format!("redis.call('SET', KEYS[1], ARGV[1]) -- {} {number}", cx.unique("a")),
+            sold.as_int().unwrap_or(0) + 1,
+        );
+        guard
+            .commit(Write::script(&source).key(format!("{NAME}:{}sold", cx.prefix)).arg(sold))
+            .await
+            .map(|_| sold)
+    };
+    assert_eq!(try_join_all((0..20).map(sell_by_new_script)).await?, (2..22).collect::<Vec<_>>());
     Ok(())
 }

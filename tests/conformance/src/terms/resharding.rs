@@ -1,7 +1,9 @@
 //! Slots that move while a Cluster node has a pause.
 
+use anyhow::ensure;
 use dlock_testkit::{Cluster, redis};
 
+use super::wait_until_in_step;
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
@@ -9,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         a_pause_outlasts_the_draining_of_its_node,
         the_slots_of_a_dead_node_are_paused_on_the_node_that_is_given_them,
         a_node_in_a_pause_does_not_cut_short_that_of_a_slot_it_gains,
+        a_failover_pauses_a_slot_that_is_half_moved,
     ]]
 }
 
@@ -107,4 +110,25 @@ async fn the_slots_of_a_dead_node_are_paused_on_the_node_that_is_given_them(
         async || Ok(matches!(locks.mutex("stock").try_lock().await, Err(Error::Paused { .. })));
     eventually("the slot is paused", is_paused).await?;
     is_granted_after_the_horizon(&cx, &locks, lost_at).await
+}
+
+async fn a_failover_pauses_a_slot_that_is_half_moved(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default().replicas(1))?;
+    let locks = cx.connect().await?;
+    let _in_use = locks.mutex("other").lock().await?;
+    wait_until_in_step(&cx).await?;
+    let (slot, _, target) = source_and_target(&cx)?;
+    let _half_moved = cluster(&cx).begin_migration(slot, target)?;
+    let heir = cluster(&cx).replicas_of(slot)?[0];
+    // The nodes never agree after this, since the target ignores claims to a slot that it imports.
+    heir.query::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"])?;
+
+    let is_paused = async || {
+        let attempt = locks.mutex("stock").try_lock().await;
+        ensure!(!matches!(attempt, Ok(Some(_))), "it was granted");
+        Ok(matches!(attempt, Err(Error::Paused { .. })))
+    };
+    eventually("it has taken over", async || Ok(heir.info("role")? == "master")).await?;
+    sleep(super::TRUST + SLACK).await;
+    eventually("the slot is paused", is_paused).await
 }

@@ -92,3 +92,46 @@ fn the_release_in_a_commit_is_repeated_after_a_failover() {
     scene.move_address(heir);
     assert!(scene.take(B, STOCK) < Duration::from_secs(15));
 }
+
+#[test]
+fn members_that_restarted_long_ago_beside_no_client_cause_no_long_pause() {
+    let (scene, [first, second, _]) = Scene::new(Topology::Quorum, 0);
+    scene.take(C, "other");
+    scene.world().stop(C, State::Crashed);
+    for member in [first, second] {
+        scene.wait(300);
+        scene.world().stop(member, State::Crashed);
+        scene.world().restart_server(member, Restored::Everything);
+    }
+    scene.wait(300);
+    let waited = scene.take(B, STOCK);
+    assert!(waited < Duration::from_secs(4), "{waited:?}");
+}
+
+#[test]
+fn the_first_lock_on_a_cluster_waits_for_no_more_than_the_first_pause() {
+    let (scene, []) = Scene::new(Topology::Cluster, 1);
+    scene.take(A, STOCK);
+    assert!(scene.holds.lock()[&A].start - Time(0) < Duration::from_secs(15 + 3) + START);
+    scene.wait(3);
+    assert!(scene.valid_for(A) > Duration::from_secs(25), "the node is in doubt");
+}
+
+#[test]
+fn callers_that_wait_for_a_result_are_woken_with_it() {
+    let (scene, []) = Scene::new(Topology::Plain, 0);
+    scene.take(C, "other");
+    let (started, ends) = (scene.now(), Arc::new(Mutex::new(Vec::new())));
+    for client in [A, B, D] {
+        let (executor, ends) = (scene.executor.clone(), ends.clone());
+        scene.start(client, move |locks| async move {
+            let hour = Duration::from_secs(3600);
+            let work = |_| executor.sleep(Duration::from_millis(300)).map(Ok::<_, dlock::Error>);
+            locks.once(STOCK, hour).wait(hour).get_or_run(work).await.expect("it succeeds");
+            ends.lock().push(executor.now() - started);
+        });
+    }
+    scene.wait(3);
+    let ends = ends.lock();
+    assert!(ends.len() == 3 && ends.iter().all(|it| it.as_millis() < 400), "{ends:?}");
+}

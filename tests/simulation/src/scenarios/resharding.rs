@@ -20,6 +20,12 @@ impl Scene {
         world.finish_resharding(range, source, target);
     }
 
+    fn replica_of(&self, primary: Host) -> Host {
+        let world = self.world();
+        let is_its_replica = |it: &Host| world.servers[it].upstream == Some(primary);
+        world.replicas().into_iter().find(is_its_replica).expect("it has one")
+    }
+
     fn drain(&self, source: Host, target: Host) {
         let is_of_source = |range: &usize| self.world().owner_of(*range) == source;
         (0..RANGES).filter(is_of_source).for_each(|range| self.move_range(range, target));
@@ -46,9 +52,7 @@ fn cluster_in_use(replicas: usize) -> (Scene, usize, [Host; 3]) {
 #[test]
 fn a_promoted_replica_that_missed_the_arrival_of_a_slot_waits() {
     let (scene, range, [_, target, _]) = cluster_in_use(1);
-    let is_its_replica = |it: &Host| scene.world().servers[it].upstream == Some(target);
-    let replicas = scene.world().replicas();
-    let replica = replicas.into_iter().find(is_its_replica).expect("it has one");
+    let replica = scene.replica_of(target);
     scene.isolate(&[A, C]);
     scene.unlink(target, replica);
     scene.move_range(range, target);
@@ -200,9 +204,7 @@ fn a_node_does_not_vouch_for_a_long_lease_whose_key_has_left_it() {
 #[test]
 fn a_hold_does_not_carry_on_by_a_move_while_the_old_primary_could_grant_it_again() {
     let (scene, range, [old, target, _]) = cluster_in_use(1);
-    let is_its_replica = |it: &Host| scene.world().servers[it].upstream == Some(old);
-    let replicas = scene.world().replicas();
-    let heir = replicas.into_iter().find(is_its_replica).expect("it has one");
+    let heir = scene.replica_of(old);
     scene.ask(B, STOCK);
     scene.cut(&[A], &[old]);
     scene.wait_for(scene.valid_for(A) - Duration::from_millis(1300));
@@ -263,4 +265,70 @@ fn a_pause_comes_along_to_a_new_node_that_no_client_has_seen() {
     scene.drain(source, newcomer);
     scene.wait(1);
     scene.assert_is_handed_over(A, B);
+}
+
+#[test]
+fn a_slot_does_not_move_out_of_a_first_pause() {
+    let (scene, range, [source, target, _]) = cluster_in_use(0);
+    scene.isolate(&[A]);
+    // So a client that has just started is the first to find the node empty.
+    scene.world().processes[C].pauses += 1;
+    scene.world().flush(source);
+    scene.move_range(range, target);
+    scene.ask(B, STOCK);
+    scene.wait_for(Duration::from_millis(700));
+    scene.world().processes[C].pauses -= 1;
+    scene.await_grant(B);
+    scene.assert_no_overlap(A, B);
+}
+
+/// A replica gets the deletions of a migration, and is not told of the migration.
+#[test]
+fn a_failover_of_a_node_whose_slot_is_half_moved_waits() {
+    let (scene, range, [source, target, _]) = cluster_in_use(1);
+    let heir = scene.replica_of(source);
+    scene.world().start_resharding(range, source, target);
+    scene.wait_for(LOOK_EVERY);
+    scene.isolate(&[A]);
+    scene.world().take_over(heir);
+    scene.ask(B, STOCK);
+    scene.wait(10);
+    scene.move_range(range, target);
+    scene.await_grant(B);
+    scene.assert_no_overlap(A, B);
+}
+
+#[test]
+fn a_promoted_replica_that_missed_a_slot_leaving_and_returning_waits() {
+    let (scene, range, [home, away, _]) = cluster_in_use(1);
+    let heir = scene.replica_of(home);
+    scene.world().stop(A, State::Crashed);
+    scene.wait(35);
+    scene.unlink(home, heir);
+    scene.move_range(range, away);
+    scene.take(D, STOCK);
+    scene.wait(3);
+    scene.isolate(&[D]);
+    scene.move_range(range, home);
+    scene.wait(2);
+    scene.world().stop(home, State::Crashed);
+    scene.world().take_over(heir);
+    scene.assert_is_handed_over(D, B);
+}
+
+fn holder_outlasts_a_slow_move(is_to_a_new_node: bool) -> bool {
+    let (scene, range, [source, other, _]) = cluster_in_use(0);
+    let target = if is_to_a_new_node { scene.world().add_node() } else { other };
+    scene.wait(5);
+    scene.world().start_resharding(range, source, target);
+    scene.wait(35);
+    scene.world().finish_resharding(range, source, target);
+    scene.wait(5);
+    scene.valid_for(A) > Duration::ZERO
+}
+
+#[test]
+fn a_holder_renews_while_its_slot_moves_to_a_node_that_has_none_yet() {
+    assert!(holder_outlasts_a_slow_move(false), "lost in a move to a node with slots");
+    assert!(holder_outlasts_a_slow_move(true), "lost in a move to a new node");
 }

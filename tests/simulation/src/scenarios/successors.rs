@@ -206,3 +206,22 @@ fn a_snapshot_from_before_the_first_replica_does_not_make_a_server_lone() {
     scene.move_address(replica);
     scene.assert_is_handed_over(A, B);
 }
+
+/// Sentinel lists a deposed primary as a replica, and may choose it before it has made it one.
+#[test]
+fn a_deposed_primary_that_the_sentinels_choose_again_waits() {
+    let (scene, [first, second]) = Scene::new(Topology::Sentinel, 1);
+    let [sentinel, ..] = scene.sentinels();
+    scene.take(C, "other");
+    scene.wait(2);
+    scene.isolate(&[first]);
+    scene.world().fail_over_by_sentinel(sentinel);
+    scene.wait(PAST_DOUBT);
+    scene.take_confirmed(A);
+
+    scene.heal(first);
+    scene.isolate(&[A, C, second]);
+    scene.wait(6);
+    scene.world().fail_over_by_sentinel(sentinel);
+    scene.assert_is_handed_over(A, B);
+}

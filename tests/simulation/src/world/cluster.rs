@@ -190,6 +190,16 @@ impl World {
         Value::Array(member.owners.chunk_by(|a, b| a.1 == b.1).map(describe).collect())
     }
 
+    /// Only the node's own line, and of that only what it is importing.
+    pub(super) fn cluster_nodes(&self, host: Host) -> Value {
+        let ranges = self.view(host).importing.into_iter();
+        let slots = ranges.flat_map(|range| range * SLOTS / RANGES..(range + 1) * SLOTS / RANGES);
+        text(
+            slots
+                .fold(format!("{host:040x} myself"), |line, slot| line + &format!(" [{slot}-<-0]")),
+        )
+    }
+
     /// The error with which a node turns a command away, if it does.
     pub(super) fn redirect(&self, host: Host, words: &[&[u8]], is_asking: bool) -> Option<String> {
         let member = self.servers[&host].cluster.as_ref()?;
@@ -270,6 +280,14 @@ impl World {
             [source, target].into_iter().for_each(|host| self.propagate(host));
         }
         true
+    }
+
+    /// Marks a range as moving and moves all its keys, but leaves it with its owner.
+    #[cfg(test)]
+    pub fn start_resharding(&mut self, range: usize, source: Host, target: Host) {
+        self.member(target).importing = Some(range);
+        self.member(source).migrating = Some((range, target));
+        while self.migrate_keys(range, source, target, 100) {}
     }
 
     /// A primary with no slots yet.
