@@ -11,6 +11,7 @@ use crate::backend::Value;
 use crate::clock::Instant;
 use crate::error::{Cause, Reason};
 use crate::protocol::incarnation::Incarnation;
+use crate::protocol::keys::Deployment;
 use crate::protocol::term::{Record, TermId, Trust};
 use crate::protocol::{Answer, Failure, Outcome, fence};
 use crate::runtime::{Lane, until};
@@ -26,6 +27,8 @@ struct Verdict {
     unconfirmed: Option<Error>,
     /// Behind a proxy that shards, the slots that are not shown to have kept their data.
     void_slots: BTreeSet<u16>,
+    /// Whether its calls were made for a plain URL that does not shard.
+    is_for_one_server: bool,
 }
 
 impl Driver {
@@ -101,6 +104,8 @@ impl Driver {
             sharded: before.has_sharded_channels,
             has_no_ttl: before.has_no_ttl,
         };
+        let is_for_one_server =
+            context.keyspace.deployment == Deployment::Plain && !context.keyspace.is_behind_proxy;
         let not_after_ms = context.not_after_ms(connection);
         let listed = self.list_expiries(node, lane, &mut batch.requests, &context, not_after_ms);
         // The server is flushed, and B's acquire then finds A's lock free. The record has gone too,
@@ -148,7 +153,8 @@ impl Driver {
                 connection.named(Error::unreachable(Reason::NotReady, "its term has changed")),
             );
         }
-        let verdict = Verdict { sent, conditions, unconfirmed, void_slots: slots };
+        let verdict =
+            Verdict { sent, conditions, unconfirmed, void_slots: slots, is_for_one_server };
         self.answer(node, link, lane, batch, replies, &verdict);
         Ok(())
     }
@@ -188,12 +194,21 @@ impl Driver {
         replies: Vec<Reply>,
         verdict: &Verdict,
     ) {
-        let Verdict { sent, conditions, unconfirmed, void_slots } = verdict;
+        let Verdict { sent, conditions, unconfirmed, void_slots, is_for_one_server } = verdict;
         let (mut answers, mut waiting) = (Answers::with_capacity(replies.len()), Vec::new());
         let (trust, now, mut is_suspect) = (conditions.trust(), self.now(), false);
         for (request, reply) in std::mem::take(&mut batch.requests).into_iter().zip(replies) {
             if let Reply::Error(text) = &reply {
-                let error = link.connection.named(crate::backend::server_error(text));
+                let error = if *is_for_one_server
+                    && text.contains("CROSSSLOT")
+                    && request.as_op().is_some()
+                {
+                    self.update_topology(|topology, _| topology.handle_sharding(node.address()));
+                    Error::unreachable(Reason::NotReady, "it has started to shard")
+                } else {
+                    crate::backend::server_error(text)
+                };
+                let error = link.connection.named(error);
                 is_suspect |= error.is_transient();
                 // A script of ours that was turned away for a passing reason has written nothing.
                 let failure = Failure { may_have_run: !error.is_transient(), error };

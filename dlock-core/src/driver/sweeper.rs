@@ -62,13 +62,16 @@ impl Driver {
                 Reason::Creates | Reason::Outlives => made.push(key),
             }
         }
+        // A full server refuses a lone acquire as it does a `ZADD`. But it lets a script change a key,
+        // and make one after it has changed another.
+        let may_write_when_full = outlives || !listings.is_empty() || requests.len() > 1;
         // No copy of the request can make the key after that, so a look that finds none is the last.
         listings.extend(expiry::listings(not_after_ms, &made));
         if listings.is_empty() {
             return None;
         }
         let set = self.keyspace().expiries();
-        let (calls, replies): (Vec<_>, Vec<_>) = expiry::add(&set, &listings)
+        let (calls, replies): (Vec<_>, Vec<_>) = expiry::add(&set, &listings, may_write_when_full)
             .map(|command| Request::call(Call { slot: slot_of(&set), ..Call::read(command) }))
             .unzip();
         if self.has_set(node) {

@@ -77,8 +77,22 @@ fn with_listings(command: Command, listings: &[Listing]) -> Command {
     listings.iter().fold(command, |command, it| command.number(it.at_ms).arg(&it.member))
 }
 
-pub(crate) fn add(set: &str, listings: &[Listing]) -> impl Iterator<Item = Command> {
-    listings.chunks(1000).map(move |it| with_listings(Command::new("ZADD").arg(set), it))
+/// A full server refuses a bare `ZADD`, and lets a script write once it has deleted. The script goes
+/// whole, since one that the server lacked would be sent again after the key was made.
+pub(crate) fn add(
+    set: &str,
+    listings: &[Listing],
+    even_if_full: bool,
+) -> impl Iterator<Item = Command> {
+    const ADD: &str = "redis.call('ZREM', KEYS[1], '') redis.call('ZADD', KEYS[1], unpack(ARGV))";
+    listings.chunks(1000).map(move |listings| {
+        let command = if even_if_full {
+            Command::new("EVAL").arg(ADD).number(1)
+        } else {
+            Command::new("ZADD")
+        };
+        with_listings(command.arg(set), listings)
+    })
 }
 
 /// Reads one member that is due, if there is any.

@@ -179,6 +179,10 @@ impl Topology {
         let is_replica = facts.info.is_replica;
         if is_replica {
             let run = facts.info.run.clone();
+            // It may come back with this record and without its holds, and show no promotion.
+            if facts.info.replication.is_none() && !run.is_empty() {
+                server.wiped = server.record().map(|it| it.id).or(server.wiped);
+            }
             server.copies.clear();
             self.end_term(address);
             // By its term, since the same process may be the primary again in a later one.

@@ -33,6 +33,8 @@ pub(crate) struct Info {
     pub(super) least_uptime: Duration,
     /// `None` if it hides any of what shows a replica or a promotion.
     pub(crate) replication: Option<Replication>,
+    /// The history that it followed until it was promoted; empty if it never was, or does not say.
+    pub(super) followed: String,
     pub(super) is_first_run: bool,
     /// Known only from `INFO all`.
     pub(super) was_never_flushed: bool,
@@ -41,8 +43,6 @@ pub(crate) struct Info {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Replication {
     pub(super) history: String,
-    /// The history that it followed until it was promoted; empty if it never was.
-    pub(super) followed: String,
     pub(super) syncs: u64,
     /// Replicas, backups and whatever else receives its stream.
     pub(super) links: u64,
@@ -57,7 +57,7 @@ impl Info {
         let fields: BTreeMap<_, _> = text.lines().filter_map(|line| line.split_once(':')).collect();
         let field = |name| fields.get(name).copied().unwrap_or_default();
         let number = |name| field(name).parse::<u32>().unwrap_or_default();
-        let policy = field("maxmemory_policy");
+        let (policy, followed) = (field("maxmemory_policy"), field("master_replid2"));
         Self {
             product: match (field("valkey_version"), field("kvrocks_version")) {
                 ("", "") => format!("Redis {}", field("redis_version")),
@@ -83,6 +83,8 @@ impl Info {
                 .contains_key("run_id")
                 .then(|| Replication::parse(&fields))
                 .flatten(),
+            followed: if followed.bytes().all(|digit| digit == b'0') { "" } else { followed }
+                .into(),
             is_first_run: field("config_file").ends_with(FIRST_RUN_CONFIG),
             was_never_flushed: text.contains("# Commandstats") && !text.contains("cmdstat_flush"),
         }
@@ -128,11 +130,9 @@ impl Replication {
         };
         let mut addresses: Vec<_> = lines.iter().filter_map(address).collect();
         addresses.sort();
-        let (links, followed) = (number("connected_slaves")?, *fields.get("master_replid2")?);
+        let links = number("connected_slaves").filter(|_| fields.contains_key("master_replid2"))?;
         Some(Self {
             history: (*fields.get("master_replid")?).into(),
-            followed: if followed.bytes().all(|digit| digit == b'0') { "" } else { followed }
-                .into(),
             syncs: number("sync_full")? + number("sync_partial_ok")?,
             links,
             answering: links.saturating_sub(lines.iter().filter(is_silent).count() as u64),

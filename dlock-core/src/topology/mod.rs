@@ -154,11 +154,10 @@ impl Topology {
 
     /// What every new connection to a data server starts with.
     pub(crate) fn handshake(&self) -> Vec<Command> {
-        let is_first = self.deployment() == Deployment::Plain
-            && self.servers.values().all(|it| it.facts.is_none());
+        let may_shard = self.deployment() == Deployment::Plain && !self.keyspace.is_behind_proxy;
         let usual =
             [Command::new("INFO"), Command::new("TIME"), Command::new("WAIT").number(0).number(1)];
-        usual.into_iter().chain(is_first.then(|| self.keyspace.sharding_probe())).collect()
+        usual.into_iter().chain(may_shard.then(|| self.keyspace.sharding_probe())).collect()
     }
 
     /// The server behind a plain URL has turned out to be a node of a Cluster.
@@ -182,7 +181,7 @@ impl Topology {
         if is_plain && facts.info.is_cluster {
             self.start_on_cluster();
         } else if is_plain && matches!(probe, [Value::Error(it)] if it.contains("CROSSSLOT")) {
-            self.keyspace = self.keyspace.behind_proxy();
+            self.handle_sharding(address);
         }
         if facts.info.is_sentinel {
             return Err(Error::bad_input(format!(

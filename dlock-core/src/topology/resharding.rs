@@ -41,7 +41,7 @@ impl Topology {
 
     fn facts_if_never_promoted(&self, address: &Address) -> Option<&Facts> {
         let facts = self.servers.get(address)?.facts.as_ref()?;
-        let was_never_promoted = facts.info.replication.as_ref()?.followed.is_empty();
+        let was_never_promoted = facts.info.replication.is_some() && facts.info.followed.is_empty();
         (self.deployment() == Deployment::Cluster && was_never_promoted).then_some(facts)
     }
 

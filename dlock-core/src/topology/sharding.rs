@@ -25,6 +25,13 @@ impl Enlistment {
 }
 
 impl Topology {
+    /// The server has refused keys of two slots. If it has only just started to shard, the record
+    /// names no incarnation, and so its term ends.
+    pub(crate) fn handle_sharding(&mut self, address: &Address) {
+        self.keyspace = self.keyspace.behind_proxy();
+        self.handle_suspicion(address);
+    }
+
     /// What has to come before a request in any of `slots` can count.
     pub(crate) fn poll_enlistment(
         &self,

@@ -57,7 +57,7 @@ impl Evidence<'_> {
     /// Neither id alone names a spell: a failover there and back keeps the `run_id`, and a first
     /// sync changes the history. Redis forgets what it followed when it frees its backlog.
     pub(super) fn is_spell_of(&self, record: &Record) -> bool {
-        let followed = &self.replication.followed;
+        let followed = &self.info.followed;
         record.run == self.info.run
             && (followed.is_empty() || *followed == record.followed)
             && self.epoch <= record.epoch
@@ -75,13 +75,12 @@ impl Evidence<'_> {
     /// A new term. `found` is the record of another spell, if the server has one.
     pub(super) fn begin(&self, id: TermId, found: Option<&StoredRecord>) -> Record {
         let previous = found.and_then(|copy| copy.record.as_ref());
-        let Replication { history, followed, syncs, links, addresses, .. } =
-            self.replication.clone();
+        let Replication { history, syncs, links, addresses, .. } = self.replication.clone();
         let mut record = Record {
             id,
             revision: 0,
             run: self.info.run.clone(),
-            followed,
+            followed: self.info.followed.clone(),
             epoch: self.epoch,
             incarnation: self.incarnation.unwrap_or(0),
             history,
@@ -172,7 +171,7 @@ impl Evidence<'_> {
         // but the write is gone. Only a stamp from after its start shows that it has caught up.
         let has_lost_nothing = age < self.info.least_uptime;
         let is_same_history =
-            !previous.history.is_empty() && self.replication.followed == previous.history;
+            !previous.history.is_empty() && self.info.followed == previous.history;
         let was_waited_for = match self.deployment {
             // Sentinel also promotes a replica of a replica, which gets stamps and confirms nothing.
             Deployment::Sentinel => {

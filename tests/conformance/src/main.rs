@@ -20,6 +20,7 @@ mod force_unlock;
 mod garbage;
 mod health;
 mod hold_limits;
+mod host_changes;
 mod hosts;
 mod input;
 mod latch;
@@ -49,6 +50,7 @@ fn main() -> std::process::ExitCode {
         // First, since they mostly wait, and the others can run meanwhile.
         terms::tests(),
         eviction::tests(),
+        host_changes::tests(),
         stalls::tests(),
         commit::tests(),
         connecting::tests(),
