@@ -16,7 +16,9 @@ use crate::protocol::term::{Record, TermId, Trust};
 use crate::protocol::{Answer, Failure, Outcome, fence};
 use crate::runtime::{Lane, until};
 use crate::topology::{Conditions, address_has_moved, slot_is_moving};
-use crate::transport::{Answers, Batch, CallContext, Interest, Pipeline, Reply, Request, Work};
+use crate::transport::{
+    Answers, Batch, CallContext, Interest, Pipeline, Replies, Reply, Request, Work,
+};
 use crate::{Error, Result};
 
 /// What holds for every reply of one pipeline.
@@ -29,6 +31,7 @@ struct Verdict {
     void_slots: BTreeSet<u16>,
     /// Whether its calls were made for a plain URL that does not shard.
     is_for_one_server: bool,
+    was_resent: bool,
 }
 
 impl Driver {
@@ -124,7 +127,7 @@ impl Driver {
             .chain(expected.keys().map(|slot| Incarnation::read_again(self.keyspace(), *slot)))
             .chain(replicas.map(|it| connection.wait_for(it, false)));
         let pipeline = Pipeline::new(&mut batch.requests, connection, &context);
-        let (replies, after) =
+        let Replies { to_requests: replies, to_trailer: after, was_resent } =
             pipeline.send(connection, &batch.requests, trailer.collect()).await?;
         OptionFuture::from(listed).await;
 
@@ -153,8 +156,14 @@ impl Driver {
                 connection.named(Error::unreachable(Reason::NotReady, "its term has changed")),
             );
         }
-        let verdict =
-            Verdict { sent, conditions, unconfirmed, void_slots: slots, is_for_one_server };
+        let verdict = Verdict {
+            sent,
+            conditions,
+            unconfirmed,
+            void_slots: slots,
+            is_for_one_server,
+            was_resent,
+        };
         self.answer(node, link, lane, batch, replies, &verdict);
         Ok(())
     }
@@ -194,7 +203,8 @@ impl Driver {
         replies: Vec<Reply>,
         verdict: &Verdict,
     ) {
-        let Verdict { sent, conditions, unconfirmed, void_slots, is_for_one_server } = verdict;
+        let Verdict { sent, conditions, unconfirmed, void_slots, is_for_one_server, was_resent } =
+            verdict;
         let (mut answers, mut waiting) = (Answers::with_capacity(replies.len()), Vec::new());
         let (trust, now, mut is_suspect) = (conditions.trust(), self.now(), false);
         for (request, reply) in std::mem::take(&mut batch.requests).into_iter().zip(replies) {
@@ -258,7 +268,12 @@ impl Driver {
                     answers.add(
                         op,
                         sender,
-                        Answer { server_ms, trust, ..Answer::new(outcome, *sent) },
+                        Answer {
+                            server_ms,
+                            trust,
+                            was_resent: *was_resent,
+                            ..Answer::new(outcome, *sent)
+                        },
                     );
                 }
                 (work, ..) => {

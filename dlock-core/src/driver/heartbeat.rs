@@ -117,13 +117,13 @@ impl Driver {
             sharded: false,
         };
         let pipeline = Pipeline::new(&mut requests, connection, &context);
-        let (replies, after) = pipeline.send(connection, &requests, trailer).await?;
+        let replies = pipeline.send(connection, &requests, trailer).await?;
         let to_value = |reply| match reply {
             Reply::Value(value) => value,
             Reply::Error(text) => Value::Error(text),
             Reply::Outcome(..) | Reply::Mismatched => Value::Nil,
         };
-        Ok(replies.into_iter().map(to_value).chain(after).collect())
+        Ok(replies.to_requests.into_iter().map(to_value).chain(replies.to_trailer).collect())
     }
 
     async fn ask_missing_replicas(self: &Arc<Self>, node: &Node) {

@@ -27,6 +27,8 @@ struct Vote<'a> {
     lane: Lane,
     pending: FuturesUnordered<BoxFuture<'static, (usize, Answer)>>,
     tally: Tally,
+    /// Whether a request that was answered after the decision had to be sent again.
+    was_resent: bool,
 }
 
 impl Driver {
@@ -99,10 +101,13 @@ impl Driver {
                 // If the hold was released meanwhile, this has it released again.
                 return self.update(|machine, now| machine.handle_answer(now, &op, answer));
             }
-            // The hold is released on the other lane, and a slow member installs it after that.
+            // A slow member installs the hold after its release, which went on the other lane or has
+            // overtaken the loading of the script.
             Action::Acquire { .. } if !is_refused => {
                 has_stragglers
-                    && (lane == Lane::Watchdog || self.now() > answered + STRAGGLER_GRACE)
+                    && (lane == Lane::Watchdog
+                        || vote.was_resent
+                        || self.now() > answered + STRAGGLER_GRACE)
                     && !self.read(|machine, _| machine.wants_entry(op.entry.number))
             }
             Action::Leave(Release::Repeat) => {
@@ -141,6 +146,7 @@ impl<'a> Vote<'a> {
             lane,
             pending: FuturesUnordered::new(),
             tally: Tally::new(members.len()),
+            was_resent: false,
         }
     }
 
@@ -171,6 +177,7 @@ impl<'a> Vote<'a> {
 
     async fn finish(&mut self) {
         while let Some((member, answer)) = self.pending.next().await {
+            self.was_resent |= answer.was_resent;
             self.tally.add(member, answer);
         }
     }

@@ -289,11 +289,13 @@ pub(crate) struct Answer {
     pub(crate) trust: Option<Trust>,
     /// Whatever the outcome, some members of a quorum have done it, or may have.
     pub(crate) is_partial: bool,
+    /// It may have run after requests that were sent later.
+    pub(crate) was_resent: bool,
 }
 
 impl Answer {
     pub(crate) fn new(outcome: Outcome, sent: Instant) -> Self {
-        Self { outcome, sent, server_ms: 0, trust: None, is_partial: false }
+        Self { outcome, sent, server_ms: 0, trust: None, is_partial: false, was_resent: false }
     }
 }
 

@@ -13,6 +13,6 @@ mod subscriptions;
 pub(crate) use self::connection::Connection;
 pub(crate) use self::dialer::Dialer;
 pub(crate) use self::mailbox::Mailbox;
-pub(crate) use self::pipeline::{CallContext, Pipeline, Reply};
+pub(crate) use self::pipeline::{CallContext, Pipeline, Replies, Reply};
 pub(crate) use self::request::{Answers, Batch, Call, Recipient, Request, Route, Work};
 pub(crate) use self::subscriptions::{Interest, Subscriptions};

@@ -48,6 +48,13 @@ struct EncodedCall {
     asking: bool,
 }
 
+pub(crate) struct Replies {
+    pub(crate) to_requests: Vec<Reply>,
+    pub(crate) to_trailer: Vec<Value>,
+    /// The server lacked a script, so later pipelines may have run before some of these calls.
+    pub(crate) was_resent: bool,
+}
+
 /// What a server has said to one request.
 pub(crate) enum Reply {
     /// With the server's time in ms, or 0.
@@ -113,18 +120,17 @@ impl Pipeline {
         Self { commands, calls }
     }
 
-    /// Returns a reply for each of the `requests` that it was made of, and then for each command of
-    /// `trailer`, which run after all of them.
+    /// `requests` are those that it was made of. The commands of `trailer` run after all of them.
     pub(crate) async fn send(
         mut self,
         connection: &Connection,
         requests: &[Request],
         trailer: Vec<Command>,
-    ) -> Result<(Vec<Reply>, Vec<Value>)> {
+    ) -> Result<Replies> {
         let length = self.commands.len();
         self.commands.extend(trailer);
         let mut values = connection.send(&self.commands).await?;
-        self.load_missing_scripts(connection, length, &mut values).await?;
+        let was_resent = self.load_missing_scripts(connection, length, &mut values).await?;
         let after = values.split_off(length);
 
         let (mut replies, mut requests) = (Vec::with_capacity(requests.len()), requests);
@@ -143,16 +149,17 @@ impl Pipeline {
                 },
             }
         }
-        Ok((replies, after))
+        Ok(Replies { to_requests: replies, to_trailer: after, was_resent })
     }
 
     /// Repeats the calls whose script the server lacked, which did not run, and the trailer after them.
+    /// Returns whether there were any.
     async fn load_missing_scripts(
         &self,
         connection: &Connection,
         length: usize,
         values: &mut [Value],
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let (mut again, mut places, mut loaded) = (Vec::new(), Vec::new(), None);
         for call in &self.calls {
             if let (Value::Error(text), Some(script)) = (&values[call.at], &call.script)
@@ -167,13 +174,13 @@ impl Pipeline {
             }
         }
         if again.is_empty() {
-            return Ok(());
+            return Ok(false);
         }
         places.extend((again.len()..).zip(length..self.commands.len()));
         again.extend_from_slice(&self.commands[length..]);
         let mut fresh = connection.send(&again).await?;
         places.into_iter().for_each(|(from, to)| std::mem::swap(&mut values[to], &mut fresh[from]));
-        Ok(())
+        Ok(true)
     }
 }
 

@@ -48,8 +48,10 @@ fn quorum() {
 
 #[test]
 fn a_member_that_installs_a_hold_after_its_release_keeps_no_key() {
-    let plan = Plan::new(7_000_237);
-    if let Some(problem) = Trial::run(&plan).problems.first() {
-        panic!("{}", explain(&plan, problem.kind()).unwrap_or_default());
+    // In the second, the install is overtaken while its script is loaded.
+    for plan in [7_000_237, 8_100_515].map(Plan::new) {
+        if let Some(problem) = Trial::run(&plan).problems.first() {
+            panic!("{}", explain(&plan, problem.kind()).unwrap_or_default());
+        }
     }
 }
