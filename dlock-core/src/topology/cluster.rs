@@ -179,6 +179,18 @@ pub(super) fn read_imports(reply: &Value) -> Slots {
     slots.into_iter().map(|slot| (slot, slot)).collect()
 }
 
+/// The other primaries in the same reply that have no slots, and are not known to be down.
+pub(super) fn read_empty_primaries(reply: &Value, asked: &Address) -> Vec<Address> {
+    let read = |line: &str| {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let [_, address, "master" | "master,nofailover", _, _, _, _, _] = words[..] else {
+            return None;
+        };
+        Some(Address::parse(address.split('@').next()?)?.or_host_of(asked))
+    };
+    reply.as_str().unwrap_or_default().lines().filter_map(read).collect()
+}
+
 /// What a node's error reply asks the client to do.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Redirect {

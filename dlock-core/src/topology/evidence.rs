@@ -3,9 +3,10 @@
 use super::Topology;
 use super::server::{Facts, FormerTerm, Server};
 use super::succession::Evidence;
-use super::timing::{CLOCK_SLACK, TRUST, VOUCH, ms};
+use super::timing::{CLOCK_SLACK, RELIST_EVERY, TRUST, VOUCH, ms};
 use crate::clock::Instant;
 use crate::protocol::keys::Deployment;
+use crate::protocol::slots::Slots;
 use crate::protocol::term::{PauseCause, Record};
 use crate::target::Address;
 
@@ -69,19 +70,21 @@ impl Topology {
         };
         let peers = self.servers.iter().filter(|(other, _)| is_quorum && *other != address);
         let cluster_peers = || self.cluster.peers_of(address).map(|peer| self.servers.get(peer));
-        let has_its_data = |peer: Option<&Server>| {
-            peer.is_some_and(|it| {
-                it.times.contact >= server.slots_changed_at.max(it.first_pause_ends())
-                    && pause_left_ms(now, it) == Some(0)
-            })
+        let seen_with_its_data = |peer: Option<&Server>| {
+            let is_open = |it: &&Server| {
+                it.times.contact >= it.first_pause_ends() && pause_left_ms(now, it) == Some(0)
+            };
+            peer.filter(is_open).map_or(Instant::ZERO, |it| it.times.contact)
         };
         let longest_pause_ms = cluster_peers().filter_map(|it| pause_left_ms(now, it?)).max();
         let moved = server.copies.values().filter(|it| self.has_come_by_a_move(address, it));
         let moved_open_ms = moved.filter_map(|it| it.record.as_ref().map(slots_open_ms));
-        let claims_its_slots = |(other, it): (&Address, &Server)| {
-            self.deployment() == Deployment::Cluster
-                && other != address
-                && it.slots.overlaps(&server.slots)
+        let others = || self.servers.iter().filter(|(it, _)| *it != address).map(|(_, it)| it);
+        let adoptable = || {
+            let seen = cluster_peers().map(seen_with_its_data).min().unwrap_or(Instant::NEVER);
+            let listed = others().filter_map(Server::record).map(|it| &it.slots);
+            let theirs = others().map(|it| &it.slots).chain(listed);
+            theirs.fold(server.slots_since(seen), |own, theirs| own.without(theirs))
         };
         let abandoned = self.abandoned.iter().filter(|(_, until)| now < *until);
         Some(Evidence {
@@ -109,8 +112,11 @@ impl Topology {
                 .filter_map(|(_, peer)| age_of(peer))
                 .max()
                 .map(|age| facts.clock.at_most(now).saturating_sub(age)),
-            may_adopt_slots: cluster_peers().all(has_its_data)
-                && !self.servers.iter().any(claims_its_slots),
+            adoptable: match self.deployment() {
+                Deployment::Cluster => adoptable(),
+                _ => Slots::all(),
+            },
+            may_relist: server.relisted_at <= now - RELIST_EVERY,
             has_peer_in_doubt: cluster_peers().flatten().any(|it| may_have_lost_a_replica(now, it)),
             imported_elsewhere: (self.servers.values().map(|it| &it.importing))
                 .filter(|it| !it.is_empty())

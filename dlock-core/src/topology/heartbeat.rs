@@ -78,7 +78,7 @@ impl Topology {
         let asks_statistics = facts.has_unexplained_sync();
         let statistics = asks_statistics.then(|| Command::new("INFO").arg("commandstats"));
         let slots = (self.deployment() == Deployment::Cluster).then(cluster::View::question);
-        let asks_imports = slots.is_some() && self.may_be_failing_over(now, address);
+        let asks_imports = slots.is_some() && self.may_be_failing_over(now);
         let incarnation = self.keyspace.is_behind_proxy.then(|| self.read_own_incarnation());
         let answering = match wanted {
             Some(_) if facts.refuses_wait() => 0,
@@ -169,6 +169,13 @@ impl Topology {
             .filter(|(slot, _)| is_emptied(*slot))
             .find_map(|(_, it)| it.record.as_ref());
         server.wiped = wiped.map(|record| record.id).or(server.wiped);
+        let is_relisted = |(slot, old): (&u16, &StoredRecord)| {
+            let both = old.record.as_ref().zip(server.copies.get(slot)?.record.as_ref());
+            both.map(|(old, new)| old.slots != new.slots)
+        };
+        if earlier.iter().any(|it| is_relisted(it) == Some(true)) {
+            server.relisted_at = now;
+        }
         let mut records = server.copies.values().filter_map(|copy| copy.record.as_ref());
         if records.any(|it| it.run == facts.info.run && it.syncs > 0) {
             facts.count_every_sync();
@@ -191,11 +198,20 @@ impl Topology {
         }
         if self.deployment() == Deployment::Cluster {
             let view = cluster::View::read(next(), address, sent)?;
-            let imports = heartbeat.asks_imports.then(|| cluster::read_imports(&next()));
+            let nodes = if heartbeat.asks_imports { next() } else { Value::Nil };
             self.servers.entry(address.clone()).and_modify(|server| {
                 server.set_slots(view.slots_of(address), now);
-                server.importing = imports.unwrap_or_default();
+                server.importing = cluster::read_imports(&nodes);
+                if !server.importing.is_empty() {
+                    // The node that has taken over must be reviewed, though nothing of its own has changed.
+                    self.reviewed.clear();
+                }
             });
+            // One that is importing its first slot is in no view, and has to be asked too.
+            if self.has_failover_pause(now) {
+                let empty = cluster::read_empty_primaries(&nodes, address);
+                empty.iter().for_each(|node| self.handle_redirect(now, node));
+            }
             self.handle_slots(now, address, view, false);
         }
         match error.filter(|_| self.servers.get(address).is_some_and(|it| it.copies.is_empty())) {
@@ -211,7 +227,10 @@ impl Topology {
 
     /// Takes on the record that a heartbeat has found, if that needs no change.
     fn take_record(&mut self, now: Instant, address: &Address, sent: Instant, acks: u64) {
-        let Some(evidence) = self.evidence(now, address) else { return };
+        let Some(mut evidence) = self.evidence(now, address) else { return };
+        // In a resharding more slots have moved by the end of every heartbeat. A slot that has left is
+        // redirected, and no other node takes it on while this record lists it.
+        evidence.may_relist = false;
         let server = &self.servers[address];
         let found = own_record(server, &evidence).cloned();
         let is_standing =
@@ -285,8 +304,10 @@ impl Topology {
         error: Option<Error>,
     ) {
         let Some(server) = self.servers.get_mut(address) else { return };
-        let is_finished =
-            error.is_none() && server.times.contact >= started && !server.schedule.has_work;
+        // A Cluster node with no slots has no record to find.
+        let is_finished = error.is_none()
+            && (server.slots.is_empty()
+                || server.times.contact >= started && !server.schedule.has_work);
         server.schedule.unfinished = if is_finished { 0 } else { server.schedule.unfinished + 1 };
         // The first failure is usually a connection that has closed, and the second attempt works.
         match (&error, &server.schedule.error, server.schedule.outage_since) {

@@ -252,7 +252,7 @@ impl Topology {
         self.review(now, node);
     }
 
-    /// A Cluster node has sent a request on to `address`.
+    /// A Cluster node has sent a request on to `address`, or may have sent keys there.
     pub(crate) fn handle_redirect(&mut self, now: Instant, address: &Address) {
         if self.deployment() == Deployment::Plain {
             self.start_on_cluster();

@@ -45,15 +45,17 @@ impl Topology {
         (self.deployment() == Deployment::Cluster && was_never_promoted).then_some(facts)
     }
 
-    /// Whether some other node has just taken over, or has yet to show whether it has.
-    pub(super) fn may_be_failing_over(&self, now: Instant, address: &Address) -> bool {
-        let mut others =
-            self.servers.iter().filter(|(other, it)| *other != address && !it.slots.is_empty());
-        others.any(|(_, node)| match node.record().zip(node.facts.as_ref()) {
-            Some((record, facts)) => {
-                record.cause == PauseCause::Failover && now < facts.clock.reaches(record.opens_ms)
-            }
-            None => true,
+    /// Whether some node has just taken over, or has yet to show whether it has.
+    pub(super) fn may_be_failing_over(&self, now: Instant) -> bool {
+        let is_unknown = |node: &Server| !node.slots.is_empty() && node.term.is_none();
+        self.servers.values().any(is_unknown) || self.has_failover_pause(now)
+    }
+
+    pub(super) fn has_failover_pause(&self, now: Instant) -> bool {
+        self.servers.values().any(|node| {
+            let mut records = node.copies.values().filter_map(|it| it.record.as_ref());
+            let now_ms = node.facts.as_ref().map_or(u64::MAX, |it| it.clock.at_least(now));
+            records.any(|it| it.cause == PauseCause::Failover && now_ms < it.opens_ms)
         })
     }
 

@@ -1,6 +1,6 @@
 //! What a client knows of one data server, from its connections and its heartbeats.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,11 +17,17 @@ use crate::{Error, Result, Settings};
 
 pub(super) const ACCEPT_EVICTION: &str = "To use it as it is, with two holders whenever a lock is evicted, add .accept_eviction(), or ?accept_eviction in the URL";
 
+const MOST_SLOT_GAINS: usize = 16;
+
 pub(super) struct Server {
     /// `None` until it has answered.
     pub(super) facts: Option<Facts>,
     pub(super) slots: Slots,
     pub(super) slots_changed_at: Instant,
+    /// The slots that it has gained lately and when, the latest last.
+    pub(super) gains: VecDeque<(Slots, Instant)>,
+    /// When the slots in its record were last seen to change.
+    pub(super) relisted_at: Instant,
     /// The slots that it is importing. That is only asked for around a failover.
     pub(super) importing: Slots,
     /// Until then it is kept even if no node lists it, since a request has been sent on to it.
@@ -122,6 +128,8 @@ impl Server {
             facts: None,
             slots,
             slots_changed_at: Instant::ZERO,
+            gains: VecDeque::new(),
+            relisted_at: Instant::ZERO,
             importing: Slots::default(),
             kept_until: Instant::ZERO,
             copies: BTreeMap::new(),
@@ -141,8 +149,20 @@ impl Server {
 
     pub(super) fn set_slots(&mut self, slots: Slots, now: Instant) {
         if self.slots != slots {
+            if self.gains.len() == MOST_SLOT_GAINS {
+                // The oldest left stands for all before it.
+                self.gains.pop_front();
+                self.gains[0].0 = Slots::all();
+            }
+            self.gains.push_back((slots.without(&self.slots), now));
             (self.slots, self.slots_changed_at) = (slots, now);
         }
+    }
+
+    /// The slots that it is known to have had ever since `time`.
+    pub(super) fn slots_since(&self, time: Instant) -> Slots {
+        let later = self.gains.iter().filter(|(_, at)| *at > time);
+        later.fold(self.slots.clone(), |slots, (gained, _)| slots.without(gained))
     }
 
     pub(super) fn record(&self) -> Option<&Record> {

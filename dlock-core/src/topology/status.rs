@@ -56,7 +56,8 @@ impl Topology {
             return (is_final || have_all_failed).then(|| Err(error.unwrap_or_else(silence)));
         }
         let (mut usable, mut unsettled, mut errors) = (0, 0, Vec::new());
-        for (address, server) in &self.servers {
+        let is_extra = |it: &super::Server| it.slots.is_empty() && it.kept_until != Instant::ZERO;
+        for (address, server) in self.servers.iter().filter(|(_, it)| !is_extra(it)) {
             let objection = server.facts.as_ref().map(|facts| self.objection(address, facts));
             match objection {
                 Some(Some(error)) if !error.is_transient() => return Some(Err(error)),

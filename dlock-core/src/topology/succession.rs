@@ -36,9 +36,11 @@ pub(super) struct Evidence<'a> {
     pub(super) former: Option<&'a Record>,
     /// In a quorum, when the oldest term of another member began, on this server's clock.
     pub(super) oldest_peer_ms: Option<u64>,
-    /// In a Cluster, whether every other primary has been seen with its data since this one gained
-    /// its latest slots.
-    pub(super) may_adopt_slots: bool,
+    /// In a Cluster, the slots that no other node claims or lists, and that this one gained before
+    /// every other primary was last seen with its data.
+    pub(super) adoptable: Slots,
+    /// Whether the record may gain and lose slots now.
+    pub(super) may_relist: bool,
     /// In a Cluster, whether another primary could be succeeded by a replica that it has lost.
     pub(super) has_peer_in_doubt: bool,
     /// In a Cluster, the slots that other nodes are importing.
@@ -247,12 +249,14 @@ impl Evidence<'_> {
         } else if record.adopts_after_ms < self.now_ms {
             record.adopts_after_ms = 0;
         }
-        let adopts = self.may_adopt_slots && record.new_slots_open_ms() < self.now_ms;
-        record.slots =
-            if adopts { self.slots.clone() } else { self.slots.intersection(&record.slots) };
+        let adopts = self.may_relist && record.new_slots_open_ms() < self.now_ms;
+        let waiting = if adopts { gained.without(&self.adoptable) } else { gained.clone() };
+        if self.may_relist {
+            record.slots = self.slots.without(&waiting);
+        }
         // N loses its replica, gives a slot to this node and takes it back, and dies. The replica's
         // copy still lists the slot, and lacks what was confirmed here.
-        if adopts && !gained.is_empty() && self.has_peer_in_doubt {
+        if waiting != gained && self.has_peer_in_doubt {
             self.doubt(record);
         }
         // A's key migrates, and the source fails over. Its replica has the key's deletion, and knows
@@ -317,12 +321,7 @@ impl Evidence<'_> {
         }
         // What this client knows is of no use once every earlier hold has run out.
         let is_news = |horizon_ms: u64| self.now_ms < record.began_ms + horizon_ms + ms(self.lag);
-        // With its earlier process's record, it can have lost nothing since it started.
-        let has_restarted_long_before =
-            record.previous.as_ref().is_some_and(|it| it.run != record.run)
-                && self.now_ms + record.horizon_ms < record.began_ms + ms(self.info.least_uptime);
         let joined_late = record.opens_ms > 0
-            && !has_restarted_long_before
             && self.oldest_peer_ms.is_some_and(|it| it + ms(FIRST_PAUSE) < record.began_ms);
         match self.former.filter(|former| former.id != record.id) {
             Some(former) if is_news(former.horizon_ms) => {

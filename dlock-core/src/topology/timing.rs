@@ -20,6 +20,10 @@ pub(super) const FIRST_PAUSE: Duration = SECOND.saturating_mul(3);
 /// How far the clocks of two servers may differ, with room to spare.
 pub(super) const CLOCK_SLACK: Duration = SECOND;
 
+/// The slots in a record change no more often, or in a resharding each client's heartbeat would find
+/// that another's had come first.
+pub(super) const RELIST_EVERY: Duration = Duration::from_millis(500);
+
 pub(super) const HEARTBEAT_EVERY: Duration = SECOND;
 pub(super) const IDLE_HEARTBEAT_EVERY: Duration = SECOND.saturating_mul(12);
 /// A client counts as idle once it has held and asked nothing for this long.

@@ -2,6 +2,7 @@
 //! with two holders, or with a pause that is too long.
 
 mod holders;
+mod long_resharding;
 mod pauses;
 mod resharding;
 mod successors;

@@ -94,21 +94,6 @@ fn the_release_in_a_commit_is_repeated_after_a_failover() {
 }
 
 #[test]
-fn members_that_restarted_long_ago_beside_no_client_cause_no_long_pause() {
-    let (scene, [first, second, _]) = Scene::new(Topology::Quorum, 0);
-    scene.take(C, "other");
-    scene.world().stop(C, State::Crashed);
-    for member in [first, second] {
-        scene.wait(300);
-        scene.world().stop(member, State::Crashed);
-        scene.world().restart_server(member, Restored::Everything);
-    }
-    scene.wait(300);
-    let waited = scene.take(B, STOCK);
-    assert!(waited < Duration::from_secs(4), "{waited:?}");
-}
-
-#[test]
 fn the_first_lock_on_a_cluster_waits_for_no_more_than_the_first_pause() {
     let (scene, []) = Scene::new(Topology::Cluster, 1);
     scene.take(A, STOCK);

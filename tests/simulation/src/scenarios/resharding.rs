@@ -332,3 +332,19 @@ fn a_holder_renews_while_its_slot_moves_to_a_node_that_has_none_yet() {
     assert!(holder_outlasts_a_slow_move(false), "lost in a move to a node with slots");
     assert!(holder_outlasts_a_slow_move(true), "lost in a move to a new node");
 }
+
+#[test]
+fn a_failover_of_a_node_whose_slot_is_half_moved_to_a_new_node_waits() {
+    let (scene, range, [source, ..]) = cluster_in_use(1);
+    let (heir, target) = (scene.replica_of(source), scene.world().add_node());
+    scene.wait(5);
+    scene.isolate(&[A]);
+    scene.world().start_resharding(range, source, target);
+    scene.wait_for(LOOK_EVERY);
+    scene.world().take_over(heir);
+    scene.ask(B, STOCK);
+    scene.wait(10);
+    scene.move_range(range, target);
+    scene.await_grant(B);
+    scene.assert_no_overlap(A, B);
+}

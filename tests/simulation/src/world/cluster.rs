@@ -23,6 +23,8 @@ pub(super) struct Member {
     peers: BTreeMap<Host, (Time, Option<Host>)>,
     migrating: Option<(usize, Host)>,
     importing: Option<usize>,
+    /// How many of the first node's slots have gone one by one, and to whom.
+    split: Option<(usize, Host)>,
     started: Time,
 }
 
@@ -62,7 +64,8 @@ impl World {
         let owners = std::array::from_fn(|range| (0, primaries[range * primaries.len() / RANGES]));
         let peers =
             self.servers.iter().map(|(host, it)| (*host, (self.now, it.upstream))).collect();
-        let member = Member { owners, peers, migrating: None, importing: None, started: self.now };
+        let (migrating, importing, split) = (None, None, None);
+        let member = Member { owners, peers, migrating, importing, split, started: self.now };
         self.servers.values_mut().for_each(|server| server.cluster = Some(member.clone()));
     }
 
@@ -171,9 +174,13 @@ impl World {
             Value::Array(vec![text(ip_of(host)), Value::Int(6379), text(format!("{host:040x}"))])
         };
         let is_warm = self.now - member.started > WARM_UP;
-        let mut first = 0;
+        let (mut first, mut end) = (member.split.map_or(0, |(count, _)| count), 0);
+        let split = member.split.map(|(count, owner)| {
+            Value::Array(vec![Value::Int(0), Value::Int(count as i64 - 1), node(owner)])
+        });
         let describe = |ranges: &[(u64, Host)]| {
-            let (owner, end) = (ranges[0].1, first + ranges.len() * SLOTS / RANGES);
+            let owner = ranges[0].1;
+            end += ranges.len() * SLOTS / RANGES;
             let bounds =
                 [std::mem::replace(&mut first, end), end - 1].map(|slot| Value::Int(slot as i64));
             let replicas = member.peers.iter().filter(|(it, (_, upstream))| {
@@ -187,17 +194,24 @@ impl World {
                     .collect(),
             )
         };
-        Value::Array(member.owners.chunk_by(|a, b| a.1 == b.1).map(describe).collect())
+        let whole = member.owners.chunk_by(|a, b| a.1 == b.1).map(describe);
+        Value::Array(split.into_iter().chain(whole).collect())
     }
 
-    /// Only the node's own line, and of that only what it is importing.
+    /// Of the node's own line only what it is importing, and then the other primaries with no slots.
     pub(super) fn cluster_nodes(&self, host: Host) -> Value {
-        let ranges = self.view(host).importing.into_iter();
+        let member = self.view(host);
+        let ranges = member.importing.into_iter();
         let slots = ranges.flat_map(|range| range * SLOTS / RANGES..(range + 1) * SLOTS / RANGES);
-        text(
-            slots
-                .fold(format!("{host:040x} myself"), |line, slot| line + &format!(" [{slot}-<-0]")),
-        )
+        let own = slots
+            .fold(format!("{host:040x} myself"), |line, slot| line + &format!(" [{slot}-<-0]"));
+        let empty = member.peers.iter().filter(|(it, (_, upstream))| {
+            **it != host && upstream.is_none() && !member.owns_any(**it)
+        });
+        text(empty.fold(own, |lines, (&it, _)| {
+            let flags = if self.has_failed(host, it) { "master,fail" } else { "master" };
+            lines + &format!("\n{it:040x} {}:6379@16379 {flags} - 0 0 0 connected", ip_of(it))
+        }))
     }
 
     /// The error with which a node turns a command away, if it does.
@@ -216,7 +230,8 @@ impl World {
         let missing = keys.iter().filter(|key| !self.servers[&host].engine.has_key(key)).count();
         let point_to = |code, other| Some(format!("{code} {slot} {}:6379", ip_of(other)));
         let try_again = || Some("TRYAGAIN Multiple keys request during rehashing of slot".into());
-        match (member.owners[range].1, member.migrating) {
+        let split = member.split.filter(|(count, _)| slot < *count);
+        match (split.unwrap_or((0, member.owners[range].1)).1, member.migrating) {
             _ if keys.iter().any(|key| slot_of(key) != slot) => {
                 Some("CROSSSLOT Keys don't hash to the same slot".into())
             }
@@ -288,6 +303,23 @@ impl World {
         self.member(target).importing = Some(range);
         self.member(source).migrating = Some((range, target));
         while self.migrate_keys(range, source, target, 100) {}
+    }
+
+    /// Moves the next slot of the first node with its keys, as `redis-cli --cluster reshard` does.
+    #[cfg(test)]
+    pub fn move_next_slot(&mut self, target: Host) {
+        let source = self.owner_of(0);
+        let slot = self.view(source).split.map_or(0, |(count, _)| count);
+        assert_eq!(self.owner_of((slot + 1) * RANGES / SLOTS), source, "it has no more");
+        let keys = self.servers[&source].engine.keys().filter(|key| slot_of(key) == slot);
+        for key in keys.map(Vec::from).collect::<Vec<_>>() {
+            let moved = self.server(source).engine.export(&key);
+            self.server(target).engine.apply(&moved);
+            [source, target].into_iter().for_each(|host| self.propagate(host));
+        }
+        for member in self.servers.values_mut().filter_map(|it| it.cluster.as_mut()) {
+            member.split = Some((slot + 1, target));
+        }
     }
 
     /// A primary with no slots yet.

@@ -174,13 +174,24 @@ impl World {
         self.processes[host].started = Time(0);
     }
 
-    /// Every key on the primaries.
+    /// Every key on the primaries. One that a broken-off migration has left on a node without its slot
+    /// is beyond any client's reach, and does not count.
     pub fn keys(&mut self) -> Vec<String> {
         let (mut keys, now) = (Vec::new(), self.now);
         for host in self.primaries() {
             let server = self.server(host);
             server.engine.advance(server.clock(now));
-            keys.extend(server.engine.keys().map(|key| String::from_utf8_lossy(key).into_owned()));
+            let server = &self.servers[&host];
+            let is_served = |key: &&[u8]| {
+                server.cluster.is_none() || self.owner_of(super::cluster::range_of(key)) == host
+            };
+            keys.extend(
+                server
+                    .engine
+                    .keys()
+                    .filter(is_served)
+                    .map(|key| String::from_utf8_lossy(key).into_owned()),
+            );
         }
         keys
     }
