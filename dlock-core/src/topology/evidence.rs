@@ -32,8 +32,8 @@ impl Topology {
         } else if let Some(record) = own_record(server, &evidence) {
             return Some(evidence.revise(record));
         }
-        let has_looked_everywhere =
-            server.slots.ends().take(2).all(|it| server.copies.contains_key(&it));
+        let has_looked_everywhere = server.was_searched
+            || server.slots.ends().take(2).all(|it| server.copies.contains_key(&it));
         let is_looking = self.deployment() == Deployment::Cluster && !has_looked_everywhere;
         if server.term.is_some() || is_looking || self.word_for(address).majority < now - TRUST {
             return None;

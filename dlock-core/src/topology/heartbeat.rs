@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::evidence::own_record;
 use super::server::{Server, Term, not_primary};
-use super::timing::ServerClock;
+use super::timing::{ServerClock, TRUST};
 use super::{Output, Topology, address_has_moved, cluster, no_longer_primary};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
@@ -31,6 +31,7 @@ pub(crate) struct Heartbeat {
     pub(crate) server_ms: u64,
     asks_statistics: bool,
     asks_imports: bool,
+    is_search: bool,
     sent: Instant,
 }
 
@@ -60,7 +61,8 @@ impl Topology {
             }
         };
         let mut places = self.homes(server);
-        if server.term.is_none() && self.deployment() == Deployment::Cluster {
+        let is_search = server.term.is_none() && self.deployment() == Deployment::Cluster;
+        if is_search {
             places.extend(
                 server.slots.ends().filter(|it| !self.homes(server).contains(it)).take(MOST_PLACES),
             );
@@ -101,6 +103,7 @@ impl Topology {
             server_ms: facts.clock.at_least(now),
             asks_statistics,
             asks_imports,
+            is_search: is_search && now < server.times.heard + TRUST,
             sent: now,
         })
     }
@@ -160,6 +163,7 @@ impl Topology {
         // A slot that is moving away answers with a redirect, and the other copy stands in.
         let copies = read.into_iter().filter_map(|(slot, copy)| Some((slot, copy.ok()?))).collect();
         let earlier = std::mem::replace(&mut server.copies, copies);
+        server.was_searched = heartbeat.is_search;
         // A flush empties both copies of a Cluster node, but this very heartbeat may have written one
         // anew, in a slot that had none. The other still shows it.
         let is_emptied =

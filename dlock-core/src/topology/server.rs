@@ -34,6 +34,9 @@ pub(super) struct Server {
     pub(super) kept_until: Instant,
     /// The copies of its record, by slot, as the latest heartbeat found them.
     pub(super) copies: BTreeMap<u16, StoredRecord>,
+    /// Whether that heartbeat looked at the ends of the slots as they were a moment before. In a
+    /// resharding they have moved on by the time it is answered.
+    pub(super) was_searched: bool,
     /// Its term, once the record has been found to need no change.
     pub(super) term: Option<Arc<Term>>,
     /// The record has to change before the term can be relied on again.
@@ -133,6 +136,7 @@ impl Server {
             importing: Slots::default(),
             kept_until: Instant::ZERO,
             copies: BTreeMap::new(),
+            was_searched: false,
             term: None,
             is_outdated: false,
             former: None,

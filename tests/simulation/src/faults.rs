@@ -314,7 +314,7 @@ impl Striker<'_> {
                 self.world.fail_over_by_sentinel(sentinel);
                 return Some(sentinel);
             }
-            Topology::Cluster => self.world.take_over(heir),
+            Topology::Cluster => self.world.ask_for_votes(heir),
             _ => {
                 let old = self.world.address.primary;
                 self.world.is_direct_replica(heir).then_some(())?;

@@ -59,3 +59,50 @@ fn a_slot_that_has_moved_does_not_wait_for_the_rest_of_a_resharding() {
     let waited = longest_wait_during_a_resharding(0);
     assert!(waited < Duration::from_secs(3), "{waited:?}");
 }
+
+/// Moves 5,000 slots off the first node in 40 s.
+fn start_long_resharding(scene: &Scene, target: Host) {
+    for slot in 0..5000 {
+        let delay = Duration::from_millis(slot * 8);
+        scene.world().after(delay, move |world| world.move_next_slot(target));
+    }
+}
+
+/// `A` holds a lock in one of the first slots to move. A slot moves during each heartbeat of `A` and `B`.
+fn scale_out() -> Scene {
+    let (scene, []) = Scene::new(Topology::Cluster, 1);
+    scene.take(A, name_in(0, 0));
+    let newcomer = scene.world().add_node();
+    let delay = Impairment::Delay(Duration::from_millis(10));
+    scene.world().network.impairments.extend([A, B].map(|client| (client, newcomer, delay)));
+    scene.wait(40);
+    start_long_resharding(&scene, newcomer);
+    scene
+}
+
+#[test]
+fn a_holder_outlasts_a_long_resharding_to_a_new_node() {
+    let scene = scale_out();
+    scene.wait(45);
+    assert!(scene.valid_for(A) > Duration::ZERO, "the lock is lost");
+}
+
+#[test]
+fn a_new_node_grants_before_its_resharding_has_ended() {
+    let scene = scale_out();
+    scene.wait(9);
+    let waited = scene.take(B, name_in(0, 1));
+    assert!(waited < Duration::from_secs(3), "{waited:?}");
+}
+
+#[test]
+fn a_holder_outlasts_a_flush_of_a_node_that_is_losing_slots() {
+    let (scene, [source, target]) = Scene::new(Topology::Cluster, 1);
+    scene.take(A, name_in(5, 0));
+    scene.wait(40);
+    start_long_resharding(&scene, target);
+    scene.wait(2);
+    scene.world().flush(source);
+    scene.wait(43);
+    assert!(scene.valid_for(A) > Duration::ZERO, "the lock is lost");
+}

@@ -115,13 +115,20 @@ impl World {
             .collect();
         others.into_iter().for_each(|other| self.hear(host, other));
         let Some(old) = self.servers[&host].upstream else { return };
+        if self.has_failed(host, old) && self.servers[&host].has_ever_synced() {
+            self.ask_for_votes(host);
+        }
+    }
+
+    /// A replica takes over if most primaries vote for it, as in `CLUSTER FAILOVER FORCE`. With no
+    /// vote, each side of a partition could come to have a majority of its own.
+    pub fn ask_for_votes(&mut self, host: Host) {
+        let Some(old) = self.servers[&host].upstream else { return };
         let primaries = self.view(host).primaries();
-        let votes =
-            primaries.iter().filter(|&&it| self.can_talk(host, it) && self.view(it).owns_any(old));
-        if 2 * votes.count() > primaries.len()
-            && self.has_failed(host, old)
-            && self.servers[&host].has_ever_synced()
-        {
+        let votes_for_it = |&&it: &&Host| {
+            self.can_talk(host, it) && self.view(it).owns_any(it) && self.view(it).owns_any(old)
+        };
+        if 2 * primaries.iter().filter(votes_for_it).count() > primaries.len() {
             self.take_over(host);
         }
     }
