@@ -104,10 +104,17 @@ impl Servers {
         Ok(self.deployment.keys(&format!("*{text}*"))?.len())
     }
 
-    /// Spares later runs the cost of many keys expiring.
+    /// Spares later runs the cost of many keys expiring. With the record of its term gone too, dlock
+    /// would pause.
     pub fn flush(&self) -> Result<()> {
-        let primaries = self.deployment.primaries()?;
-        Ok(primaries.iter().try_for_each(|primary| primary.query(&["FLUSHALL"]))?)
+        for primary in self.deployment.primaries()? {
+            let mut deletions = redis::pipe();
+            for key in primary.keys("*")?.iter().filter(|key| !key.starts_with("dlock:term")) {
+                deletions.cmd("UNLINK").arg(key);
+            }
+            deletions.cmd("PING").exec(&mut primary.connection()?)?;
+        }
+        Ok(())
     }
 
     /// Watches the servers for `time`.

@@ -104,7 +104,7 @@ impl Held {
                 .map(|it| (&*it.claim.lock, it.hold.entry, it.claim.weight.load(SeqCst)))
         };
         let (asked, Part { client, claim, .. }): (Vec<_>, _) = (holds().collect(), &self.parts[0]);
-        let _turn = claim.write_turn.lock().await;
+        let _turn = claim.turn_to_write().await;
         for _ in 0..2 {
             let writing = async {
                 let number = client.driver().update(|machine, _| machine.fresh_id()).number;
@@ -169,7 +169,7 @@ impl Guard {
         let mut ran = Ok(None);
         if let ([part], None) = (&mut self.held.parts[..], &self.owner) {
             let watched = Held { parts: [part.clone()].into() };
-            let _turn = watched.parts[0].claim.write_turn.lock().await;
+            let _turn = watched.parts[0].claim.turn_to_write().await;
             ran = watched.in_doubt_during(send_commit(part, &write.0)).await;
         }
         if let Ok(Some(Ran { has_released: true, .. })) = ran {

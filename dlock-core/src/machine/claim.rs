@@ -80,8 +80,8 @@ pub(crate) struct Claim {
     ending: OnceLock<LossReason>,
     /// Fenced writes that may yet reach the server.
     pub(crate) writes_in_doubt: AtomicU32,
-    /// Keeps fenced writes in the order of their numbers.
-    pub(crate) write_turn: futures::lock::Mutex<()>,
+    /// Boxed, since most holds never write.
+    write_turn: OnceLock<Box<futures::lock::Mutex<()>>>,
 }
 
 impl Claim {
@@ -142,8 +142,13 @@ impl Claim {
             trouble: Mutex::new(None),
             ending: OnceLock::new(),
             writes_in_doubt: AtomicU32::new(0),
-            write_turn: futures::lock::Mutex::new(()),
+            write_turn: OnceLock::new(),
         }
+    }
+
+    /// Keeps fenced writes in the order of their numbers.
+    pub(crate) async fn turn_to_write(&self) -> futures::lock::MutexGuard<'_, ()> {
+        self.write_turn.get_or_init(Box::default).lock().await
     }
 
     pub(super) fn queue(&self) -> QueueId {

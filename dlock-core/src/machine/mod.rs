@@ -106,8 +106,8 @@ pub(crate) struct Machine {
     queues: Slab<LocalQueue>,
     /// By the number of their present entry.
     queues_by_entry: HashMap<u64, QueueId>,
-    /// Those that a new task can join.
-    shared_queues: HashMap<(Arc<Lock>, HoldSpec), QueueId>,
+    /// Those that a new task can join, by a hash of their lock and spec.
+    shared_queues: HashMap<u64, QueueId>,
     /// The queues of the tasks that a turn can pass on to, by the lock's digest and the claim's number.
     waiting_apart: BTreeMap<(u64, u64), QueueId>,
     /// Queues with no holder and no waiter, which are about to be closed.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::timers::{Alarm, Timer};
-use super::turns::Turn;
+use super::turns::{Turn, sharing_key};
 use super::{Claim, Lane, Machine, Mode, Output, Request, TAKE_OVER_AFTER};
 use crate::Error;
 use crate::clock::{Instant, back_off, longest_back_off};
@@ -438,7 +438,8 @@ impl Machine {
         self.timers.cancel(&queue.alarm, Timer::LocalQueue(id));
         self.queues_by_entry.remove(&queue.entry);
         if matches!(queue.mode, Mode::TakeTurns | Mode::Share)
-            && let Entry::Occupied(shared) = self.shared_queues.entry((queue.lock, queue.spec))
+            && let Entry::Occupied(shared) =
+                self.shared_queues.entry(sharing_key(&queue.lock, &queue.spec))
             && *shared.get() == id
         {
             shared.remove();

@@ -1,6 +1,7 @@
 //! One grant by the server, which tasks of this client hold one after another, or together.
 
 use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
 use std::time::Duration;
 
 use super::queue::Phase;
@@ -8,7 +9,7 @@ use super::releases::Ending;
 use super::validity::Validity;
 use super::{Claim, Hold, Lane, Machine, Mode, Output, QueueId, Receipt, Request, TAKE_OVER_AFTER};
 use crate::clock::Instant;
-use crate::protocol::Grant;
+use crate::protocol::{Grant, HoldSpec, Lock};
 
 /// The most tasks that get the lock one after another in a turn.
 pub(super) const TURN_PASSES: u16 = 256;
@@ -63,6 +64,11 @@ impl Turn {
     }
 }
 
+/// Requests that differ can have the same key. The later then takes the earlier's place.
+pub(super) fn sharing_key(lock: &Lock, spec: &HoldSpec) -> u64 {
+    foldhash::fast::FixedState::default().hash_one((lock, spec))
+}
+
 impl Machine {
     pub(super) fn new_turn(
         &self,
@@ -96,14 +102,16 @@ impl Machine {
     pub(super) fn queue_for(&mut self, now: Instant, request: &Request) -> Option<QueueId> {
         let Request { lock, spec, mode, .. } = request;
         let queues = &self.queues;
+        let is_alike = |id: QueueId| queues[id].lock == *lock && queues[id].spec == *spec;
         match mode {
             Mode::TakeTurns | Mode::Share => {
                 let is_closed =
                     |id: QueueId| matches!(queues[id].phase, Phase::Held(it) if it.is_over(now));
-                match self.shared_queues.entry((lock.clone(), spec.clone())) {
+                match self.shared_queues.entry(sharing_key(lock, spec)) {
                     // Readers may hold on for long, so one that comes after their turn cannot wait for them.
                     Entry::Occupied(found)
-                        if *mode == Mode::TakeTurns || !is_closed(*found.get()) =>
+                        if is_alike(*found.get())
+                            && (*mode == Mode::TakeTurns || !is_closed(*found.get())) =>
                     {
                         return Some(*found.get());
                     }
@@ -111,10 +119,10 @@ impl Machine {
                 }
                 None
             }
-            Mode::PassOn => self.spares.iter().rev().take(SPARES_SEARCHED).copied().find(|id| {
-                let spare = &queues[*id];
-                spare.mode == *mode && spare.lock == *lock && spare.spec == *spec
-            }),
+            Mode::PassOn => {
+                let mut latest = self.spares.iter().rev().take(SPARES_SEARCHED).copied();
+                latest.find(|id| queues[*id].mode == *mode && is_alike(*id))
+            }
             _ => None,
         }
     }
