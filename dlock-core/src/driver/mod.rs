@@ -13,6 +13,7 @@ mod requests;
 mod revocations;
 mod routing;
 mod sweeper;
+mod verdict;
 mod wake_ups;
 mod watchdog;
 
