@@ -97,6 +97,7 @@ impl Topology {
             lag: self.lag(address),
             named_for: self.sentinels.have_named_for(address, now - TRUST),
             epoch: self.word_for(address).epoch,
+            has_unlinked_replica: self.sentinels.list_others(address, &facts.replication.addresses),
             incarnation: facts.incarnation.map(|it| it.number),
             slots: &server.slots,
             cannot_confirm: facts.cannot_confirm(),

@@ -144,6 +144,14 @@ impl Sentinels {
         self.views.len() >= self.members() && self.views.values().all(agrees)
     }
 
+    /// Whether any Sentinel that names this server knows of a replica that is not among `replicas`.
+    pub(super) fn list_others(&self, server: &Address, replicas: &[String]) -> bool {
+        let mut naming = self.views.values().filter(|view| view.primary == *server);
+        naming.any(|view| {
+            view.replicas.as_ref().is_none_or(|all| all.iter().any(|it| !replicas.contains(it)))
+        })
+    }
+
     pub(super) fn failure_timeout(&self) -> Option<Duration> {
         self.views.values().map(|view| view.down_after).max()
     }

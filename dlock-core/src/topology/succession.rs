@@ -27,6 +27,8 @@ pub(super) struct Evidence<'a> {
     /// For how long the arbiter is known to have named this server. Only Sentinels say.
     pub(super) named_for: Duration,
     pub(super) epoch: u64,
+    /// Whether any Sentinel could promote a server that is not linked to this one.
+    pub(super) has_unlinked_replica: bool,
     /// Behind a proxy that shards, that of the slot of the record.
     pub(super) incarnation: Option<u64>,
     pub(super) slots: &'a Slots,
@@ -149,7 +151,8 @@ impl Evidence<'_> {
         } else if self.info.is_first_run && self.info.was_never_flushed {
             record.opens_ms = 0;
         }
-        if had_copies {
+        // A replica that has left may have a recent copy of a record that this server has lost.
+        if had_copies || syncs != links || self.has_unlinked_replica {
             self.doubt(&mut record);
         }
         if let Some(previous) = previous {

@@ -3,6 +3,7 @@
 
 mod holders;
 mod long_resharding;
+mod lost_replicas;
 mod pauses;
 mod resharding;
 mod successors;

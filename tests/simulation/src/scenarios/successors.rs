@@ -6,8 +6,10 @@ use super::*;
 fn a_promoted_replica_with_no_record_waits() {
     let (scene, [primary, replica]) = Scene::new(Topology::Plain, 1);
     scene.unlink(primary, replica);
+    scene.take(C, "other");
+    scene.wait(PAST_DOUBT);
     scene.take_confirmed(A);
-    scene.isolate(&[A]);
+    scene.isolate(&[A, C]);
     scene.move_address(replica);
     scene.assert_is_handed_over(A, B);
 }
@@ -79,6 +81,7 @@ fn a_promoted_replica_of_a_replica_waits() {
     scene.world().follow(last, middle);
     scene.wait(5);
     scene.take(C, "other");
+    scene.wait(PAST_DOUBT);
     scene.unlink(middle, last);
     scene.take_confirmed(A);
 
