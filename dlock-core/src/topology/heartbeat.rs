@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::evidence::own_record;
 use super::server::{Server, Term, not_primary};
-use super::timing::{ServerClock, TRUST};
+use super::timing::{DOUBT, ServerClock, TRUST};
 use super::{Output, Topology, address_has_moved, cluster, no_longer_primary};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
@@ -293,7 +293,7 @@ impl Topology {
             Deployment::Cluster => !record.has_strays && self.is_named_by_address(address),
             Deployment::Sentinel => {
                 // A Sentinel may have learnt of a replica at any time until that one left.
-                let last_left = facts.clock.reaches(record.doubt_until_ms) - super::timing::DOUBT;
+                let last_left = facts.clock.reaches(record.doubt_until_ms) - DOUBT;
                 self.sentinels.list_only(address, &record.replicas, last_left)
             }
         }
@@ -331,7 +331,15 @@ impl Topology {
             }
             _ => {}
         }
+        // A successor is in step only if its term begins within `DOUBT` of the last stamp, and at an
+        // idle client's pace much of that would pass before it was found.
+        let may_be_failing_over = error.as_ref().is_some_and(Error::is_transient)
+            && server.record().is_some_and(|it| it.links > 0)
+            && now < server.times.contact + DOUBT;
         (server.schedule.heartbeat_at, server.schedule.error) = (started, error);
+        if may_be_failing_over {
+            self.handle_use(now);
+        }
     }
 }
 

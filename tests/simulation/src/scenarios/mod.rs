@@ -2,6 +2,7 @@
 //! with two holders, or with a pause that is too long.
 
 mod holders;
+mod idle_clients;
 mod long_resharding;
 mod lost_replicas;
 mod pauses;
@@ -192,6 +193,12 @@ impl Scene {
             Value::Bytes(state) => String::from_utf8_lossy(&state).into_owned(),
             _ => String::new(),
         }
+    }
+
+    fn replica_of(&self, primary: Host) -> Host {
+        let world = self.world();
+        let is_its_replica = |it: &Host| world.servers[it].upstream == Some(primary);
+        world.replicas().into_iter().find(is_its_replica).expect("it has one")
     }
 
     fn sentinels(&self) -> [Host; 3] {

@@ -20,12 +20,6 @@ impl Scene {
         world.finish_resharding(range, source, target);
     }
 
-    fn replica_of(&self, primary: Host) -> Host {
-        let world = self.world();
-        let is_its_replica = |it: &Host| world.servers[it].upstream == Some(primary);
-        world.replicas().into_iter().find(is_its_replica).expect("it has one")
-    }
-
     fn drain(&self, source: Host, target: Host) {
         let is_of_source = |range: &usize| self.world().owner_of(*range) == source;
         (0..RANGES).filter(is_of_source).for_each(|range| self.move_range(range, target));
