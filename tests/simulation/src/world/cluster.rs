@@ -277,9 +277,16 @@ impl World {
     fn go_on_resharding(&mut self, range: usize, beside: usize) {
         let (source, target) = (self.owner_of(range), self.owner_of(beside));
         let is_ready = |it: Host| self.servers[&it].upstream.is_none();
+        // A node here remembers one migration, and would forget that of another range.
+        let has_turn = self.servers.keys().all(|&it| {
+            self.view(it)
+                .migrating
+                .is_none_or(|(moving, to)| moving == range && (to == target || !is_ready(to)))
+        });
         if source == target {
             return;
-        } else if self.can_talk(source, target) && is_ready(source) && is_ready(target) {
+        } else if has_turn && self.can_talk(source, target) && is_ready(source) && is_ready(target)
+        {
             self.member(target).importing = Some(range);
             self.member(source).migrating = Some((range, target));
             if !self.migrate_keys(range, source, target, 2) {
