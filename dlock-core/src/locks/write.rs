@@ -8,7 +8,7 @@ use crate::backend::Value;
 use crate::driver::Call;
 use crate::error::{Loss, LossReason, Reason};
 use crate::limits::{self, check};
-use crate::protocol::fence::{self, Body, Purpose, Ran};
+use crate::protocol::fence::{self, Body, Fence, Purpose, Ran};
 use crate::protocol::keys::slot_of;
 use crate::protocol::{Failure, Lock, script};
 use crate::{Client, Error, Result};
@@ -99,9 +99,12 @@ impl Held {
     pub(super) async fn run_fenced(&self, body: &Body) -> Result<Value> {
         // A writer's write is held up, the writer downgrades, and B reads. It must not land now.
         let holds = || {
-            self.parts
-                .iter()
-                .map(|it| (&*it.claim.lock, it.hold.entry, it.claim.weight.load(SeqCst)))
+            self.parts.iter().map(|Part { claim, hold, .. }| Fence {
+                lock: &claim.lock,
+                entry: hold.entry,
+                weight: claim.weight.load(SeqCst),
+                token: Some(hold.token),
+            })
         };
         let (asked, Part { client, claim, .. }): (Vec<_>, _) = (holds().collect(), &self.parts[0]);
         let _turn = claim.turn_to_write().await;
@@ -129,7 +132,13 @@ impl Held {
     ) -> Result<Option<Ran>> {
         self.parts.iter().for_each(|part| _ = part.claim.writes_in_doubt.fetch_add(1, SeqCst));
         self.check()?;
-        let reply = write.await;
+        let reply = write.await.map_err(|error| match error {
+            // A proxy has sent it twice, and the other copy came first.
+            Error::Refused(text) if text.contains(": REPEATED ") => {
+                Error::unreachable(Reason::NoAnswer, "the write has run, and its reply was lost")
+            }
+            other => other,
+        });
         if !reply.as_ref().is_err_and(Error::is_transient) {
             self.parts.iter().for_each(|part| _ = part.claim.writes_in_doubt.fetch_sub(1, SeqCst));
         }

@@ -12,7 +12,7 @@ use super::{Claim, Lane, Machine, Mode, Output, QueueId};
 use crate::backend::Value;
 use crate::clock::Instant;
 use crate::error::LossReason;
-use crate::protocol::fence::{Body, FencedCall, Purpose};
+use crate::protocol::fence::{Body, Fence, FencedCall, Purpose};
 use crate::protocol::{Failure, Kind};
 
 pub(crate) type FencedReply = oneshot::Receiver<Result<Value, Failure>>;
@@ -25,7 +25,8 @@ impl Machine {
         };
         let (queue, entry) = (&self.queues[id], self.entry_id(self.queues[id].entry));
         if let Some(read) = &next.first_read {
-            let call = read.body.call(&[(&queue.lock, entry, queue.spec.weight)], purpose);
+            let hold = Fence { lock: &queue.lock, entry, weight: queue.spec.weight, token: None };
+            let call = read.body.call(&[hold], purpose);
             *read.early.lock() =
                 Some(EarlyRead { entry, passes, reply: self.send_fenced(lane, call) });
         }
@@ -53,7 +54,12 @@ impl Machine {
         let Phase::Held(turn) = queue.phase else { return None };
         let is_last = queue.lock.kind == Kind::Mutex && self.first_waiter(id).is_none();
         let has_next = queue.mode == Mode::TakeTurns && !turn.is_over(now);
-        let hold = (&*queue.lock, self.entry_id(queue.entry), claim.weight.load(SeqCst));
+        let hold = Fence {
+            lock: &queue.lock,
+            entry: self.entry_id(queue.entry),
+            weight: claim.weight.load(SeqCst),
+            token: Some(turn.token()),
+        };
         let call = write.call(
             &[hold],
             if is_last { Purpose::LastWrite(number) } else { Purpose::Write(number) },

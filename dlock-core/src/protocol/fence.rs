@@ -39,6 +39,17 @@ pub(crate) struct FencedCall {
     pub(crate) purpose: Purpose,
 }
 
+/// A hold that must stand for a body to run.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Fence<'a> {
+    pub(crate) lock: &'a Lock,
+    pub(crate) entry: EntryId,
+    /// The least that it must still weigh.
+    pub(crate) weight: u64,
+    /// `None` for a read that goes ahead of its hold.
+    pub(crate) token: Option<u64>,
+}
+
 /// What came of a body that ran.
 pub(crate) struct Ran {
     pub(crate) result: Result<Value>,
@@ -46,11 +57,11 @@ pub(crate) struct Ran {
 }
 
 impl Body {
-    /// Each hold is a lock, its entry, and the weight that it must still have. There is at least one.
-    pub(crate) fn call(&self, holds: &[(&Lock, EntryId, u64)], purpose: Purpose) -> FencedCall {
+    /// There is at least one hold.
+    pub(crate) fn call(&self, holds: &[Fence<'_>], purpose: Purpose) -> FencedCall {
         let script = self.script.clone().unwrap_or_else(|| COMMAND.clone());
         let mut command = script.call(holds.len() + self.keys.len(), 0);
-        holds.iter().for_each(|(lock, ..)| command.push(lock.key.as_bytes()));
+        holds.iter().for_each(|hold| command.push(hold.lock.key.as_bytes()));
         self.keys.iter().for_each(|key| command.push(key));
         let (verb, number) = match purpose {
             Purpose::Write(number) => ("write", number),
@@ -59,11 +70,12 @@ impl Body {
             Purpose::ReadAfter(number) => ("read", number),
         };
         command = command.arg(verb).number(holds.len() as u64).number(number);
-        for (_, entry, weight) in holds {
-            command.push([&entry.to_bytes(), weight.to_string().as_bytes()].concat());
+        for Fence { entry, weight, token, .. } in holds {
+            let numbers = token.map_or(weight.to_string(), |token| format!("{weight} {token}"));
+            command.push([&entry.to_bytes(), numbers.as_bytes()].concat());
         }
         self.arguments.iter().for_each(|argument| command.push(argument));
-        FencedCall { command, script, slot: holds[0].0.slot, purpose }
+        FencedCall { command, script, slot: holds[0].lock.slot, purpose }
     }
 }
 

@@ -46,6 +46,15 @@ fn quorum() {
     first_seeds_pass(Topology::Quorum);
 }
 
+/// In the first, a repeated acquire and a repeated commit both arrive. In the second, a record is held up.
+#[test]
+fn late_requests_lose_no_update_and_record_no_run_that_was_not_alone() {
+    for seed in [11_001_016, 11_302_468] {
+        let problems = Trial::run(&Plan::new(seed)).problems;
+        assert!(problems.is_empty(), "seed {seed}: {}", problems[0]);
+    }
+}
+
 #[test]
 fn a_member_that_installs_a_hold_after_its_release_keeps_no_key() {
     // In the second, the install is overtaken while its script is loaded.

@@ -2,8 +2,8 @@
 --
 -- KEYS   the locks, then the body's keys
 -- ARGV   'write', 'release' or 'read'; the number of locks; the number of this write, or for a read
---        that of the write which it must follow, or 0; an entry id and a weight per lock; the body's
---        arguments; then one that is unused, and not after
+--        that of the write which it must follow, or 0; per lock an entry id, a weight and perhaps
+--        a token; the body's arguments; then one that is unused, and not after
 -- Reply  {1, 1 if it has released the lock, what the body returned}; the same with 2 and its error;
 --        or {0} if a hold is gone or weighs less now, or a read has come before its write
 
@@ -20,16 +20,22 @@ end
 local state, is_held, is_alone, is_reader, plain
 for at = locks, 1, -1 do
   local id = sub(ARGV[3 + at], 1, ID_BYTES)
+  -- A repeated acquire makes a released entry again, and a late write of its first hold finds it.
+  -- That entry has a higher token.
+  local weight, token = string.match(ARGV[3 + at], '^(%d+) ?(%d*)', ID_BYTES + 1)
+  token = tonumber(token) or math.huge
   state, is_held, is_alone, is_reader, plain = redis.pcall('HGET', KEYS[at], STATE), true, true, false, nil
   if state and state.err then
     local holder, entry = plain_entry(KEYS[at], call('GET', KEYS[at]))
     plain = holder == id and entry.role == HOLDING and entry
     is_held = plain
-  elseif not is_thin_hold(state, id) then
+  elseif is_thin_hold(state, id) then
+    is_held = unpack_at(THIN_STAMP, state, 3 + ID_BYTES) <= token
+  else
     local text = call('HGET', KEYS[at], id)
     local entry = text and read_entry(text)
     is_held = entry and entry.role == HOLDING and entry.deadline > now
-      and math.ceil(entry.weight) >= tonumber(sub(ARGV[3 + at], ID_BYTES + 1))
+      and math.ceil(entry.weight) >= tonumber(weight) and entry.token <= token
     is_alone = is_held and form_of(state) == MUTEX and entry.weight == 1
     is_reader = is_held and form_of(state) == RWLOCK and entry.weight == 1
   end

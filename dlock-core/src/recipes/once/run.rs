@@ -66,11 +66,16 @@ impl OnceRun {
             // First, for those who wait. Without it, the next tick only starts the schedule afresh.
             let _ = note.await;
             let Some(record) = record else { return self.guard.release().await };
-            let recorded = self.guard.leave_standing(Some(record.action.clone())).await;
-            if let Err(Error::Lost(_)) = recorded {
-                let _ = driver.run_op(&record).await;
+            let valid_until = driver.now() + self.guard.valid_for();
+            match self.guard.leave_standing(Some(record.action.clone())).await {
+                // The record is held up until the hold has run out, and B runs meanwhile.
+                Ok(()) if driver.now() > valid_until => Err(record.lock.lost()),
+                Err(lost @ Error::Lost(_)) => {
+                    let _ = driver.run_op(&record).await;
+                    Err(lost)
+                }
+                recorded => recorded,
             }
-            recorded
         };
         client.finish_anyway(recording.boxed()).await
     }
