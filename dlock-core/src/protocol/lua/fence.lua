@@ -17,14 +17,15 @@ if now > tonumber(ARGV[#ARGV]) then
   return redis.error_reply('LATE the request reached the server too late')
 end
 
-local state, is_held, is_alone, is_reader, plain
+local state, is_alone, is_reader, plain
 for at = locks, 1, -1 do
   local id = sub(ARGV[3 + at], 1, ID_BYTES)
   -- A repeated acquire makes a released entry again, and a late write of its first hold finds it.
   -- That entry has a higher token.
   local weight, token = string.match(ARGV[3 + at], '^(%d+) ?(%d*)', ID_BYTES + 1)
   token = tonumber(token) or math.huge
-  state, is_held, is_alone, is_reader, plain = redis.pcall('HGET', KEYS[at], STATE), true, true, false, nil
+  local is_held
+  state, is_alone, is_reader, plain = redis.pcall('HGET', KEYS[at], STATE), true, false, nil
   if state and state.err then
     local holder, entry = plain_entry(KEYS[at], call('GET', KEYS[at]))
     plain = holder == id and entry.role == HOLDING and entry
