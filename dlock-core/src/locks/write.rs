@@ -132,17 +132,11 @@ impl Held {
     ) -> Result<Option<Ran>> {
         self.parts.iter().for_each(|part| _ = part.claim.writes_in_doubt.fetch_add(1, SeqCst));
         self.check()?;
-        let reply = write.await.map_err(|error| match error {
-            // A proxy has sent it twice, and the other copy came first.
-            Error::Refused(text) if text.contains(": REPEATED ") => {
-                Error::unreachable(Reason::NoAnswer, "the write has run, and its reply was lost")
-            }
-            other => other,
-        });
-        if !reply.as_ref().is_err_and(Error::is_transient) {
+        let ran = write.await.and_then(fence::decode);
+        if !ran.as_ref().is_err_and(Error::is_transient) {
             self.parts.iter().for_each(|part| _ = part.claim.writes_in_doubt.fetch_sub(1, SeqCst));
         }
-        fence::decode(reply?)
+        ran
     }
 
     fn check_write(&self, body: &Body) -> Result<()> {

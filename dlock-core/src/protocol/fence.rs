@@ -95,6 +95,11 @@ pub(crate) fn decode(reply: Value) -> Result<Option<Ran>> {
             Err(Error::Refused(Cause::new(Reason::Script, String::from_utf8_lossy(text)))),
             released,
         ),
+        // A proxy has sent it twice, and the other copy came first.
+        Some([Value::Int(3)]) => {
+            let cause = "the write has run, and its reply was lost";
+            return Err(Error::unreachable(Reason::NoAnswer, cause));
+        }
         _ => return Err(Error::unexpected_reply("a fenced write")),
     };
     Ok(Some(Ran { result, has_released: *released == 1 }))

@@ -137,13 +137,14 @@ impl Topology {
 
 /// For how much longer a slot that comes from this Cluster node may have holders that it has lost.
 fn pause_left_ms(now: Instant, node: &Server) -> Option<u64> {
-    Some(slots_open_ms(node.record()?).saturating_sub(node.facts.as_ref()?.clock.at_least(now)))
+    let (record, clock) = node.record_and_clock()?;
+    Some(slots_open_ms(record).saturating_sub(clock.at_least(now)))
 }
 
 /// In a new term, replicas that do not answer are still making their first copy.
 fn may_have_lost_a_replica(now: Instant, node: &Server) -> bool {
-    node.record().zip(node.facts.as_ref()).is_some_and(|(record, facts)| {
-        let now_ms = facts.clock.at_least(now);
+    node.record_and_clock().is_some_and(|(record, clock)| {
+        let now_ms = clock.at_least(now);
         now_ms < record.doubt_until_ms
             || node.answering < record.links && record.began_ms + ms(VOUCH) < now_ms
     })

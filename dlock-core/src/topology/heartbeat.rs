@@ -231,10 +231,7 @@ impl Topology {
 
     /// Takes on the record that a heartbeat has found, if that needs no change.
     fn take_record(&mut self, now: Instant, address: &Address, sent: Instant, acks: u64) {
-        let Some(mut evidence) = self.evidence(now, address) else { return };
-        // In a resharding more slots have moved by the end of every heartbeat. A slot that has left is
-        // redirected, and no other node takes it on while this record lists it.
-        evidence.may_relist = false;
+        let Some(evidence) = self.evidence(now, address) else { return };
         let server = &self.servers[address];
         let found = own_record(server, &evidence).cloned();
         let is_standing =
@@ -248,7 +245,7 @@ impl Topology {
             server.copies.get(slot).is_some_and(|it| it.was_written && it.record == found)
         };
         let home = self.homes(server).into_iter().find(has_it);
-        let Some((record, home)) = found.filter(|it| evidence.revise(it) == *it).zip(home) else {
+        let Some((record, home)) = found.filter(|it| evidence.accepts(it)).zip(home) else {
             return;
         };
 

@@ -73,18 +73,13 @@ impl Topology {
     ) -> Option<Trust> {
         let server = self.servers.get(address)?;
         let has_old_grants = |node: &Server| {
-            let known = node.record().zip(node.facts.as_ref());
-            known.is_some_and(|(record, facts)| {
-                now < facts.clock.reaches(record.old_grants_until_ms)
-            })
+            let known = node.record_and_clock();
+            known.is_some_and(|(record, clock)| now < clock.reaches(record.old_grants_until_ms))
         };
-        let is_seen_since = |peer| {
-            self.servers.get(peer).is_some_and(|it| it.times.contact >= server.slots_changed_at)
-        };
-        let knows_of_any_failover = is_sent_on
-            || server.slots.contains(slot)
-                && (now > server.slots_changed_at + VOUCH
-                    || self.cluster.peers_of(address).all(is_seen_since));
+        let contact = |peer| self.servers.get(peer).map_or(Instant::ZERO, |it| it.times.contact);
+        let all_seen_at = self.cluster.peers_of(address).map(contact).min().unwrap_or(now);
+        let knows_of_any_failover =
+            is_sent_on || server.slots_since(all_seen_at.max(now - VOUCH)).contains(slot);
         if !knows_of_any_failover || self.servers.values().any(has_old_grants) {
             return None;
         }

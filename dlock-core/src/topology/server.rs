@@ -173,11 +173,15 @@ impl Server {
         self.term.as_ref().map(|term| &term.record)
     }
 
+    /// With the clock that the record's times are on.
+    pub(super) fn record_and_clock(&self) -> Option<(&Record, ServerClock)> {
+        Some((self.record()?, self.facts.as_ref()?.clock))
+    }
+
     /// Until then, a client that was using the server may yet show that it has lost data.
     pub(super) fn first_pause_ends(&self) -> Instant {
-        let first_use = self.record().filter(|it| it.cause == PauseCause::FirstUse);
-        let known = first_use.zip(self.facts.as_ref());
-        known.map_or(Instant::ZERO, |(record, facts)| facts.clock.reaches(record.opens_ms))
+        let first_use = self.record_and_clock().filter(|(it, _)| it.cause == PauseCause::FirstUse);
+        first_use.map_or(Instant::ZERO, |(record, clock)| clock.reaches(record.opens_ms))
     }
 
     pub(super) fn run(&self) -> Option<&str> {

@@ -227,6 +227,17 @@ impl Evidence<'_> {
 
     /// The record of this spell, brought up to date. It is the same if there is nothing to change.
     pub(super) fn revise(&self, old: &Record) -> Record {
+        self.revised(old, self.may_relist)
+    }
+
+    /// Whether the record can be relied on as it is. Its slots may lag, since in a resharding more have
+    /// moved by the end of every heartbeat. A slot that has left is redirected, and no other node takes
+    /// it on while this record lists it.
+    pub(super) fn accepts(&self, record: &Record) -> bool {
+        self.revised(record, false) == *record
+    }
+
+    fn revised(&self, old: &Record, may_relist: bool) -> Record {
         let mut record = old.clone();
         self.follow_clock(&mut record);
         self.follow_replicas(&mut record);
@@ -237,12 +248,12 @@ impl Evidence<'_> {
         self.follow_memory_limit(&mut record);
         self.review_pause(&mut record);
         record.horizon_ms = record.horizon_ms.max(ms(self.horizon));
-        self.follow_slots(&mut record);
+        self.follow_slots(&mut record, may_relist);
         record.revision += u64::from(record != *old);
         record
     }
 
-    fn follow_slots(&self, record: &mut Record) {
+    fn follow_slots(&self, record: &mut Record, may_relist: bool) {
         // A node that is drained during its pause stops being a peer, so its pause is kept here.
         let gained = self.slots.without(&record.slots);
         let abandoned = self.abandoned.iter().filter(|(slots, _)| slots.overlaps(&gained));
@@ -252,9 +263,9 @@ impl Evidence<'_> {
         } else if record.adopts_after_ms < self.now_ms {
             record.adopts_after_ms = 0;
         }
-        let adopts = self.may_relist && record.new_slots_open_ms() < self.now_ms;
+        let adopts = may_relist && record.new_slots_open_ms() < self.now_ms;
         let waiting = if adopts { gained.without(&self.adoptable) } else { gained.clone() };
-        if self.may_relist {
+        if may_relist {
             record.slots = self.slots.without(&waiting);
         }
         // N loses its replica, gives a slot to this node and takes it back, and dies. The replica's

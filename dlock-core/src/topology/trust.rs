@@ -96,7 +96,7 @@ impl Topology {
     }
 
     fn trust(&self, now: Instant, server: &Server) -> Option<Trust> {
-        let (record, clock, times) = (server.record()?, server.facts.as_ref()?.clock, server.times);
+        let ((record, clock), times) = (server.record_and_clock()?, server.times);
         let pause = Pause { cause: record.cause, until: clock.reaches(record.opens_ms) };
         Some(Trust {
             term: record.id,
@@ -184,8 +184,8 @@ impl Topology {
 }
 
 fn gained_slots(now: Instant, server: &Server) -> Option<(Slots, Option<Pause>)> {
-    let record = server.record().filter(|record| record.slots != server.slots)?;
-    let until = server.facts.as_ref()?.clock.reaches(record.new_slots_open_ms());
+    let (record, clock) = server.record_and_clock().filter(|(it, _)| it.slots != server.slots)?;
+    let until = clock.reaches(record.new_slots_open_ms());
     let pause = (now < until).then_some(Pause { cause: PauseCause::DataLoss, until });
     Some((server.slots.without(&record.slots), pause))
 }

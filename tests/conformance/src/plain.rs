@@ -198,7 +198,8 @@ async fn a_fenced_write_runs_once_and_only_under_the_hold(cx: Context) -> Result
     let write = cx.proxy().on_next(|it| it.contains("INCR"), Fault::Observe);
     guard.fenced(count()).await?;
     guard.renew().await?;
-    assert_matches!(write.deliver(), Err(error) if error.to_string().contains("REPEATED"));
+    write.deliver()?;
+    assert_eq!(cx.server().query::<i64>(&["GET", "count"])?, 21);
 
     // Its writes have lower numbers than the first client's.
     let resumed = second.resume(guard.detach().await?).await?;

@@ -129,7 +129,7 @@ fn from_engine(value: dlock_memory::Value) -> Value {
 
 /// Each release of Redis words its errors differently, so only their codes are compared.
 fn code_of(error: &str) -> &'static str {
-    let codes = ["WRONGTYPE", "OOM", "READONLY", "NOSCRIPT", "LATE", "REPEATED", "NEWER_FORMAT"];
+    let codes = ["WRONGTYPE", "OOM", "READONLY", "NOSCRIPT", "LATE", "NEWER_FORMAT"];
     codes.into_iter().find(|code| error.contains(code)).unwrap_or("ERR")
 }
 

@@ -308,7 +308,7 @@ fn the_scripts_agree() {
         seen.append(&mut game.seen);
     }
     let outcomes = ["granted", "queued", "busy", "gone", "done", "written", "a message"];
-    let errors = ["OOM", "READONLY", "WRONGTYPE", "LATE", "REPEATED", "NEWER_FORMAT"];
+    let errors = ["OOM", "READONLY", "WRONGTYPE", "LATE", "NEWER_FORMAT"];
     for kind in outcomes.into_iter().chain(errors) {
         assert!(seen.contains(kind), "no seed led to {kind}");
     }

@@ -5,7 +5,8 @@
 --        that of the write which it must follow, or 0; per lock an entry id, a weight and perhaps
 --        a token; the body's arguments; then one that is unused, and not after
 -- Reply  {1, 1 if it has released the lock, what the body returned}; the same with 2 and its error;
---        or {0} if a hold is gone or weighs less now, or a read has come before its write
+--        {0} if a hold is gone or weighs less now, or a read has come before its write;
+--        or {3} if this write, or a later one, has already run
 
 --include format
 --include entry
@@ -55,7 +56,7 @@ if verb == 'read' then
   end
 elseif is_reader and string.find(written .. ' ', ' ' .. ARGV[3] .. ' ', 1, true)
   or not is_reader and tonumber(written) >= number then
-  return redis.error_reply('REPEATED this write, or a later one, has already run')
+  return { 3 }
 elseif plain then
   plain.wrote = number
   call('SET', KEYS[1], plain_text(writer, plain), 'KEEPTTL')
