@@ -8,6 +8,8 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 pub const STOCK_KEY: &str = "stock";
+/// A user who is denied `WAIT`, so that no replica confirms anything for it.
+pub const NO_WAIT_USER: &str = "unconfirmed";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "kebab-case")]
@@ -78,6 +80,8 @@ pub enum Topology {
 pub enum Library {
     DlockRedisRs,
     DlockFred,
+    /// On redis-rs, as [`NO_WAIT_USER`].
+    DlockUnconfirmed,
     Rslock,
     Rlock,
     Redisson,

@@ -10,7 +10,7 @@ use dlock_testkit::{Binary, Deployment, Options, Proxy, Server};
 use itertools::Itertools;
 use redis::InfoDict;
 
-use crate::protocol::{Connect, Endpoints, Library, STOCK_KEY, Topology};
+use crate::protocol::{Connect, Endpoints, Library, NO_WAIT_USER, STOCK_KEY, Topology};
 
 /// More than any run can sell, so that every turn both reads and writes.
 const FULL_STOCK: usize = 1_000_000_000;
@@ -50,6 +50,10 @@ impl Servers {
         let options = if latency.is_zero() { options } else { options.proxied() };
         let deployment = Deployment::start_with(shape, &options)?;
         deployment.proxies().iter().for_each(|proxy| proxy.set_latency(latency));
+        let rights = ["on", "nopass", "~*", "&*", "+@all", "-wait"];
+        for server in deployment.servers() {
+            server.query::<()>(&[&["ACL", "SETUSER", NO_WAIT_USER][..], &rights].concat())?;
+        }
 
         let address = |server: &Server| {
             let port = deployment.proxy_of(server).map_or(server.port(), Proxy::port);
@@ -109,7 +113,7 @@ impl Servers {
     pub fn flush(&self) -> Result<()> {
         for primary in self.deployment.primaries()? {
             let mut deletions = redis::pipe();
-            for key in primary.keys("*")?.iter().filter(|key| !key.starts_with("dlock:term")) {
+            for key in primary.keys("*")?.iter().filter(|key| !key.contains(":term")) {
                 deletions.cmd("UNLINK").arg(key);
             }
             deletions.cmd("PING").exec(&mut primary.connection()?)?;

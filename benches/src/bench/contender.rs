@@ -18,6 +18,8 @@ pub enum Contender {
     DlockFredAsyncStd,
     /// The blocking API, a thread for each task; measured only if named
     DlockBlocking,
+    /// The default cell, with `WAIT` denied so that no replica confirms; only with a replica
+    DlockUnconfirmed,
     Rslock,
     /// rslock, trying again sooner than by default
     RslockEager,
@@ -60,6 +62,7 @@ impl Contender {
         match self {
             Self::Dlock | Self::DlockAsyncStd | Self::DlockBlocking => Library::DlockRedisRs,
             Self::DlockFred | Self::DlockFredAsyncStd => Library::DlockFred,
+            Self::DlockUnconfirmed => Library::DlockUnconfirmed,
             Self::Rslock | Self::RslockEager => Library::Rslock,
             Self::Rlock | Self::RlockEager => Library::Rlock,
             Self::Redisson => Library::Redisson,
@@ -86,7 +89,7 @@ impl Contender {
 
     pub fn role(self) -> Role {
         match self.library() {
-            Library::DlockRedisRs | Library::DlockFred => Role::Dlock,
+            Library::DlockRedisRs | Library::DlockFred | Library::DlockUnconfirmed => Role::Dlock,
             Library::RoundTrip | Library::NoLock => Role::Limit,
             _ => Role::Peer,
         }
@@ -142,6 +145,7 @@ impl Contender {
     pub fn supports(self, setting: Setting) -> bool {
         let has_one_thread_mode = self.host() != Host::Java;
         let reaches_topology = match setting.topology {
+            topology if self == Self::DlockUnconfirmed => topology == Topology::Replica,
             _ if self.role() != Role::Peer => true,
             Topology::Single | Topology::Replica => true,
             Topology::Sentinel => false,

@@ -126,6 +126,7 @@ fn runs_unnamed(workload: Workload, contender: Contender, peers: bool) -> bool {
         (_, Contender::Dlock) => true,
         (Workload::Scaling, _) => contender == Contender::DlockBlocking,
         (_, Contender::DlockBlocking) => false,
+        (_, Contender::DlockUnconfirmed) => true,
         // These would tell the cells apart no better than the others do, and time is short.
         _ if contender.role() == Role::Dlock
             && !matches!(
@@ -145,7 +146,13 @@ fn in_survey((workload, contender): (Workload, Contender), setting: Setting) -> 
         Topology::Quorum => Contender::Redsync,
         _ => Contender::Rueidislock,
     };
-    let field = [Contender::Dlock, Contender::Rslock, Contender::Redisson, go_peer];
+    let field = [
+        Contender::Dlock,
+        Contender::DlockUnconfirmed,
+        Contender::Rslock,
+        Contender::Redisson,
+        go_peer,
+    ];
     match workload {
         Workload::Solo => matches!(contender, Contender::Dlock | Contender::RoundTrip),
         Workload::Orders | Workload::SoloAwaited => field.contains(&contender),

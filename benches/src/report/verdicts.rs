@@ -50,6 +50,7 @@ enum Rivals {
     PollingPeers,
     Redisson,
     NoLock,
+    Unconfirmed,
 }
 
 impl Rivals {
@@ -60,6 +61,7 @@ impl Rivals {
             Self::PollingPeers => contender.polls(),
             Self::Redisson => contender.host() == Host::Java,
             Self::NoLock => contender == Contender::NoLock,
+            Self::Unconfirmed => contender == Contender::DlockUnconfirmed,
         }
     }
 }
@@ -72,6 +74,7 @@ impl fmt::Display for Rivals {
             Self::PollingPeers => "the best polling peer",
             Self::Redisson => "Redisson",
             Self::NoLock => "one task with no lock",
+            Self::Unconfirmed => "dlock with no confirming",
         })
     }
 }
@@ -98,6 +101,7 @@ const REPLICA_TARGETS: [(Workload, Rivals, f64); 3] = [
     (Workload::SoloAwaited, Rivals::Peers, 0.75),
     (Workload::SoloAwaited, Rivals::Redisson, 3.0),
 ];
+const COST_OF_CONFIRMING: Bound = Bound::AtLeast(0.85);
 const PODS_WORST_WAIT: Bound = Bound::AtMost(0.2);
 const STOCK_WORST_WAIT: Bound = Bound::AtMost(0.1);
 const REDISSON_THROUGHPUT: Bound = Bound::AtLeast(2.0);
@@ -146,6 +150,7 @@ impl Judge<'_> {
         for (rivals, least) in targets {
             self.compare("cycles/s", THROUGHPUT, rivals, Bound::AtLeast(least));
         }
+        self.compare("cycles/s", THROUGHPUT, Rivals::Unconfirmed, COST_OF_CONFIRMING);
         if self.workload == Workload::Pods {
             self.compare("worst wait", WORST_WAIT, Rivals::Peers, PODS_WORST_WAIT);
         }
@@ -166,8 +171,8 @@ impl Judge<'_> {
             self.compare("server CPU a cycle", SERVER_CPU, Rivals::Redisson, REDISSON_SERVER_CPU);
         }
         let other_cells = self.stage.on(self.workload).filter(|series| {
-            series.contender.role() == Role::Dlock
-                && !matches!(series.contender, Contender::Dlock | Contender::DlockBlocking)
+            use Contender::{DlockAsyncStd, DlockFred, DlockFredAsyncStd};
+            matches!(series.contender, DlockAsyncStd | DlockFred | DlockFredAsyncStd)
         });
         let speeds = other_cells.map(|series| (series.median(THROUGHPUT), series.contender));
         if let Some((speed, cell)) = speeds.min_by(|a, b| a.0.total_cmp(&b.0)) {
@@ -192,7 +197,7 @@ impl Judge<'_> {
             Bound::AtMost(_) => ratios.max_by(|a, b| a.0.total_cmp(&b.0)),
         }?;
         let subject = match (rivals, rival) {
-            (Rivals::Redisson, Contender::Redisson) | (Rivals::NoLock, _) => {
+            (Rivals::Redisson, Contender::Redisson) | (Rivals::NoLock | Rivals::Unconfirmed, _) => {
                 format!("{what} against {rivals}")
             }
             _ => format!("{what} against {rivals} ({rival})"),

@@ -8,7 +8,7 @@ use dlock::{Backend, Client, Guard, Write};
 
 use super::{Locks, or_exit};
 use crate::executor::Executor;
-use crate::protocol::{Connect, Library, Primitive, Target, Topology};
+use crate::protocol::{Connect, Library, NO_WAIT_USER, Primitive, Target, Topology};
 
 /// Where tasks are threads, it uses the blocking API.
 #[derive(Clone)]
@@ -25,6 +25,10 @@ pub async fn connect(request: &Connect, executor: Executor) -> Result<Client> {
     };
     if request.library == Library::DlockFred {
         builder = builder.backend(Backend::Fred);
+    }
+    if request.library == Library::DlockUnconfirmed {
+        // Under the same prefix it would share its term, and so its way of working, with the others.
+        builder = builder.username(NO_WAIT_USER).password(NO_WAIT_USER).prefix("unconfirmed:");
     }
     if let Some(lease_ms) = request.lease_ms {
         builder = builder.lease(Duration::from_millis(lease_ms));

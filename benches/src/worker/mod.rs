@@ -85,7 +85,7 @@ pub fn run(options: Options) -> Result<()> {
             bail!("the first request must be to connect");
         };
         match request.library {
-            Library::DlockRedisRs | Library::DlockFred => {
+            Library::DlockRedisRs | Library::DlockFred | Library::DlockUnconfirmed => {
                 serve::<dlock::Dlock>(request, executor, requests).await
             }
             Library::Rslock => serve::<rslock::Rslock>(request, executor, requests).await,
