@@ -161,3 +161,18 @@ fn two_copies_of_a_release_that_are_each_outvoted_early_find_no_loss() {
     }
     assert!(machine.poll_outputs().any(|output| matches!(output, Output::Receipt(_, Ok(())))));
 }
+
+#[test]
+fn a_hold_that_a_slow_member_installs_after_its_release_is_released_again_at_once() {
+    let mut machine = Machine::new([0; 16], Settings::default());
+    let claim = ask(&mut machine, Deployment::Quorum, Mode::Try);
+    let acquire = sent(&mut machine).remove(0);
+    machine.handle_answer(START, &acquire, answer(GRANTED, START));
+    machine.handle_release(START, &claim, Some(oneshot::channel().0));
+    let release = sent(&mut machine).remove(0);
+    machine.handle_answer(START, &release, answer(Outcome::Done, START));
+
+    machine.handle_unfinished_release(START, &acquire, false);
+    machine.handle_timeout(START);
+    assert!(matches!(sent(&mut machine)[..], [Op { action: Action::Leave(_), .. }]));
+}

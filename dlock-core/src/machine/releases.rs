@@ -191,6 +191,10 @@ impl Machine {
             );
         }
         self.repeat_release(now, op.lock.clone(), op.entry.number, self.end_of_doubt(now));
+        if let Action::Acquire { .. } = op.action {
+            // The slow member has answered, so it need not keep the entry until the doubt is over.
+            self.repeat_release(now, op.lock.clone(), op.entry.number, now);
+        }
     }
 
     /// Makes sure that an entry which has been released is so again, at `at` or later.
@@ -204,6 +208,9 @@ impl Machine {
         let key = (lock.digest, entry);
         if let Some(release) = self.releases.get_mut(&key) {
             release.in_doubt_until = release.in_doubt_until.max(at);
+            if !release.is_pending && at < release.due {
+                self.set_release_due(key, at);
+            }
             return;
         }
         let release =

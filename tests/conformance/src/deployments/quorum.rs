@@ -43,6 +43,8 @@ async fn a_frozen_server_delays_nothing_and_keeps_no_late_grant(cx: Context) -> 
     let before = patient().await?;
     before.mutex("stock").lock().await?.release().await?;
     let frozen = &cx.deployment().servers()[0];
+    // A request that has to be sent again with its script can be overtaken by its release.
+    frozen.query::<()>(&["SCRIPT", "FLUSH"])?;
     frozen.pause()?;
 
     let work = async {
