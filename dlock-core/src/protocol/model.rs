@@ -27,6 +27,8 @@ pub(crate) struct Entry {
     since: u64,
     token: u64,
     reserved: u64,
+    /// The limit that a claim has taken the semaphore over since its grant.
+    overdrawn: Option<u64>,
 }
 
 #[derive(Default)]
@@ -147,7 +149,7 @@ impl Open<'_> {
                 Outcome::Done
             }
             (Action::Resume { spec, from, token }, ..) => match self.find(**from) {
-                Some(at) if self.entries[at].role == Role::Detached => {
+                Some(at) if self.can_be_resumed(&self.entries[at]) => {
                     let entry = &mut self.entries[at];
                     (entry.id, entry.role, entry.token) = (op.entry, Role::Holding, *token);
                     entry.deadline = now + millis(spec.lease);
@@ -179,6 +181,10 @@ impl Open<'_> {
             }
             _ => Outcome::Gone,
         }
+    }
+
+    fn can_be_resumed(&self, entry: &Entry) -> bool {
+        entry.role == Role::Detached && entry.overdrawn.is_none_or(|it| self.used() <= it as f64)
     }
 
     fn find(&self, id: EntryId) -> Option<usize> {
@@ -237,6 +243,7 @@ impl Open<'_> {
             since: self.now,
             token: 0,
             reserved: reserve.into(),
+            overdrawn: None,
         });
         if is_free {
             self.admit(at, u64::MAX);
@@ -260,7 +267,24 @@ impl Open<'_> {
         let since = self.now - held_for;
         let deadline = (if spec.is_fixed { since } else { self.now }) + millis(spec.lease);
         let (id, role, spec) = (op.entry, Role::Holding, spec.clone());
-        self.entries.push(Entry { id, role, deadline, kind, spec, since, token, reserved: 1 });
+        self.entries.push(Entry {
+            id,
+            role,
+            deadline,
+            kind,
+            spec,
+            since,
+            token,
+            reserved: 1,
+            overdrawn: None,
+        });
+        if kind == Kind::Semaphore && self.used() > limit {
+            let earlier = |it: &&mut Entry| it.role != Role::Waiting && it.since < self.now;
+            self.entries
+                .iter_mut()
+                .filter(earlier)
+                .for_each(|it| it.overdrawn = Some(limit as u64));
+        }
         self.report(self.entries.len() - 1)
     }
 
@@ -275,6 +299,7 @@ impl Open<'_> {
             since: self.now,
             token,
             reserved: 1,
+            overdrawn: None,
         }];
         self.report(0)
     }

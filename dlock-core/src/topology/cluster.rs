@@ -89,9 +89,13 @@ impl View {
     }
 
     pub(super) fn slots_of(&self, node: &Address) -> Slots {
-        let own = self.shards.iter().filter(|shard| shard.primary == *node);
-        own.map(|shard| (shard.first_slot, shard.last_slot)).collect()
+        slots_of(&self.shards, node)
     }
+}
+
+pub(super) fn slots_of(shards: &[Shard], node: &Address) -> Slots {
+    let own = shards.iter().filter(|shard| shard.primary == *node);
+    own.map(|shard| (shard.first_slot, shard.last_slot)).collect()
 }
 
 impl Cluster {

@@ -1,7 +1,8 @@
 //! Gathers what the client knows of all servers into the evidence for one server's record.
 
 use super::Topology;
-use super::server::{Facts, FormerTerm, Server};
+use super::facts::Facts;
+use super::server::{FormerTerm, Server};
 use super::succession::Evidence;
 use super::timing::{CLOCK_SLACK, RELIST_EVERY, TRUST, VOUCH, ms};
 use crate::clock::Instant;
@@ -83,7 +84,7 @@ impl Topology {
         let adoptable = || {
             let seen = cluster_peers().map(seen_with_its_data).min().unwrap_or(Instant::NEVER);
             let listed = others().filter_map(Server::record).map(|it| &it.slots);
-            let theirs = others().map(|it| &it.slots).chain(listed);
+            let theirs = others().map(Server::presumed_slots).chain(listed);
             theirs.fold(server.slots_since(seen), |own, theirs| own.without(theirs))
         };
         let abandoned = self.abandoned.iter().filter(|(_, until)| now < *until);
@@ -129,6 +130,7 @@ impl Topology {
                 longest_pause_ms.map_or(0, |left| facts.clock.at_least(now) + left),
                 u64::max,
             ),
+            void_terms: &self.void_terms,
             stepped_down: self.stepped_down,
             is_superseded: server.successor.is_some(),
         })
@@ -158,7 +160,5 @@ fn slots_open_ms(record: &Record) -> u64 {
 
 pub(super) fn own_record<'a>(server: &'a Server, evidence: &Evidence<'_>) -> Option<&'a Record> {
     let records = server.copies.values().filter_map(|copy| copy.record.as_ref());
-    records
-        .filter(|it| evidence.is_spell_of(it) && Some(it.id) != server.wiped)
-        .max_by_key(|it| (it.began_ms, it.id, it.revision))
+    records.filter(|it| evidence.is_spell_of(it)).max_by_key(|it| (it.began_ms, it.id, it.revision))
 }

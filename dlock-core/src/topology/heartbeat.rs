@@ -4,8 +4,9 @@
 use std::sync::Arc;
 
 use super::evidence::own_record;
-use super::server::{Server, Term, not_primary};
-use super::timing::{DOUBT, ServerClock, TRUST};
+use super::facts::not_primary;
+use super::server::{Server, Term};
+use super::timing::{DOUBT, TRUST};
 use super::{Output, Topology, address_has_moved, cluster, no_longer_primary};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
@@ -162,64 +163,28 @@ impl Topology {
         let error = read.iter().find_map(|(_, copy)| copy.as_ref().err()).cloned();
         // A slot that is moving away answers with a redirect, and the other copy stands in.
         let copies = read.into_iter().filter_map(|(slot, copy)| Some((slot, copy.ok()?))).collect();
-        let earlier = std::mem::replace(&mut server.copies, copies);
+        let mut void = server.take_copies(copies, sent, now);
         server.was_searched = heartbeat.is_search;
-        // A flush empties both copies of a Cluster node, but this very heartbeat may have written one
-        // anew, in a slot that had none. The other still shows it.
-        let is_emptied =
-            |slot| server.copies.get(slot).is_some_and(|it: &StoredRecord| it.record.is_none());
-        let wiped = earlier
-            .iter()
-            .filter(|(slot, _)| is_emptied(*slot))
-            .find_map(|(_, it)| it.record.as_ref());
-        server.wiped = wiped.map(|record| record.id).or(server.wiped);
-        let is_relisted = |(slot, old): (&u16, &StoredRecord)| {
-            let both = old.record.as_ref().zip(server.copies.get(slot)?.record.as_ref());
-            both.map(|(old, new)| old.slots != new.slots)
-        };
-        if earlier.iter().any(|it| is_relisted(it) == Some(true)) {
-            server.relisted_at = now;
-        }
-        let mut records = server.copies.values().filter_map(|copy| copy.record.as_ref());
-        if records.any(|it| it.run == facts.info.run && it.syncs > 0) {
-            facts.count_every_sync();
-        }
-        if let Some(copy) = server.copies.values().next() {
-            facts.clock = ServerClock { ms: copy.read_at_ms, sent, received: now };
-        }
-        let is_replica = facts.info.is_replica;
-        if is_replica {
-            let run = facts.info.run.clone();
+        let replica = server.facts.as_ref().map(|it| &it.info).filter(|it| it.is_replica).cloned();
+        if let Some(info) = &replica {
             // It may come back with this record and without its holds, and show no promotion.
-            if facts.info.replication.is_none() && !run.is_empty() {
-                server.wiped = server.record().map(|it| it.id).or(server.wiped);
+            if info.replication.is_none() && !info.run.is_empty() {
+                void = server.record().map(|it| it.id).or(void);
             }
             server.copies.clear();
             self.end_term(address);
             // By its term, since the same process may be the primary again in a later one.
-            let former = self.former_terms.iter().rfind(|it| it.record.run == run);
+            let former = self.former_terms.iter().rfind(|it| it.record.run == info.run);
             self.stepped_down = former.map(|it| it.record.id);
         }
+        void.into_iter().for_each(|term| self.void_term(term));
         if self.deployment() == Deployment::Cluster {
-            let view = cluster::View::read(next(), address, sent)?;
+            let slots = next();
             let nodes = if heartbeat.asks_imports { next() } else { Value::Nil };
-            self.servers.entry(address.clone()).and_modify(|server| {
-                server.set_slots(view.slots_of(address), now);
-                server.importing = cluster::read_imports(&nodes);
-                if !server.importing.is_empty() {
-                    // The node that has taken over must be reviewed, though nothing of its own has changed.
-                    self.reviewed.clear();
-                }
-            });
-            // One that is importing its first slot is in no view, and has to be asked too.
-            if self.has_failover_pause(now) {
-                let empty = cluster::read_empty_primaries(&nodes, address);
-                empty.iter().for_each(|node| self.handle_redirect(now, node));
-            }
-            self.handle_slots(now, address, view, false);
+            self.take_own_view(now, address, sent, slots, &nodes)?;
         }
         match error.filter(|_| self.servers.get(address).is_some_and(|it| it.copies.is_empty())) {
-            _ if is_replica => Err(not_primary(address)),
+            _ if replica.is_some() => Err(not_primary(address)),
             Some(error) => Err(error),
             None => {
                 self.take_record(now, address, sent, acks);

@@ -8,8 +8,10 @@
 
 pub(crate) mod cluster;
 mod evidence;
+mod facts;
 mod heartbeat;
 mod info;
+mod layout;
 pub(crate) mod quorum;
 mod replicas;
 mod resharding;
@@ -23,22 +25,23 @@ mod succession;
 mod timing;
 mod trust;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::cluster::{Cluster, Shard};
+use self::facts::Facts;
 pub(crate) use self::heartbeat::Heartbeat;
 pub(crate) use self::info::{Info, parse_time};
 use self::sentinel::Sentinels;
-use self::server::{Facts, FormerTerm, Server};
+use self::server::{FormerTerm, Server};
 pub(crate) use self::status::ServerState;
-use self::timing::{ADDRESS_LAG, IDLE_HEARTBEAT_EVERY, TRUST, VOUCH};
+use self::timing::ADDRESS_LAG;
 pub(crate) use self::trust::{Conditions, Durability, slot_is_moving};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
 use crate::error::Reason;
-use crate::protocol::keys::{Deployment, Keyspace, SLOTS};
+use crate::protocol::keys::{Deployment, Keyspace};
 use crate::protocol::slots::Slots;
 use crate::protocol::term::{TermId, TermUpdate};
 use crate::target::Address;
@@ -61,6 +64,8 @@ pub(crate) struct Topology {
     cluster: Cluster,
     /// The latest last.
     former_terms: Vec<FormerTerm>,
+    /// The latest terms that must not go on, though a copy of their record is still about.
+    void_terms: Vec<TermId>,
     /// The slots of Cluster nodes that were dropped without having given them up, and when every hold
     /// in them has run out.
     abandoned: Vec<(Slots, Instant)>,
@@ -126,6 +131,7 @@ impl Topology {
             sentinels: Sentinels::default(),
             cluster: Cluster::default(),
             former_terms: Vec::new(),
+            void_terms: Vec::new(),
             abandoned: Vec::new(),
             stepped_down: None,
             word_wanted_after: Instant::ZERO,
@@ -158,12 +164,6 @@ impl Topology {
         let usual =
             [Command::new("INFO"), Command::new("TIME"), Command::new("WAIT").number(0).number(1)];
         usual.into_iter().chain(may_shard.then(|| self.keyspace.sharding_probe())).collect()
-    }
-
-    /// The server behind a plain URL has turned out to be a node of a Cluster.
-    fn start_on_cluster(&mut self) {
-        self.keyspace = Keyspace::new(&self.keyspace.prefix, Deployment::Cluster);
-        self.set_layout(&[], BTreeSet::new());
     }
 
     /// A new connection has answered [`Self::handshake`]. Returns the process that it leads to.
@@ -204,90 +204,6 @@ impl Topology {
         Ok(run)
     }
 
-    pub(crate) fn handle_sentinel(
-        &mut self,
-        now: Instant,
-        sentinel: Address,
-        view: sentinel::View,
-    ) {
-        let known = self.sentinels();
-        self.sentinels.add(sentinel.clone(), view);
-        if let Some(primary) = self.sentinels.primary(now - TRUST).cloned() {
-            self.set_primary(&primary);
-        }
-        self.outputs.extend((self.sentinels() != known).then_some(Output::LayoutChanged));
-        self.review(now, &sentinel);
-    }
-
-    /// `is_through_url` if a new connection to an address in the URL has given the view.
-    pub(crate) fn handle_slots(
-        &mut self,
-        now: Instant,
-        node: &Address,
-        view: cluster::View,
-        is_through_url: bool,
-    ) {
-        self.cluster.add(node.clone(), view, is_through_url);
-        self.cluster.forget(now - 2 * IDLE_HEARTBEAT_EVERY, |it| self.servers.contains_key(it));
-        let fresh_from = now - TRUST;
-        if let Some(shards) = self.cluster.shards(fresh_from).map(<[_]>::to_vec) {
-            // A node is asked before it is dropped, to tell one that was drained from a dead one.
-            let is_unasked = |it: &Server| {
-                !it.slots.is_empty()
-                    && it.schedule.error.is_none()
-                    && it.schedule.heartbeat_at < fresh_from
-            };
-            let mut kept = self.cluster.primaries(fresh_from);
-            // One that is importing its first slot is in no node's view.
-            let is_wanted = |it: &Server| is_unasked(it) || now < it.kept_until;
-            kept.extend(self.servers.iter().filter(|(_, it)| is_wanted(it)).map(|(node, _)| node));
-            self.abandoned.retain(|(_, until)| now < *until);
-            for (_, dropped) in self.servers.iter().filter(|(node, _)| !kept.contains(node)) {
-                let horizon_ms = dropped.record().map_or(0, |it| it.horizon_ms);
-                let horizon = self.settings.horizon.max(Duration::from_millis(horizon_ms));
-                self.abandoned.push((dropped.slots.clone(), now + horizon));
-            }
-            self.set_layout(&shards, kept.into_iter().cloned().collect());
-        }
-        self.review(now, node);
-    }
-
-    /// A Cluster node has sent a request on to `address`, or may have sent keys there.
-    pub(crate) fn handle_redirect(&mut self, now: Instant, address: &Address) {
-        if self.deployment() == Deployment::Plain {
-            self.start_on_cluster();
-        } else if self.deployment() == Deployment::Cluster && !self.servers.contains_key(address) {
-            let node = Server { kept_until: now + VOUCH, ..Server::new(Slots::default()) };
-            self.servers.insert(address.clone(), node);
-            self.outputs.push(Output::LayoutChanged);
-        }
-    }
-
-    fn set_primary(&mut self, primary: &Address) {
-        let whole = Shard { first_slot: 0, last_slot: SLOTS as u16 - 1, primary: primary.clone() };
-        self.set_layout(&[whole], [primary.clone()].into());
-    }
-
-    fn set_layout(&mut self, shards: &[Shard], addresses: BTreeSet<Address>) {
-        if *self.shards == *shards && self.servers.keys().eq(&addresses) {
-            return;
-        }
-        for deposed in
-            self.servers.keys().filter(|it| !addresses.contains(it)).cloned().collect::<Vec<_>>()
-        {
-            self.end_term(&deposed);
-            self.servers.remove(&deposed);
-        }
-        let slots =
-            if self.deployment() == Deployment::Cluster { Slots::default() } else { Slots::all() };
-        addresses.into_iter().for_each(|it| {
-            _ = self.servers.entry(it).or_insert_with(|| Server::new(slots.clone()))
-        });
-        self.shards = shards.into();
-        self.reviewed.clear();
-        self.outputs.push(Output::LayoutChanged);
-    }
-
     /// The server's term no longer stands, or the client no longer knows that it does.
     fn end_term(&mut self, address: &Address) {
         let Some(server) = self.servers.get_mut(address) else { return };
@@ -300,6 +216,13 @@ impl Topology {
             self.former_terms.push(FormerTerm { record, address, heard });
             self.former_terms.drain(..self.former_terms.len().saturating_sub(MOST_FORMER_TERMS));
             server.former = Some(term.record.id);
+        }
+    }
+
+    fn void_term(&mut self, term: TermId) {
+        if !self.void_terms.contains(&term) {
+            self.void_terms.insert(0, term);
+            self.void_terms.truncate(MOST_FORMER_TERMS);
         }
     }
 
@@ -329,32 +252,6 @@ impl Topology {
 
     pub(crate) fn poll_outputs(&mut self) -> Vec<Output> {
         std::mem::take(&mut self.outputs)
-    }
-
-    pub(crate) fn servers(&self) -> impl Iterator<Item = &Address> {
-        self.servers.keys()
-    }
-
-    pub(crate) fn shards(&self) -> Arc<[Shard]> {
-        self.shards.clone()
-    }
-
-    pub(crate) fn sentinels(&self) -> BTreeSet<Address> {
-        match self.deployment() {
-            Deployment::Sentinel => self.sentinels.addresses(&self.seeds),
-            _ => BTreeSet::new(),
-        }
-    }
-
-    /// Which nodes to ask for the slots on a new connection.
-    pub(crate) fn poll_nodes_to_ask(&mut self) -> Vec<Address> {
-        if self.shards.len() == 1 && self.seed_errors.remove(&self.seeds[0]).is_none() {
-            return self.seeds[..1].into();
-        }
-        let known: BTreeSet<_> =
-            self.cluster.nodes().into_iter().chain(&self.seeds).cloned().collect();
-        let count = if self.shards.is_empty() { known.len() } else { 2 };
-        self.random.choose_multiple(known, count)
     }
 
     pub(crate) fn run_of(&self, address: &Address) -> Option<String> {

@@ -1,7 +1,8 @@
 //! What follows when slots move between Cluster nodes, where no node has succeeded another.
 
 use super::Topology;
-use super::server::{Facts, FormerTerm, Server};
+use super::facts::Facts;
+use super::server::{FormerTerm, Server};
 use super::timing::{CLOCK_SLACK, VOUCH, ms};
 use crate::clock::Instant;
 use crate::protocol::keys::Deployment;

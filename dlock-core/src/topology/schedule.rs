@@ -81,10 +81,11 @@ impl Topology {
     pub(crate) fn probe_due(&self, now: Instant, address: &Address) -> Option<Instant> {
         let server = self.servers.get(address)?;
         let (schedule, asked_at) = (&server.schedule, server.schedule.probe_at);
-        if server.facts.is_none() || schedule.heartbeat_at == Instant::ZERO {
+        let Some(facts) = server.facts.as_ref().filter(|_| schedule.heartbeat_at > Instant::ZERO)
+        else {
             // The first heartbeat is opening one.
             return Some(Instant::NEVER);
-        }
+        };
         let is_silent = match now > self.busy_until {
             true => Instant::NEVER,
             false => (schedule.heartbeat_at.max(self.busy_since) + SILENT)
@@ -92,7 +93,10 @@ impl Topology {
         };
         Some(match self.deployment() {
             Deployment::Plain | Deployment::Quorum => {
-                self.word_due(now, address, asked_at).min(is_silent)
+                // Heartbeats show that no replica has taken over, but not that the address leads to a
+                // new server while this one still runs.
+                let is_long_ago = facts.connected_at.max(asked_at) + IDLE_HEARTBEAT_EVERY;
+                self.word_due(now, address, asked_at).min(is_silent).min(is_long_ago)
             }
             Deployment::Sentinel | Deployment::Cluster => is_silent,
         })

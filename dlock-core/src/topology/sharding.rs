@@ -79,7 +79,8 @@ impl Topology {
             }
         }
         if has_lost_data {
-            (server.wiped, server.schedule.is_suspect) = (Some(enlistment.term), true);
+            server.schedule.is_suspect = true;
+            self.void_term(enlistment.term);
             self.end_term(address);
             self.review(now, address);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::server::Facts;
+use super::facts::Facts;
 use super::succession::is_in_use;
 use super::{Info, Topology, majority_of};
 use crate::clock::Instant;

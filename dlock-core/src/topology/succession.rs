@@ -51,6 +51,7 @@ pub(super) struct Evidence<'a> {
     pub(super) peers_open_ms: u64,
     /// The slots of nodes that have vanished, and when their holds have run out.
     pub(super) abandoned: Vec<(&'a Slots, u64)>,
+    pub(super) void_terms: &'a [TermId],
     /// A term whose server has been seen to be a replica since.
     pub(super) stepped_down: Option<TermId>,
     /// Whether a missing replica has begun a term of its own.
@@ -67,6 +68,7 @@ impl Evidence<'_> {
             && self.epoch <= record.epoch
             && self.incarnation.is_none_or(|it| it == record.incarnation)
             && !self.may_have_evicted(record)
+            && !self.void_terms.contains(&record.id)
     }
 
     /// Whether the server has evicted keys while locks of this term had a TTL, which is a loss of data.
@@ -203,7 +205,10 @@ impl Evidence<'_> {
     fn assume_data_loss(&self, record: &mut Record, horizon_ms: u64, had_copies: bool) {
         // With no copies there is no other server, so the old primary was this one and is gone.
         let (old_grants, lag) = if had_copies { (VOUCH, self.lag) } else { Default::default() };
-        let pause_ms = horizon_ms.max(ms(self.horizon)) + ms(lag);
+        // A quorum's horizon counts from a member's last vote, and not from the word before that.
+        let last_vote =
+            if self.deployment == Deployment::Quorum { old_grants } else { Duration::ZERO };
+        let pause_ms = horizon_ms.max(ms(self.horizon)) + ms(lag + last_vote);
         record.opens_ms = record.opens_ms.max(record.began_ms + pause_ms);
         // A pause covers only the slots that the node had when it started. N2 is flushed at 0 and N1
         // at 22, and N1's slot moves at 24: its holders are valid until 52, and N2 opens at 30.

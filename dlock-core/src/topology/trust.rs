@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::server::{ACCEPT_EVICTION, Server, Term, Times};
+use super::facts::ACCEPT_EVICTION;
+use super::server::{Server, Term, Times};
 use super::timing::{TRUST, VOUCH, valid_until};
 use super::{Topology, no_longer_primary};
 use crate::clock::Instant;
@@ -256,6 +257,11 @@ impl Conditions {
     /// What an outcome counts for, given the conditions after its reply.
     pub(crate) fn vet(&self, op: &Op, outcome: Outcome, now: Instant) -> Outcome {
         let is_grant = matches!(outcome, Outcome::Granted(_)) && op.action.may_grant();
+        // A quorum trusts each vote for the horizon, so a member that may have been deposed has none.
+        let is_stale_vote = matches!(outcome, Outcome::Granted(_))
+            && op.lock.is_on_quorum()
+            && !self.is_fresh
+            && self.trust().is_some_and(|it| !it.is_lone);
         // Waiters must not go on waiting on a server that will never grant.
         let is_hopeless =
             op.action.may_grant() && self.objection.as_ref().is_some_and(|it| !it.is_transient());
@@ -263,7 +269,7 @@ impl Conditions {
             _ if matches!(outcome, Outcome::Failed(_)) => None,
             (Action::Leave(_) | Action::Peek(_) | Action::Evict(_), _) => None,
             (_, Err(error)) => Some(error.clone()),
-            _ if is_grant || is_hopeless => {
+            _ if is_grant || is_stale_vote || is_hopeless => {
                 self.bar_to_grant(Some(op.lock.slot)).and_then(|bar| bar.into_error(now))
             }
             _ => None,

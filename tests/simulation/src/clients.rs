@@ -143,7 +143,8 @@ fn urls(world: &World) -> Vec<String> {
             vec![format!("redis-cluster://{}?{}", ip_of(servers[0]), nodes(servers[1..].into()))]
         }
         Topology::Quorum => {
-            servers.into_iter().map(|it| format!("redis://{}", ip_of(it))).collect()
+            let members = servers.into_iter().take(world.deployment.primaries);
+            members.map(|it| format!("redis://{}", ip_of(it))).collect()
         }
     }
 }

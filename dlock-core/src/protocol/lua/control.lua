@@ -24,11 +24,21 @@ local function detach(index, id, duration)
   set_holder_deadline(id, entry, deadline)
 end
 
+-- B resumes a ticket, the server goes back to a snapshot, and B claims its permit beside that ticket.
+-- Nothing shows which ticket is the stale one, so none from before counts while they do not all fit.
+local function may_be_revived(entry)
+  local stored = form == SEMAPHORE and (other_fields[OVERDRAWN] or call('HGET', key, OVERDRAWN))
+  if stored then
+    local limit, claimed_at = unpack_at(OVERDRAFT, stored)
+    return entry.since < claimed_at and used > limit_for(limit)
+  end
+end
+
 -- Moves a detached hold to a new id, which is what makes its ticket good only once.
 local function resume(index, id, arguments, token)
   local detached_id = ARGV[arguments + 3]
   local entry = get_live(detached_id)
-  if not entry or entry.role ~= DETACHED or is_revoked(entry) then
+  if not entry or entry.role ~= DETACHED or is_revoked(entry) or may_be_revived(entry) then
     return keep(index, id, arguments, 0)
   end
   touch(detached_id, false)

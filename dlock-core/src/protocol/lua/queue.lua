@@ -210,6 +210,9 @@ local function reclaim(index, id, arguments, token)
     return report(index, BUSY, NEVER)
   end
   add_holder(index, id, arguments, token, now - ARGV[arguments + 3])
+  if form == SEMAPHORE and used > limit_for(limit) then
+    set_field(OVERDRAWN, pack(OVERDRAFT, limit, now))
+  end
 end
 
 -- What `install` does, for a key with no TTL.

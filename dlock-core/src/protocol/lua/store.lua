@@ -6,6 +6,8 @@
 
 -- The fields for the end of the grace after a stall, and for a sweep that is under way.
 local GRACE, SWEEP = 'grace', 'sweep'
+-- The field for the limit that a claim has taken a semaphore over, and when that was.
+local OVERDRAWN, OVERDRAFT = 'overdrawn', '<dd'
 -- The earliest deadline when it began, and the earliest that it has found. Its cursor follows.
 local SWEEP_PROGRESS = '<dd'
 

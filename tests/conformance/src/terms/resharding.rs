@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
     tests![&[Topology::Cluster], slow => [
         a_pause_outlasts_the_draining_of_its_node,
         the_slots_of_a_dead_node_are_paused_on_the_node_that_is_given_them,
+        a_node_that_is_reset_after_its_draining_causes_no_pause,
         a_node_in_a_pause_does_not_cut_short_that_of_a_slot_it_gains,
         a_failover_pauses_a_slot_that_is_half_moved,
     ]]
@@ -49,8 +50,12 @@ async fn is_granted_after_the_horizon(
     Ok(())
 }
 
-/// Ends `source`, and gives its slots to `target` with none of their keys.
-fn give_all_slots(cx: &Context, source: &Server, target: &Server) -> Result<()> {
+/// Gives the slots of `source` to `target` with none of their keys, once `remove` has run on it.
+fn give_all_slots(
+    cx: &Context,
+    (source, target): (&Server, &Server),
+    remove: fn(&Server) -> dlock_testkit::Result<()>,
+) -> Result<()> {
     let nodes: String = source.query(&["CLUSTER", "NODES"])?;
     let own = nodes.lines().find(|it| it.contains("myself")).and_then(|it| it.rsplit(' ').next());
     let (first, last) = own.and_then(|it| it.split_once('-')).context("it has no slots")?;
@@ -59,7 +64,7 @@ fn give_all_slots(cx: &Context, source: &Server, target: &Server) -> Result<()> 
     for slot in first.parse::<u16>()?..=last.parse()? {
         drain.cmd("CLUSTER").arg("SETSLOT").arg(slot).arg("NODE").arg(&heir);
     }
-    source.kill()?;
+    remove(source)?;
     let others = cluster(cx).servers().iter().filter(|it| *it != source);
     others.into_iter().try_for_each(|node| anyhow::Ok(drain.exec(&mut node.connection()?)?))?;
     Ok(())
@@ -80,7 +85,7 @@ async fn a_pause_outlasts_the_draining_of_its_node(cx: Context) -> Result<()> {
     let lost_at = flush(&locks, source).await?;
     sleep(SLACK).await;
 
-    give_all_slots(&cx, source, target)?;
+    give_all_slots(&cx, (source, target), Server::kill)?;
     is_granted_after_the_horizon(&cx, &cx.connect().await?, lost_at).await
 }
 
@@ -105,11 +110,31 @@ async fn the_slots_of_a_dead_node_are_paused_on_the_node_that_is_given_them(
     let _in_use = locks.mutex("other").lock().await?;
     sleep(cx.horizon).await;
     let lost_at = Instant::now();
-    give_all_slots(&cx, source, target)?;
+    give_all_slots(&cx, (source, target), Server::kill)?;
     let is_paused =
         async || Ok(matches!(locks.mutex("stock").try_lock().await, Err(Error::Paused { .. })));
     eventually("the slot is paused", is_paused).await?;
     is_granted_after_the_horizon(&cx, &locks, lost_at).await
+}
+
+async fn a_node_that_is_reset_after_its_draining_causes_no_pause(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default().replicas(0))?;
+    let locks = cx.connect().await?;
+    let (_, source, target) = source_and_target(&cx)?;
+    let _in_use = locks.mutex("other").lock().await?;
+    drop(locks.mutex("stock").lock().await?);
+    // In one step, as a client sees it that has not looked since the first slot left.
+    let reset = |node: &Server| {
+        let mut steps = redis::pipe();
+        steps.atomic().cmd("FLUSHALL").cmd("CLUSTER").arg("RESET").arg("SOFT");
+        Ok(steps.exec(&mut node.connection()?)?)
+    };
+    give_all_slots(&cx, (source, target), reset)?;
+    let is_granted = async || match locks.mutex("stock").try_lock().await {
+        Err(paused @ Error::Paused { .. }) => Err(paused.into()),
+        attempt => Ok(matches!(attempt, Ok(Some(_)))),
+    };
+    eventually("the slot is open", is_granted).await
 }
 
 async fn a_failover_pauses_a_slot_that_is_half_moved(cx: Context) -> Result<()> {

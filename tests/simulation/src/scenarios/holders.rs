@@ -72,3 +72,41 @@ fn a_thousand_holds_outlast_a_failover_of_20_s() {
         assert_eq!(guards.lock().iter().filter(|it| it.is_held()).count(), 1000);
     }
 }
+
+#[test]
+fn a_revived_ticket_does_not_take_a_semaphore_over_its_limit() {
+    let (scene, [server]) = Scene::new(Topology::Plain, 0);
+    let (ticket, guards) = (Arc::new(Mutex::new(String::new())), Arc::new(Mutex::new(Vec::new())));
+    let made = ticket.clone();
+    scene.start(A, move |locks| async move {
+        let seat = locks.semaphore(STOCK, 1).acquire().await.expect("it is free");
+        *made.lock() = seat.detach_for(Duration::from_secs(600)).await.expect("it is held");
+    });
+    scene.wait(5);
+    let restart = scene.snapshot(server);
+    let resume = |client| {
+        let (ticket, guards) = (ticket.lock().clone(), guards.clone());
+        scene.start(client, move |locks| async move {
+            let guard = locks.resume(ticket).await;
+            guards.lock().extend(guard.ok());
+        });
+        scene.wait(2);
+    };
+    resume(B);
+    restart();
+    scene.wait(35);
+    resume(C);
+    assert_eq!(guards.lock().iter().filter(|it| it.is_held()).count(), 1);
+}
+
+#[test]
+fn a_holder_finds_out_that_the_address_leads_to_a_new_server() {
+    let (scene, [_]) = Scene::new(Topology::Plain, 0);
+    scene.take_confirmed(A);
+    let new = scene.world().add_server(None);
+    scene.world().address = MovingAddress::to(new);
+    scene.wait(13);
+    scene.ask(B, STOCK);
+    scene.wait(PAST_DOUBT);
+    assert!(!scene.holds.lock().contains_key(&B), "two holders");
+}

@@ -6,6 +6,8 @@ mod idle_clients;
 mod long_resharding;
 mod lost_replicas;
 mod pauses;
+mod quorum;
+mod removed_nodes;
 mod resharding;
 mod successors;
 

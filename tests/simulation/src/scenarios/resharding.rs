@@ -4,7 +4,7 @@ use super::*;
 use crate::world::{RANGES, range_of};
 
 /// The range of [`STOCK`], its node, and the other two primaries.
-fn cluster(replicas: usize) -> (Scene, usize, [Host; 3]) {
+pub(super) fn cluster(replicas: usize) -> (Scene, usize, [Host; 3]) {
     let (scene, mut nodes) = Scene::new(Topology::Cluster, replicas);
     let range = range_of(format!("{PREFIX}lock:{STOCK}").as_bytes());
     let owner = scene.world().owner_of(range);
@@ -13,14 +13,14 @@ fn cluster(replicas: usize) -> (Scene, usize, [Host; 3]) {
 }
 
 impl Scene {
-    fn move_range(&self, range: usize, target: Host) {
+    pub(super) fn move_range(&self, range: usize, target: Host) {
         let mut world = self.world();
         let source = world.owner_of(range);
         while world.migrate_keys(range, source, target, 100) {}
         world.finish_resharding(range, source, target);
     }
 
-    fn drain(&self, source: Host, target: Host) {
+    pub(super) fn drain(&self, source: Host, target: Host) {
         let is_of_source = |range: &usize| self.world().owner_of(*range) == source;
         (0..RANGES).filter(is_of_source).for_each(|range| self.move_range(range, target));
     }
@@ -35,7 +35,7 @@ impl Scene {
 }
 
 /// Every term is older than the horizon, `A` holds [`STOCK`], and `C` watches.
-fn cluster_in_use(replicas: usize) -> (Scene, usize, [Host; 3]) {
+pub(super) fn cluster_in_use(replicas: usize) -> (Scene, usize, [Host; 3]) {
     let (scene, range, nodes) = cluster(replicas);
     scene.take(C, "other");
     scene.wait(35);
@@ -110,19 +110,6 @@ fn a_node_in_a_pause_does_not_cut_short_that_of_a_slot_it_gains() {
 }
 
 #[test]
-fn the_slots_of_a_dead_node_wait_on_the_node_that_is_given_them() {
-    let (scene, _, [source, target, _]) = cluster_in_use(0);
-    scene.isolate(&[A]);
-    let mut world = scene.world();
-    world.retire(source);
-    let ranges: Vec<_> = (0..RANGES).filter(|it| world.owner_of(*it) == source).collect();
-    ranges.into_iter().for_each(|range| world.finish_resharding(range, source, target));
-    drop(world);
-    scene.wait(8);
-    scene.assert_is_handed_over(A, B);
-}
-
-#[test]
 fn a_pause_that_is_over_does_not_return_when_a_slot_moves() {
     let (scene, range, [source, ..]) = cluster(0);
     scene.take(C, "other");
@@ -130,33 +117,6 @@ fn a_pause_that_is_over_does_not_return_when_a_slot_moves() {
     scene.wait(40);
     let newcomer = scene.world().add_node();
     scene.move_range(range, newcomer);
-    scene.wait(8);
-    assert!(scene.take(B, STOCK) < Duration::from_secs(1));
-}
-
-#[test]
-fn a_node_that_is_drained_and_removed_causes_no_pause() {
-    let (scene, _, [source, target, _]) = cluster(0);
-    scene.start_idle(C);
-    scene.wait(40);
-    // So another node is the first to say that this one has no slots left.
-    scene.world().network.impairments.push((source, C, Impairment::Delay(LOOK_EVERY)));
-    scene.drain(source, target);
-    scene.wait(15);
-    scene.world().retire(source);
-    assert!(scene.take(B, STOCK) < Duration::from_secs(1));
-}
-
-#[test]
-fn a_new_node_is_not_paused_by_the_slots_of_one_that_leaves() {
-    let (scene, _, [source, ..]) = cluster(0);
-    scene.take(C, "other");
-    scene.wait(35);
-    let newcomer = scene.world().add_node();
-    let first = (0..RANGES).find(|it| scene.world().owner_of(*it) == source);
-    scene.move_range(first.expect("it has slots") + 1, newcomer);
-    scene.wait(5);
-    scene.drain(source, newcomer);
     scene.wait(8);
     assert!(scene.take(B, STOCK) < Duration::from_secs(1));
 }
@@ -211,40 +171,6 @@ fn a_hold_does_not_carry_on_by_a_move_while_the_old_primary_could_grant_it_again
 }
 
 /// A node is replaced between two heartbeats of an idle client, whenever those fall.
-#[test]
-fn replacing_a_node_causes_no_pause() {
-    for (has_busy_client, phase) in
-        [false, true].into_iter().flat_map(|it| [0, 4, 8].map(|phase| (it, phase)))
-    {
-        let (scene, _, [source, ..]) = cluster(0);
-        scene.start_idle(D);
-        if has_busy_client {
-            scene.take(C, "other");
-        }
-        scene.wait(40 + phase);
-        let newcomer = scene.world().add_node();
-        for range in (0..RANGES).filter(|it| scene.world().owner_of(*it) == source) {
-            scene.move_range(range, newcomer);
-            scene.wait(1);
-        }
-        scene.wait(8);
-        let waited = scene.take(B, STOCK);
-        assert!(waited < Duration::from_secs(4), "{waited:?}: {has_busy_client}, {phase}");
-    }
-}
-
-#[test]
-fn a_client_that_starts_just_after_a_node_was_replaced_causes_no_pause() {
-    let (scene, _, [source, ..]) = cluster(0);
-    let newcomer = scene.world().add_node();
-    scene.take(C, "other");
-    scene.wait(35);
-    scene.world().stop(C, State::Crashed);
-    scene.drain(source, newcomer);
-    scene.wait(1);
-    assert!(scene.take(B, STOCK) < Duration::from_secs(4));
-}
-
 #[test]
 fn a_pause_comes_along_to_a_new_node_that_no_client_has_seen() {
     let (scene, _, [source, one, other]) = cluster_in_use(0);

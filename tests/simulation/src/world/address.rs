@@ -1,5 +1,6 @@
 //! A plain URL, whose address an operator or a hosted service moves on failover.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dlock::extend::Address;
@@ -13,11 +14,13 @@ pub struct MovingAddress {
     pub primary: Host,
     /// Where it leads each client.
     pub resolved: [Host; BYSTANDER + 1],
+    /// By client and member of a quorum, the other server to which its address leads now.
+    pub heirs: BTreeMap<(Host, Host), Host>,
 }
 
 impl MovingAddress {
     pub fn to(primary: Host) -> Self {
-        Self { primary, resolved: [primary; BYSTANDER + 1] }
+        Self { primary, resolved: [primary; BYSTANDER + 1], heirs: BTreeMap::new() }
     }
 }
 
@@ -26,7 +29,9 @@ impl World {
         match address {
             Address::Tcp(name, _) if name == ADDRESS => self.address.resolved[client],
             Address::Tcp(ip, _) => {
-                ip.trim_start_matches("10.0.0.").parse().expect("it is one of our hosts")
+                let host =
+                    ip.trim_start_matches("10.0.0.").parse().expect("it is one of our hosts");
+                self.address.heirs.get(&(client, host)).copied().unwrap_or(host)
             }
             Address::Unix(_) => unreachable!("no URL here names a socket"),
         }

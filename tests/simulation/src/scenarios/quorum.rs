@@ -1,0 +1,43 @@
+//! Members of a quorum whose addresses come to lead to other servers.
+
+use super::*;
+
+impl Scene {
+    fn lead_to(&self, member: Host, heir: Host) {
+        self.world().address.heirs.extend([A, B, C].map(|client| ((client, member), heir)));
+    }
+}
+
+#[test]
+fn a_deposed_member_of_a_quorum_stops_voting_for_renewals() {
+    let (scene, [old, second, _, heir]) = Scene::new(Topology::Quorum, 1);
+    scene.take_confirmed(A);
+    let loyal = scene.replica_of(second);
+    scene.isolate(&[A, old, second, loyal]);
+    scene.world().promote(heir);
+    scene.lead_to(old, heir);
+    scene.assert_is_handed_over(A, B);
+}
+
+/// The address leads `A` to the new server 10 s after `C` has begun a term there.
+#[test]
+fn a_replaced_member_that_still_runs_stops_voting() {
+    for phase in [0, 3, 6, 9] {
+        let (scene, [old, second, third]) = Scene::new(Topology::Quorum, 0);
+        scene.take_confirmed(A);
+        scene.wait(phase);
+        scene.cut(&[A], &[third]);
+        let new = scene.world().add_server(None);
+        scene.world().address.heirs.insert((C, old), new);
+        scene.start_idle(C);
+        scene.wait(10);
+        scene.lead_to(old, new);
+        scene.wait(12);
+        scene.world().run_in_engine(third, &[b"DEL", format!("{PREFIX}lock:{STOCK}").as_bytes()]);
+        scene.cut(&[B], &[second]);
+        scene.ask(B, STOCK);
+        scene.wait(PAST_DOUBT);
+        assert!(!scene.holds.lock().contains_key(&B), "two holders");
+        assert!(scene.valid_for(A) > Duration::from_secs(15));
+    }
+}
