@@ -219,6 +219,14 @@ impl<'a> Vote<'a> {
     /// Claims a hold back on the members that lack it, and returns whether there are any.
     fn install_where_gone(&mut self, renewal: &Op) -> bool {
         let Action::Keep { spec, token, held_for, .. } = &renewal.action else { return false };
+        // A member restarts from a snapshot that shows an earlier holder, and an install would yield
+        // to that. Outside a pause a lower token may be a later attempt's, which is not final yet.
+        if !renewal.lock.kind.is_foreign() {
+            let is_paused = |it: &Answer| it.trust.is_some_and(|it| it.pause.is_some());
+            let paused = self.tally.members_that(|it| it.outcome == Outcome::Gone && is_paused(it));
+            let action = Action::Reclaim { spec: spec.clone(), token: *token, held_for: *held_for };
+            self.ask(&Op { action, ..renewal.clone() }, paused);
+        }
         let lease = if spec.is_fixed { spec.lease.saturating_sub(*held_for) } else { spec.lease };
         let action =
             Action::Install { spec: HoldSpec { lease, ..spec.clone() }, token: *token, reserve: 1 };

@@ -1,4 +1,4 @@
-//! Members of a quorum whose addresses come to lead to other servers.
+//! Members of a quorum that are replaced, or come back with stale data.
 
 use super::*;
 
@@ -40,4 +40,33 @@ fn a_replaced_member_that_still_runs_stops_voting() {
         assert!(!scene.holds.lock().contains_key(&B), "two holders");
         assert!(scene.valid_for(A) > Duration::from_secs(15));
     }
+}
+
+/// The members restart `gap` seconds apart, from snapshots that show the holder before `A`.
+fn keeps_its_lock_through_stale_restarts(lease: u64, restarts: usize, gap: u64) -> bool {
+    let (mut scene, members) = Scene::new::<3>(Topology::Quorum, 0);
+    scene.lease = Duration::from_secs(lease);
+    scene.take(D, "other");
+    let executor = scene.executor.clone();
+    scene.start(C, move |locks| async move {
+        let guard = locks.mutex(STOCK).lock().await.expect("it is free");
+        executor.sleep(Duration::from_millis(200)).await;
+        guard.release().await.expect("it is held");
+    });
+    scene.wait_for(Duration::from_millis(150));
+    let snapshots = members.map(|member| scene.snapshot(member));
+    scene.take_confirmed(A);
+    for restart in snapshots.into_iter().take(restarts) {
+        restart();
+        scene.wait(gap);
+    }
+    scene.wait(60);
+    scene.valid_for(A) > Duration::ZERO
+}
+
+#[test]
+fn a_holder_displaces_an_earlier_one_that_members_have_restored() {
+    let mut lost = vec![(30, 3, 0), (600, 2, PAST_DOUBT)];
+    lost.retain(|&(lease, count, gap)| !keeps_its_lock_through_stale_restarts(lease, count, gap));
+    assert!(lost.is_empty(), "{lost:?}");
 }
