@@ -366,6 +366,11 @@ impl Evidence<'_> {
     /// still leads.
     pub(super) fn opens_without_lag_ms(&self, record: &Record) -> Option<u64> {
         let previous = record.previous.as_ref().filter(|_| record.cause == PauseCause::Failover)?;
+        // P follows R, and is promoted back before it has loaded R's data. It did step down, but the
+        // address may still lead to R, of whose term it knows nothing.
+        if previous.run == record.run {
+            return None;
+        }
         let opens_ms = (self.now_ms + ms(TRUST)).max(previous.opens_ms);
         let have_all_followed = record.replicas.len() as u64 >= previous.links;
         (have_all_followed && opens_ms + ms(CLOCK_SLACK) < record.opens_ms).then_some(opens_ms)

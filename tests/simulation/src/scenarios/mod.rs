@@ -9,6 +9,7 @@ mod pauses;
 mod quorum;
 mod removed_nodes;
 mod resharding;
+mod rollbacks;
 mod successors;
 
 use std::collections::BTreeMap;
