@@ -110,3 +110,20 @@ fn a_holder_finds_out_that_the_address_leads_to_a_new_server() {
     scene.wait(PAST_DOUBT);
     assert!(!scene.holds.lock().contains_key(&B), "two holders");
 }
+
+#[test]
+fn a_holder_outlasts_a_restart_for_as_long_as_the_manual_says() {
+    let limits = [(Topology::Plain, 0, 25), (Topology::Sentinel, 1, 17), (Topology::Plain, 1, 7)];
+    for (topology, replicas, away) in limits {
+        for phase in [0, 300, 600, 900] {
+            let (scene, [primary]) = Scene::new(topology, replicas);
+            scene.take_confirmed(A);
+            scene.wait_for(Duration::from_millis(phase));
+            scene.world().stop(primary, State::Crashed);
+            scene.wait(away);
+            scene.world().restart_server(primary, Restored::Nothing);
+            scene.wait(40);
+            assert!(scene.valid_for(A) > Duration::ZERO, "lost after {away} s, at phase {phase}");
+        }
+    }
+}
