@@ -109,7 +109,8 @@ impl Topology {
                 .rev()
                 .filter(was_here)
                 .map(|it| &it.record)
-                .find(|it| !is_standing(it)),
+                .find(|it| !is_standing(it))
+                .or_else(|| self.displaced_term(now, address)),
             oldest_peer_ms: peers
                 .filter_map(|(_, peer)| age_of(peer))
                 .max()

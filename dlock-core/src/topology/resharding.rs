@@ -1,13 +1,18 @@
 //! What follows when slots move between Cluster nodes, where no node has succeeded another.
 
+use std::time::Duration;
+
 use super::Topology;
 use super::facts::Facts;
 use super::server::{FormerTerm, Server};
 use super::timing::{CLOCK_SLACK, VOUCH, ms};
 use crate::clock::Instant;
 use crate::protocol::keys::Deployment;
-use crate::protocol::term::{PauseCause, StoredRecord, Trust};
+use crate::protocol::term::{PauseCause, Record, StoredRecord, Trust};
 use crate::target::Address;
+
+/// A node is asked as soon as another gains slots. If they were moved, it has said so by then.
+const GIVEN_UP_WITHIN: Duration = Duration::from_secs(1);
 
 impl Topology {
     /// Whether this is the record of another node, which has come along with a slot. That node may have
@@ -38,6 +43,20 @@ impl Topology {
     pub(super) fn has_run_beside(&self, address: &Address, former: &FormerTerm) -> bool {
         let facts = self.facts_if_never_promoted(address);
         former.address != *address && facts.is_some_and(|it| it.started_by < former.heard)
+    }
+
+    /// The term of another node that has not given up slots which this one has, so they did not move.
+    ///
+    /// N restarts empty at a new address. Its term at the old one stands for as long as any node lists
+    /// that address, which can be past the first pause of the new process.
+    pub(super) fn displaced_term(&self, now: Instant, address: &Address) -> Option<&Record> {
+        let server =
+            self.servers.get(address).filter(|_| self.deployment() == Deployment::Cluster)?;
+        let others = self.servers.iter().filter(|(it, _)| *it != address).map(|(_, it)| it);
+        others.filter(|it| it.slots.overlaps(&server.slots)).find_map(|other| {
+            let contested = server.slots_since(now - GIVEN_UP_WITHIN).intersection(&other.slots);
+            other.record().filter(|it| it.slots.overlaps(&contested))
+        })
     }
 
     fn facts_if_never_promoted(&self, address: &Address) -> Option<&Facts> {

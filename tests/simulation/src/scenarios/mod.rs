@@ -1,6 +1,7 @@
 //! One story for each rule of terms that random faults seldom need. Without its rule, a story ends
 //! with two holders, or with a pause that is too long.
 
+mod empty_nodes;
 mod holders;
 mod idle_clients;
 mod long_resharding;
