@@ -81,6 +81,8 @@ pub(crate) struct Record {
     pub(crate) slots: Slots,
     /// Until then it takes on no others, since another node has a pause.
     pub(crate) adopts_after_ms: u64,
+    /// Whether it began on a Cluster node to which another's record had migrated.
+    pub(crate) began_by_move: bool,
     pub(crate) previous: Option<Predecessor>,
 }
 

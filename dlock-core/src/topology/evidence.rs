@@ -119,6 +119,7 @@ impl Topology {
                 Deployment::Cluster => adoptable(),
                 _ => Slots::all(),
             },
+            shows_a_move: self.shows_a_move(address),
             may_relist: server.relisted_at <= now - RELIST_EVERY,
             has_peer_in_doubt: cluster_peers().flatten().any(|it| may_have_lost_a_replica(now, it)),
             imported_elsewhere: (self.servers.values().map(|it| &it.importing))

@@ -20,29 +20,40 @@ impl Topology {
     pub(super) fn has_come_by_a_move(&self, address: &Address, copy: &StoredRecord) -> bool {
         let Some(record) = copy.record.as_ref() else { return false };
         let peers = || self.cluster.peers_of(address).filter_map(|it| self.servers.get(it));
-        // A snapshot is older than the process that loads it. The peer rules out a whole Cluster
-        // that was copied key by key.
-        let is_stamped_since_start = |facts: &Facts| {
-            let age_ms = copy.read_at_ms.saturating_sub(copy.stamp_ms);
+        // The peer rules out a whole Cluster that was copied key by key.
+        let has_arrived_since_start = |facts: &Facts| {
             let stood_then = |peer: &Server| {
                 let mut records = peer.copies.values().filter_map(|it| it.record.as_ref());
                 records.any(|it| peer.run() == Some(&it.run) && it.began_ms < copy.stamp_ms)
             };
-            record.run != facts.info.run
-                && age_ms + ms(CLOCK_SLACK) < ms(facts.info.least_uptime)
-                && peers().any(stood_then)
+            is_anothers_since_start(copy, facts) && peers().any(stood_then)
         };
         let mut seen = self.former_terms.iter().filter(|it| it.record.id == record.id);
         peers().any(|peer| peer.run() == Some(&record.run))
             || seen.any(|former| self.has_run_beside(address, former))
-            || self.facts_if_never_promoted(address).is_some_and(is_stamped_since_start)
+            || self.facts_if_never_promoted(address).is_some_and(has_arrived_since_start)
     }
 
     /// Whether this node can have that term's slots only by a move: it was never a replica, and the two
     /// processes have run at the same time.
     pub(super) fn has_run_beside(&self, address: &Address, former: &FormerTerm) -> bool {
-        let facts = self.facts_if_never_promoted(address);
-        former.address != *address && facts.is_some_and(|it| it.started_by < former.heard)
+        let Some(facts) = self.facts_if_never_promoted(address) else { return false };
+        // R takes over before its first sync, and so has no backlog. The old primary syncs from it,
+        // which clears its `master_replid2`.
+        let may_have_taken_over = facts.info.replication.as_ref().is_some_and(|it| it.syncs > 0)
+            && self.servers[address].slots == former.record.slots
+            && !self.shows_a_move(address);
+        former.address != *address && facts.started_by < former.heard && !may_have_taken_over
+    }
+
+    /// Whether a node that shows no promotion has, or began with, a record that only a migration can
+    /// have brought. Before Redis 7, a replica drops its backlog for a full sync while it still has data.
+    pub(super) fn shows_a_move(&self, address: &Address) -> bool {
+        let Some(facts) = self.facts_if_never_promoted(address) else { return false };
+        self.servers[address].copies.values().any(|copy| {
+            copy.record.as_ref().is_some_and(|it| it.run == facts.info.run && it.began_by_move)
+                || facts.info.major_version >= 7 && is_anothers_since_start(copy, facts)
+        })
     }
 
     /// The term of another node that has not given up slots which this one has, so they did not move.
@@ -108,4 +119,12 @@ impl Topology {
             self.servers.iter().find(|(_, it)| it.slots.contains(slot)).map(|(node, _)| node);
         self.conditions(now, if server.slots.is_empty() { owner? } else { address }).trust()
     }
+}
+
+/// Whether another process has stamped this copy since the server started. A snapshot is older than the
+/// process that loads it.
+fn is_anothers_since_start(copy: &StoredRecord, facts: &Facts) -> bool {
+    let age_ms = copy.read_at_ms.saturating_sub(copy.stamp_ms);
+    copy.record.as_ref().is_some_and(|it| it.run != facts.info.run)
+        && age_ms + ms(CLOCK_SLACK) < ms(facts.info.least_uptime)
 }

@@ -41,6 +41,8 @@ pub(super) struct Evidence<'a> {
     /// In a Cluster, the slots that no other node claims or lists, and that this one gained before
     /// every other primary was last seen with its data.
     pub(super) adoptable: Slots,
+    /// In a Cluster, whether the record of another node has migrated to this one.
+    pub(super) shows_a_move: bool,
     /// Whether the record may gain and lose slots now.
     pub(super) may_relist: bool,
     /// In a Cluster, whether another primary could be succeeded by a replica that it has lost.
@@ -111,6 +113,7 @@ impl Evidence<'_> {
                 Slots::all()
             },
             adopts_after_ms: previous.map_or(0, |it| it.adopts_after_ms),
+            began_by_move: self.shows_a_move,
             previous: previous.map(|it| Predecessor {
                 id: it.id,
                 run: it.run.clone(),

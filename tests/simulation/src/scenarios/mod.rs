@@ -12,6 +12,7 @@ mod removed_nodes;
 mod resharding;
 mod rollbacks;
 mod successors;
+mod unsynced_heirs;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
