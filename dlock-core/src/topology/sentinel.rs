@@ -120,7 +120,13 @@ impl Sentinels {
     pub(super) fn word_for(&self, server: &Address) -> Word {
         let naming = || self.views.values().filter(|view| view.primary == *server);
         let epoch = naming().map(|view| view.epoch).max().unwrap_or(0);
-        Word { epoch, ..Word::of(naming().map(|view| view.asked_at).collect(), self.members()) }
+        let since = |least_epoch: u64| {
+            let naming = naming().filter(|view| view.epoch >= least_epoch);
+            Word::of(naming.map(|view| view.asked_at).collect(), self.members())
+        };
+        // One that has missed a failover there and back names this server too, but may yet learn of
+        // the primary in between, and let that one's term continue.
+        Word { epoch, half: since(0).half, majority: since(epoch).majority }
     }
 
     /// For how long a majority, heard since `fresh_from`, has named this server without a break.

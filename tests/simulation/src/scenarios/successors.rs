@@ -228,3 +228,31 @@ fn a_deposed_primary_that_the_sentinels_choose_again_waits() {
     scene.world().fail_over_by_sentinel(sentinel);
     scene.assert_is_handed_over(A, B);
 }
+
+/// One Sentinel misses a failover there and back, so it names the first primary throughout. It then
+/// hears of the first failover only, from one that has missed the second.
+#[test]
+fn a_term_does_not_begin_on_the_word_of_a_sentinel_that_has_missed_two_failovers() {
+    let (scene, [first, second]) = Scene::new(Topology::Sentinel, 1);
+    let [stale, leader, behind] = scene.sentinels();
+    scene.take(A, "other");
+    scene.cut(&[stale], &[first, second, leader, behind]);
+    scene.world().fail_over_by_sentinel(leader);
+    scene.wait(PAST_DOUBT);
+
+    scene.cut(&[B, leader, first], &[C, behind, second]);
+    scene.world().fail_over_by_sentinel(leader);
+    scene.ask(B, STOCK);
+    scene.ask(C, STOCK);
+    scene.wait(PAST_DOUBT);
+
+    scene
+        .world()
+        .network
+        .impairments
+        .retain(|(from, to, _)| ![from, to].iter().all(|it| [stale, behind, second].contains(it)));
+    scene.await_grant(C);
+    if scene.holds.lock().contains_key(&B) {
+        scene.assert_no_overlap(B, C);
+    }
+}
