@@ -120,3 +120,30 @@ fn callers_that_wait_for_a_result_are_woken_with_it() {
     let ends = ends.lock();
     assert!(ends.len() == 3 && ends.iter().all(|it| it.as_millis() < 400), "{ends:?}");
 }
+
+/// The stamp is the time of the arbiter's last word, which is up to 4 s older than the crash.
+#[test]
+fn the_pause_is_short_after_as_long_a_failover_as_the_manual_says() {
+    let away = 55;
+    let mut long = Vec::new();
+    for (topology, most) in [(Topology::Plain, 15), (Topology::Sentinel, 5)] {
+        for phase in [0, 1450, 2900] {
+            let (scene, [primary, heir]) = Scene::new(topology, 1);
+            scene.take_confirmed(A);
+            scene.world().kill_link(primary, heir);
+            scene.wait(PAST_DOUBT);
+            scene.wait_for(Duration::from_millis(phase));
+            scene.world().stop(primary, State::Crashed);
+            scene.wait(away);
+            if topology == Topology::Sentinel {
+                let [sentinel, ..] = scene.sentinels();
+                scene.world().fail_over_by_sentinel(sentinel);
+            } else {
+                scene.move_address(heir);
+            }
+            let pause = scene.take(B, "other");
+            long.extend((pause > Duration::from_secs(most)).then_some((topology, phase, pause)));
+        }
+    }
+    assert!(long.is_empty(), "{long:?}");
+}
