@@ -1,6 +1,6 @@
 //! `cargo xtask simulate`: searches seeds for a violation, or replays one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -48,7 +48,7 @@ struct Totals {
     faults: usize,
     acquisitions: usize,
     simulated: Duration,
-    failing: BTreeMap<(Topology, Kind, &'static str), BTreeSet<u64>>,
+    failing: BTreeMap<(Topology, Kind, &'static str), BTreeMap<u64, Problem>>,
 }
 
 fn minutes(text: &str) -> anyhow::Result<Duration> {
@@ -82,15 +82,17 @@ fn main() -> ExitCode {
     println!("{seeds} seeds from {first}: {faults} faults, {acquisitions} acquisitions");
     println!("{} simulated seconds, {speed:.0} for each real one", simulated.as_secs());
     for ((topology, kind, problem), seeds) in &failing {
-        let some: Vec<_> = seeds.iter().take(6).collect();
-        println!("{problem} in {} seeds of {kind} on {topology}: {some:?}", seeds.len());
+        println!("{problem} in {} seeds of {kind} on {topology}", seeds.len());
+        for (seed, problem) in seeds.iter().take(6) {
+            println!("  {seed}, {}: {problem}", problem.describe_time());
+        }
     }
     let stories =
         failing.iter().filter(|_| !arguments.keep_going).take(if is_replay { 3 } else { 1 });
     for ((_, _, problem), seeds) in stories {
         seeds
-            .first()
-            .and_then(|&seed| explain(&Plan::new(seed), problem))
+            .first_key_value()
+            .and_then(|(&seed, _)| explain(&Plan::new(seed), problem))
             .inspect(|story| println!("\n{story}"));
     }
     if failing.is_empty() {
@@ -114,9 +116,10 @@ fn try_seed(arguments: &Arguments, seed: u64, totals: &Mutex<Totals>) {
     totals.acquisitions +=
         trial.logs.iter().flat_map(|log| &log.records).filter(|it| it.is_acquisition()).count();
     totals.simulated += trial.length;
-    for problem in trial.problems.iter().map(Problem::kind) {
-        if arguments.problem.as_ref().is_none_or(|wanted| wanted == problem) {
-            totals.failing.entry((topology, plan.kind, problem)).or_default().insert(seed);
+    for problem in trial.problems {
+        if arguments.problem.as_ref().is_none_or(|wanted| wanted == problem.kind()) {
+            let seeds = totals.failing.entry((topology, plan.kind, problem.kind())).or_default();
+            seeds.entry(seed).or_insert(problem);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Tells the story of a failing seed in few lines.
 
 use std::fmt::{self, Write};
+use std::time::{Duration, Instant};
 
 use dlock_workload::check::{Hold, Violation};
 use dlock_workload::clock::Time;
@@ -9,8 +10,10 @@ use crate::plan::Plan;
 use crate::trial::{Problem, Trial};
 
 const MOST_LINES: usize = 40;
+/// A storm of a thousand strikes would take many minutes to shorten all the way.
+const SHORTEN_FOR: Duration = Duration::from_secs(60);
 
-/// Leaves out every strike that the problem does not need, and gives the timeline of the rest.
+/// Leaves out strikes that the problem does not need, and gives the timeline of the rest.
 /// `None` if the plan has no problem of this kind.
 pub fn explain(plan: &Plan, kind: &str) -> Option<String> {
     let reproduce = |plan: &Plan| {
@@ -19,8 +22,10 @@ pub fn explain(plan: &Plan, kind: &str) -> Option<String> {
     };
     let (mut shortest, (mut problem, mut notes)) = (plan.clone(), reproduce(plan)?);
     // Many at a time save runs. The last pass takes what only a strike that has gone needed.
-    for length in [16, 4, 1, 1] {
-        for at in (0..shortest.strikes.len()).step_by(length).rev() {
+    let started = Instant::now();
+    for length in [128, 16, 4, 1, 1] {
+        let places = (0..shortest.strikes.len()).step_by(length).rev();
+        for at in places.take_while(|_| started.elapsed() < SHORTEN_FOR) {
             let mut shorter = shortest.clone();
             shorter.strikes.drain(at..shortest.strikes.len().min(at + length));
             if let Some(outcome) = reproduce(&shorter) {
@@ -46,7 +51,7 @@ pub fn explain(plan: &Plan, kind: &str) -> Option<String> {
     for (at, what) in &lines[lines.len().saturating_sub(MOST_LINES)..] {
         let _ = writeln!(story, "{:>11.3?}  {what}", *at - Time(0));
     }
-    let time = problem.time().map_or("at the end".into(), |at| format!("{:.3?}", at - Time(0)));
+    let time = problem.describe_time();
     let _ = write!(
         story,
         "{time:>11}  {problem}\nReplay it with: cargo xtask simulate --seed {}",
@@ -63,6 +68,13 @@ fn holds_in(problem: &Problem) -> Vec<Hold> {
         ) => vec![a, b],
         Problem::Violation(Violation::CutShort(hold)) => vec![hold],
         _ => Vec::new(),
+    }
+}
+
+impl Problem {
+    /// When it happened, in the run's own time.
+    pub fn describe_time(&self) -> String {
+        self.time().map_or("at the end".into(), |at| format!("{:.3?}", at - Time(0)))
     }
 }
 
