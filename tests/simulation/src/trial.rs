@@ -89,8 +89,9 @@ impl Trial {
             // It names keys until their leases would have ended, and those are long here.
             keys.retain(|key| !key.ends_with("expiries"));
         }
-        let violations =
+        let mut violations =
             check::violations(&notebook.logs, &check::holds_in(&notebook.logs, data), &keys, data);
+        violations.retain(|it| !is_release_by_a_copy(it, &stage.executor.world.lock()));
         let mut problems: Vec<_> = violations.into_iter().map(Problem::Violation).collect();
         problems.extend(
             plan.strikes.iter().flat_map(|it| broken_promises(plan, it, &notebook, &recoveries)),
@@ -109,6 +110,14 @@ impl Trial {
             length: stage.executor.now() - Time(0),
         }
     }
+}
+
+/// A proxy's copy of a release runs first, and the original then finds no entry. No client can tell
+/// that from a loss.
+fn is_release_by_a_copy(violation: &Violation, world: &World) -> bool {
+    let &Violation::WrongRelease { seat, at, was_lost: true, .. } = violation else { return false };
+    let is_shortly_before = |time: Time| time <= at && at - time < Duration::from_secs(5);
+    world.network.overtaken.iter().any(|&(client, time)| client == seat && is_shortly_before(time))
 }
 
 impl Stage {

@@ -49,6 +49,8 @@ pub struct Network {
     pub(super) connections: BTreeMap<ConnectionId, Connection>,
     /// From, to, and what.
     pub impairments: Vec<(Host, Host, Impairment)>,
+    /// Whose request was repeated while the original was still on its way, and when.
+    pub overtaken: Vec<(Host, Time)>,
 }
 
 pub(super) struct Connection {
@@ -166,6 +168,10 @@ impl World {
             let (copy, run) = (request.clone(), self.processes[server].run);
             self.after_some(50..5000, move |world| {
                 if world.processes[server].run == run {
+                    let original = world.network.connections.get(&id);
+                    if original.is_some_and(|it| !it.requests.packets.is_empty()) {
+                        world.network.overtaken.push((client, world.now));
+                    }
                     let id = world.open(client, server, None);
                     [Request::Hello, copy, Request::Goodbye]
                         .into_iter()
