@@ -163,7 +163,9 @@ impl Cluster {
                 1,
             ),
             voters => {
-                let views = self.peers_of(node).filter_map(|peer| self.views.get(peer));
+                // V is deposed and cut off, and N, which has missed that, is deposed without V's vote.
+                let view_of = |peer| self.views.get(peer).filter(|it| it.primaries.contains(peer));
+                let views = self.peers_of(node).filter_map(view_of);
                 let naming = views.filter(|it| it.names(node, &self.views[node]));
                 Word::of(naming.map(|it| it.asked_at).collect(), voters)
             }

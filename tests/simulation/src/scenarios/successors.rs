@@ -256,3 +256,17 @@ fn a_term_does_not_begin_on_the_word_of_a_sentinel_that_has_missed_two_failovers
         scene.assert_no_overlap(B, C);
     }
 }
+
+/// Each has missed the other's failover.
+#[test]
+fn a_node_that_has_become_a_replica_does_not_vouch_for_a_deposed_primary() {
+    let (scene, _, [old, voter, _]) = super::resharding::cluster_in_use(1);
+    let [heir, voters_heir] = [old, voter].map(|it| scene.replica_of(it));
+    let servers: Vec<_> = scene.world().servers.keys().copied().collect();
+    scene.cut(&[old], &servers);
+    scene.world().ask_for_votes(voters_heir);
+    scene.wait(5);
+    scene.isolate(&[A, old, voter]);
+    scene.world().ask_for_votes(heir);
+    scene.assert_is_handed_over(A, B);
+}
