@@ -158,7 +158,7 @@ impl Machine {
         let (queue, horizon) = (&self.queues[id], self.settings.horizon);
         let third = queue.spec.lease.min(horizon) / 3;
         let gains_time = !queue.spec.is_fixed || queue.spec.lease > horizon;
-        let every = if !trust.is_lone && !queue.lock.is_on_quorum() && gains_time {
+        let every = if trust.may_seem_deposed && !queue.lock.is_on_quorum() && gains_time {
             // What is left of the lease when a primary dies is all the time that a failover has.
             third.min(EAGER_RENEWAL_EVERY.max(EAGER_RENEWAL_COST * self.queues.len() as u32))
         } else {

@@ -34,6 +34,7 @@ fn answer(outcome: Outcome, sent: Instant) -> Answer {
         pause: None,
         can_fail_over: false,
         is_lone: true,
+        may_seem_deposed: false,
     };
     Answer { trust: Some(trust), ..Answer::new(outcome, sent) }
 }

@@ -201,6 +201,8 @@ pub(crate) struct Trust {
     pub(crate) can_fail_over: bool,
     /// Whether none could with any copy, however old.
     pub(crate) is_lone: bool,
+    /// Whether the next term may have to allow for an old primary that still grants.
+    pub(crate) may_seem_deposed: bool,
 }
 
 /// What heartbeats have shown of the server that has these slots.

@@ -114,6 +114,11 @@ impl Facts {
         self.backups.is_some() && self.backups != syncs
     }
 
+    /// To a replica or to a backup.
+    pub(super) fn has_served_a_sync(&self) -> bool {
+        self.info.replication.as_ref().is_some_and(|it| it.syncs > 0)
+    }
+
     /// Returns how many replicas have confirmed.
     pub(super) fn take_wait(&mut self, reply: &Value) -> u64 {
         self.wait_refusal = match reply.clone().into_result() {

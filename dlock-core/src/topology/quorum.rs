@@ -186,6 +186,7 @@ pub(crate) fn trust(sent: Instant, horizon: Duration) -> Trust {
         pause: None,
         can_fail_over: false,
         is_lone: true,
+        may_seem_deposed: false,
     }
 }
 

@@ -108,6 +108,8 @@ impl Topology {
             old_grants_until: clock.reaches(record.old_grants_until_ms),
             pause: (now < pause.until).then_some(pause),
             is_lone: self.is_lone(server),
+            // After a backup, even a lone server restarts from its snapshot looking promoted.
+            may_seem_deposed: !self.is_lone(server) || server.facts.as_ref()?.has_served_a_sync(),
             can_fail_over: self.deployment() != Deployment::Quorum
                 && (record.links > 0 && !record.is_unconfirmed || times.confirmed < times.contact),
         })

@@ -110,32 +110,3 @@ fn a_holder_finds_out_that_the_address_leads_to_a_new_server() {
     scene.wait(PAST_DOUBT);
     assert!(!scene.holds.lock().contains_key(&B), "two holders");
 }
-
-#[test]
-fn a_holder_outlasts_a_restart_for_as_long_as_the_manual_says() {
-    let limits = [(Topology::Plain, 0, 19), (Topology::Sentinel, 1, 17), (Topology::Plain, 1, 6)];
-    let mut lost = Vec::new();
-    for (topology, replicas, away) in limits {
-        let (scene, [primary]) = Scene::new(topology, replicas);
-        scene.take_confirmed(A);
-        // Once a replica has come and gone, heartbeats no longer stand in for a plain URL's arbiter.
-        if replicas > 0 {
-            let replica = scene.replica_of(primary);
-            scene.world().kill_link(primary, replica);
-            scene.wait(PAST_DOUBT);
-        }
-        // The server stops when the holder has the least time in hand.
-        let look = || {
-            scene.wait_for(LOOK_EVERY);
-            scene.valid_for(A)
-        };
-        let least = (0..600).map(|_| look()).min().expect("it has looked");
-        assert!((0..1200).any(|_| look() < least + 2 * LOOK_EVERY));
-        scene.world().stop(primary, State::Crashed);
-        scene.wait(away);
-        scene.world().restart_server(primary, Restored::Nothing);
-        scene.wait(40);
-        lost.extend(scene.valid_for(A).is_zero().then_some((topology, replicas, least)));
-    }
-    assert!(lost.is_empty(), "{lost:?}");
-}

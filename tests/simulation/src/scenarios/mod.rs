@@ -6,6 +6,7 @@ mod holders;
 mod idle_clients;
 mod long_resharding;
 mod lost_replicas;
+mod outages;
 mod pauses;
 mod quorum;
 mod removed_nodes;
