@@ -85,7 +85,13 @@ impl View {
             let claimed = own.slots_of(node);
             2 * theirs.intersection(&claimed).count() > claimed.count()
         };
-        self.primaries.contains(node) && (self.digest == own.digest || !has_successor())
+        // P is cut off, and Q hands over to its replica and is cut off too. The new set of primaries
+        // replaces P, and Q still names it. Half of one set need not overlap a majority of another.
+        let is_of_another_set = || {
+            !own.primaries.is_subset(&self.primaries) && !self.primaries.is_subset(&own.primaries)
+        };
+        self.primaries.contains(node)
+            && (self.digest == own.digest || !has_successor() && !is_of_another_set())
     }
 
     pub(super) fn slots_of(&self, node: &Address) -> Slots {
@@ -163,7 +169,7 @@ impl Cluster {
                 1,
             ),
             voters => {
-                // V is deposed and cut off, and N, which has missed that, is deposed without V's vote.
+                // One that has lost its slots has no vote in a failover either.
                 let view_of = |peer| self.views.get(peer).filter(|it| it.primaries.contains(peer));
                 let views = self.peers_of(node).filter_map(view_of);
                 let naming = views.filter(|it| it.names(node, &self.views[node]));
