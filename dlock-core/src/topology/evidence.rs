@@ -88,6 +88,7 @@ impl Topology {
             theirs.fold(server.slots_since(seen), |own, theirs| own.without(theirs))
         };
         let abandoned = self.abandoned.iter().filter(|(_, until)| now < *until);
+        let word = self.word_for(address);
         Some(Evidence {
             deployment: self.deployment(),
             address,
@@ -97,7 +98,10 @@ impl Topology {
             horizon: self.settings.horizon,
             lag: self.lag(address),
             named_for: self.sentinels.have_named_for(address, now - TRUST),
-            epoch: self.word_for(address).epoch,
+            epoch: word.epoch,
+            epoch_heard_ms: (self.deployment() == Deployment::Sentinel
+                && word.majority > Instant::ZERO)
+                .then(|| facts.clock.at_least(word.majority)),
             has_unlinked_replica: self.sentinels.list_others(address, &facts.replication.addresses),
             incarnation: facts.incarnation.map(|it| it.number),
             slots: &server.slots,

@@ -27,6 +27,8 @@ pub(super) struct Evidence<'a> {
     /// For how long the arbiter is known to have named this server. Only Sentinels say.
     pub(super) named_for: Duration,
     pub(super) epoch: u64,
+    /// When a majority of Sentinels last gave that epoch, on this server's clock.
+    pub(super) epoch_heard_ms: Option<u64>,
     /// Whether any Sentinel could promote a server that is not linked to this one.
     pub(super) has_unlinked_replica: bool,
     /// Behind a proxy that shards, that of the slot of the record.
@@ -68,9 +70,16 @@ impl Evidence<'_> {
         record.run == self.info.run
             && (followed.is_empty() || *followed == record.followed)
             && self.epoch <= record.epoch
+            && (self.epoch == 0 || !self.have_epochs_started_over(record))
             && self.incarnation.is_none_or(|it| it == record.incarnation)
             && !self.may_have_evicted(record)
             && !self.void_terms.contains(&record.id)
+    }
+
+    /// A majority gave the record's epoch before its term began, so a later one gives less only if the
+    /// Sentinels have lost their configuration. Any epoch but 0 then shows a failover since.
+    fn have_epochs_started_over(&self, record: &Record) -> bool {
+        self.epoch < record.epoch && self.epoch_heard_ms > Some(record.began_ms)
     }
 
     /// Whether the server has evicted keys while locks of this term had a TTL, which is a loss of data.
@@ -124,7 +133,7 @@ impl Evidence<'_> {
         // Sentinel may choose a deposed primary again before it has made that a replica. A server
         // that hides its replication hides a promotion too.
         let was_promoted = !record.followed.is_empty()
-            || self.epoch > previous.map_or(0, |it| it.epoch)
+            || self.epoch > 0 && previous.is_none_or(|it| it.epoch != self.epoch)
             || self.info.replication.is_none() && self.cannot_confirm && previous.is_some();
         let had_copies = was_promoted || previous.is_some_and(|it| !it.is_lone());
         let horizon_ms = previous.map_or(0, |it| it.horizon_ms);
@@ -247,6 +256,9 @@ impl Evidence<'_> {
 
     fn revised(&self, old: &Record, may_relist: bool) -> Record {
         let mut record = old.clone();
+        if self.have_epochs_started_over(old) {
+            record.epoch = self.epoch;
+        }
         self.follow_clock(&mut record);
         self.follow_replicas(&mut record);
         if self.cannot_confirm && !std::mem::replace(&mut record.is_unconfirmed, true) {

@@ -12,6 +12,7 @@ mod quorum;
 mod removed_nodes;
 mod resharding;
 mod rollbacks;
+mod sentinel_epochs;
 mod successors;
 mod unsynced_heirs;
 

@@ -70,3 +70,19 @@ fn a_holder_displaces_an_earlier_one_that_members_have_restored() {
     lost.retain(|&(lease, count, gap)| !keeps_its_lock_through_stale_restarts(lease, count, gap));
     assert!(lost.is_empty(), "{lost:?}");
 }
+
+/// After a backup, a member restarts from its snapshot looking promoted.
+#[test]
+fn members_that_were_backed_up_and_restart_65_s_apart_cause_no_pause() {
+    let (scene, members @ [first, second, _]) = Scene::new(Topology::Quorum, 0);
+    scene.take(C, "other");
+    members.into_iter().for_each(|it| scene.world().back_up(it, Duration::from_secs(3)));
+    scene.wait(PAST_DOUBT);
+    for (member, then) in [(first, 65), (second, 0)] {
+        scene.world().stop(member, State::Crashed);
+        scene.world().restart_server(member, Restored::Everything);
+        scene.wait(then);
+    }
+    let pause = scene.take(A, STOCK);
+    assert!(pause < Duration::from_secs(1), "{pause:?}");
+}

@@ -93,6 +93,19 @@ impl World {
         sentinel.peers.values_mut().for_each(|it| *it = Peer { greeted_at: now, answered_at: now });
     }
 
+    /// All restart at once with no configuration but the present primary, so epochs count from 0 again.
+    pub fn restart_sentinels_afresh(&mut self, primary: Host) {
+        self.epoch = 0;
+        for host in self.sentinels.keys().copied().collect::<Vec<_>>() {
+            self.stop(host, super::State::Crashed);
+            self.restart_sentinel(host);
+            let (now, sentinel) = (self.now, self.sentinel(host));
+            (sentinel.primary, sentinel.epoch, sentinel.learnt_at) = (primary, 0, Time(0));
+            sentinel.watched = [(primary, Watched::since(now))].into();
+            sentinel.peers.clear();
+        }
+    }
+
     /// `SENTINEL RESET` on each, as far as its peers go.
     pub fn forget_dead_sentinels(&mut self) {
         let retired: Vec<_> =
