@@ -78,8 +78,8 @@ impl Machine {
         let (is_new_term, is_claim) =
             (turn.validity.term != trust.term, matches!(op.action, Action::Reclaim { .. }));
         match *outcome {
-            // It keeps what validity it has, and then lapses.
-            _ if !turn.validity.carries_over_to(trust) => self.set_due(id, Instant::NEVER),
+            // It keeps what validity it has, and then lapses, unless a heartbeat shortens the pause.
+            _ if !turn.validity.carries_over_to(trust) => self.set_due(id, turn.validity.until),
             Outcome::Granted(grant) => {
                 self.outputs
                     .extend(is_claim.then(|| Output::Event(Event::Reclaimed(op.lock.clone()))));

@@ -70,3 +70,20 @@ fn a_holder_outlasts_a_restart_for_as_long_as_the_manual_says() {
     }
     assert!(lost.is_empty(), "{lost:?}");
 }
+
+/// The holder first renews on the new primary while the pause still has the address lag in it.
+#[test]
+fn a_short_lease_carries_on_once_the_address_lag_is_skipped() {
+    let (mut scene, [old, new]) = Scene::new(Topology::Plain, 1);
+    scene.lease = Duration::from_secs(14);
+    scene.take(A, STOCK);
+    scene.wait(3);
+    scene.isolate(&[old]);
+    scene.world().promote(new);
+    scene.world().address = MovingAddress::to(new);
+    scene.wait(5);
+    scene.heal(old);
+    scene.world().follow(old, new);
+    scene.wait(20);
+    assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+}
