@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use crate::clients::{self, Notebook};
 use crate::executor::{Executor, Livelock};
 use crate::maintenance::Maintenance;
-use crate::plan::{Event, Kind, Plan, Strike};
-use crate::world::{BYSTANDER, World};
+use crate::plan::{Event, Kind, Plan, Strike, Topology};
+use crate::world::{BYSTANDER, World, range_of};
 
 /// Once the faults have stopped: for replicas to time out and sync, Sentinels to correct roles,
 /// leases to run out, and every task to have its turn.
@@ -89,6 +89,10 @@ impl Trial {
             // It names keys until their leases would have ended, and those are long here.
             keys.retain(|key| !key.ends_with("expiries"));
         }
+        if plan.kind == Kind::Storm && plan.deployment.topology == Topology::Cluster {
+            // A key is not listed if the node with the list is out of reach as it is made.
+            keys.retain(|key| has_ttl(key, &mut stage.executor.world.lock()));
+        }
         let mut violations =
             check::violations(&notebook.logs, &check::holds_in(&notebook.logs, data), &keys, data);
         violations.retain(|it| !is_release_by_a_copy(it, &stage.executor.world.lock()));
@@ -110,6 +114,11 @@ impl Trial {
             length: stage.executor.now() - Time(0),
         }
     }
+}
+
+fn has_ttl(key: &str, cluster: &mut World) -> bool {
+    let node = cluster.owner_of(range_of(key.as_bytes()));
+    cluster.run_in_engine(node, &[b"PTTL", key.as_bytes()]).as_int() != Some(-1)
 }
 
 /// A proxy's copy of a release runs first, and the original then finds no entry. No client can tell

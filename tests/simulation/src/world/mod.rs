@@ -24,7 +24,6 @@ use fastrand::Rng;
 pub use self::address::{ADDRESS, MovingAddress};
 
 pub use self::cluster::RANGES;
-#[cfg(test)]
 pub use self::cluster::range_of;
 use self::network::Network;
 pub use self::network::{ConnectionId, Impairment, Inbound, Request};
