@@ -10,7 +10,7 @@ use crate::target::Address;
 use crate::{Error, Result};
 
 /// A Sentinel that has been silent for this long is taken to be gone, once another no longer lists it.
-const FORGET_AFTER: Duration = Duration::from_secs(30);
+pub(super) const FORGET_AFTER: Duration = Duration::from_secs(30);
 
 /// What one Sentinel says.
 pub(crate) struct View {

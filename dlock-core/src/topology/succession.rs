@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::info::{Info, Replication};
+use super::sentinel::FORGET_AFTER;
 use super::timing::{CLOCK_SLACK, DOUBT, FIRST_PAUSE, TRUST, VOUCH, ms};
 use crate::protocol::keys::Deployment;
 use crate::protocol::slots::Slots;
@@ -256,7 +257,8 @@ impl Evidence<'_> {
 
     fn revised(&self, old: &Record, may_relist: bool) -> Record {
         let mut record = old.clone();
-        if self.have_epochs_started_over(old) {
+        // A client that still remembers the old epoch would take the term to have ended.
+        if self.have_epochs_started_over(old) && self.named_for > FORGET_AFTER + VOUCH {
             record.epoch = self.epoch;
         }
         self.follow_clock(&mut record);

@@ -2,23 +2,23 @@
 
 use super::*;
 
-/// `first` has a record of epoch 2, and `C` holds a lock. The Sentinels then start over.
-fn start_over() -> (Scene, [Host; 2]) {
-    let (scene, servers @ [first, _]) = Scene::new(Topology::Sentinel, 1);
+/// The first server has a record of epoch 2, and `holder` has a lock there.
+fn after_two_failovers(holder: Host) -> (Scene, [Host; 2]) {
+    let (scene, servers) = Scene::new(Topology::Sentinel, 1);
     let [sentinel, ..] = scene.sentinels();
     for _ in 0..2 {
         scene.world().fail_over_by_sentinel(sentinel);
         scene.wait(40);
     }
-    scene.take(C, "other");
+    scene.take(holder, "held");
     scene.wait(PAST_DOUBT);
-    scene.world().restart_sentinels_afresh(first);
     (scene, servers)
 }
 
 #[test]
 fn a_deposed_primary_that_is_chosen_again_waits_though_epochs_have_started_over() {
-    let (scene, [first, second]) = start_over();
+    let (scene, [first, second]) = after_two_failovers(C);
+    scene.world().restart_sentinels_afresh(first);
     let [sentinel, ..] = scene.sentinels();
     scene.wait(14);
     assert!(scene.take(D, "another") < Duration::from_secs(1), "new locks pause");
@@ -35,4 +35,49 @@ fn a_deposed_primary_that_is_chosen_again_waits_though_epochs_have_started_over(
     scene.wait(6);
     scene.world().fail_over_by_sentinel(sentinel);
     scene.assert_is_handed_over(A, B);
+}
+
+/// `C` hears the old epoch just before the restart, and `B` the new one just after.
+#[test]
+fn a_client_that_has_just_heard_the_old_epoch_causes_no_pause() {
+    let (scene, [primary, _]) = after_two_failovers(A);
+    scene.take(C, "other");
+    scene.world().restart_sentinels_afresh(primary);
+    scene.wait(1);
+    scene.start_idle(B);
+    scene.wait(5);
+    let pause = scene.take(D, "another");
+    assert!(pause < Duration::from_secs(1), "{pause:?}");
+}
+
+/// `C` still has the old epoch from the Sentinel that stays away.
+#[test]
+fn the_old_epoch_of_a_sentinel_that_stays_away_causes_no_pause() {
+    let pause_at = |phase: u64| {
+        let (scene, [primary, _]) = after_two_failovers(A);
+        let [late, ..] = scene.sentinels();
+        let (executor, longest) = (scene.executor.clone(), Arc::new(Mutex::new(Duration::ZERO)));
+        let noted = longest.clone();
+        scene.start(C, move |locks| async move {
+            loop {
+                let asked = executor.now();
+                while locks.mutex("other").lock().await.is_err() {
+                    executor.sleep(LOOK_EVERY).await;
+                }
+                let waited = (executor.now() - asked).max(*noted.lock());
+                *noted.lock() = waited;
+                executor.sleep(Duration::from_millis(500)).await;
+            }
+        });
+        scene.wait(phase);
+        scene.world().restart_sentinels_afresh(primary);
+        scene.world().stop(late, State::Crashed);
+        scene.wait(1);
+        scene.start_idle(B);
+        scene.wait(60);
+        (*longest.lock(), scene.valid_for(A).is_zero())
+    };
+    let results = [5, 8, 11, 13].map(pause_at);
+    let is_fine = |(pause, is_lost): &(Duration, bool)| pause.as_secs() < 2 && !is_lost;
+    assert!(results.iter().all(is_fine), "{results:?}");
 }
