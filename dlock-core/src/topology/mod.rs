@@ -195,6 +195,9 @@ impl Topology {
             Some(known) if known.info.run == run => known.refresh(facts),
             _ if is_outdated => return Err(address_has_moved(address)),
             _ => {
+                if server.facts.is_some() {
+                    server.slots_before_restart = server.presumed_slots().clone();
+                }
                 (server.facts, server.schedule.is_suspect) = (Some(facts), true);
                 server.copies.clear();
                 self.end_term(address);

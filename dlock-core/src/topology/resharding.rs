@@ -43,7 +43,13 @@ impl Topology {
         let may_have_taken_over = facts.info.replication.as_ref().is_some_and(|it| it.syncs > 0)
             && self.servers[address].slots == former.record.slots
             && !self.shows_a_move(address);
-        former.address != *address && facts.started_by < former.heard && !may_have_taken_over
+        // R takes over and restarts empty, while the old primary still answers.
+        let had_them_before =
+            self.servers[address].slots_before_restart.overlaps(&former.record.slots);
+        former.address != *address
+            && facts.started_by < former.heard
+            && !may_have_taken_over
+            && !had_them_before
     }
 
     /// Whether a node that shows no promotion has, or began with, a record that only a migration can

@@ -20,6 +20,8 @@ pub(super) struct Server {
     /// The slots that other nodes list for it, until it has said for itself.
     pub(super) listed_slots: Option<Slots>,
     pub(super) slots_changed_at: Instant,
+    /// The slots that the process before this one had at its address.
+    pub(super) slots_before_restart: Slots,
     /// The slots that it has gained lately and when, the latest last.
     pub(super) gains: VecDeque<(Slots, Instant)>,
     /// When the slots in its record were last seen to change.
@@ -108,6 +110,7 @@ impl Server {
             slots,
             listed_slots: None,
             slots_changed_at: Instant::ZERO,
+            slots_before_restart: Slots::default(),
             gains: VecDeque::new(),
             relisted_at: Instant::ZERO,
             importing: Slots::default(),

@@ -52,3 +52,23 @@ fn a_successor_that_restarts_empty_before_its_term_has_begun_waits() {
     scene.wait(3);
     scene.assert_is_handed_over(A, B);
 }
+
+/// `C` reaches the successor throughout, but begins no term there while it misses another primary. The
+/// old primary hears that it was replaced only after the restart, and cannot sync.
+#[test]
+fn a_successor_that_restarts_empty_and_serves_no_sync_waits() {
+    let (scene, _, [old, one, other]) = cluster_in_use(1);
+    let heir = scene.replica_of(old);
+    let servers: Vec<_> = scene.world().servers.keys().copied().collect();
+    scene.isolate(&[A]);
+    scene.cut(&[old], &servers);
+    scene.cut(&[C], &[one]);
+    scene.world().ask_for_votes(heir);
+    scene.wait(6);
+    scene.world().stop(heir, State::Crashed);
+    scene.world().restart_server(heir, Restored::Nothing);
+    [old, one, other].into_iter().for_each(|node| scene.heal(node));
+    scene.isolate(&[A]);
+    scene.cut(&[old], &[heir]);
+    scene.assert_is_handed_over(A, B);
+}
