@@ -92,7 +92,10 @@ impl Evidence<'_> {
 
     /// A new term. `found` is the record of another spell, if the server has one.
     pub(super) fn begin(&self, id: TermId, found: Option<&StoredRecord>) -> Record {
-        let previous = found.and_then(|copy| copy.record.as_ref());
+        // Its pause is inherited, and the clock may have been set back since its last heartbeat.
+        let mut previous = found.and_then(|copy| copy.record.clone());
+        previous.iter_mut().for_each(|it| self.follow_clock(it));
+        let previous = previous.as_ref();
         let Replication { history, syncs, links, addresses, .. } = self.replication.clone();
         let mut record = Record {
             id,

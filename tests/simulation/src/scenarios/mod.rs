@@ -14,6 +14,7 @@ mod resharding;
 mod rollbacks;
 mod sentinel_epochs;
 mod successors;
+mod undated_events;
 mod unsynced_heirs;
 
 use std::collections::BTreeMap;

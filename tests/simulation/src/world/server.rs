@@ -40,7 +40,7 @@ pub struct Server {
     pub(super) cluster: Option<Member>,
     /// Its latest snapshot on disk, and the replication id and offset in it.
     pub saved: (Snapshot, u64, u64),
-    clock_ahead: Duration,
+    pub clock_ahead: Duration,
 }
 
 /// What a server has after a restart.
