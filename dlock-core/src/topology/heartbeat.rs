@@ -188,9 +188,22 @@ impl Topology {
             Some(error) => Err(error),
             None => {
                 self.take_record(now, address, sent, acks);
+                self.want_word_to_begin(now, address);
                 self.review(now, address);
                 Ok(())
             }
+        }
+    }
+
+    /// Has the other primaries asked about a Cluster node that has no term. An idle client's heartbeats
+    /// to them may be so far apart that most are never recent at once.
+    fn want_word_to_begin(&mut self, now: Instant, address: &Address) {
+        let needs_term = |it: &Server| it.term.is_none() && !it.slots.is_empty();
+        if self.deployment() == Deployment::Cluster
+            && self.servers.get(address).is_some_and(needs_term)
+            && self.word_for(address).majority < now - TRUST
+        {
+            self.word_wanted_after = self.word_wanted_after.max(now - TRUST / 2);
         }
     }
 

@@ -60,3 +60,30 @@ fn a_failover_under_an_idle_client_causes_no_long_pause() {
     }
     assert!(long.is_empty(), "{long:?}");
 }
+
+/// `C` misses one primary for `outage` seconds, which shifts its heartbeats there. Much later another
+/// is flushed. Returns how long the first lock of `C` takes, two minutes after that.
+fn pause_long_after_a_flush(outage: u64) -> Duration {
+    let (scene, _, [node, other, _]) = super::resharding::cluster(0);
+    let (executor, holds) = (scene.executor.clone(), scene.holds.clone());
+    let idle_for = 40 + outage + PAST_DOUBT + 120;
+    scene.start(C, move |locks| async move {
+        executor.sleep(Duration::from_secs(idle_for)).await;
+        let _guard = locks.mutex(STOCK).lock().await.expect("the Cluster is up");
+        holds.lock().insert(C, executor.now()..executor.now());
+    });
+    scene.wait(40);
+    scene.cut(&[C], &[other]);
+    scene.wait(outage);
+    scene.heal(C);
+    scene.wait(PAST_DOUBT);
+    scene.world().flush(node);
+    scene.wait(120);
+    scene.await_grant(C)
+}
+
+#[test]
+fn an_idle_client_does_not_put_off_the_pause_of_a_flushed_node() {
+    let pauses = [14, 26].map(pause_long_after_a_flush);
+    assert!(pauses.iter().all(|it| *it < Duration::from_secs(1)), "{pauses:?}");
+}
