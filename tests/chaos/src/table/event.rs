@@ -77,9 +77,9 @@ impl Event {
             Self::PrimaryIsCutOff => Duration::ZERO,
             // A hold must also outlast the time for which the address may lead to the old primary.
             Self::CrashFailover | Self::SlowCrashFailover if topology == Topology::Replicated => {
-                Duration::from_secs(12)
+                Duration::from_secs(11)
             }
-            Self::PlannedFailover | Self::CrashFailover => Duration::from_secs(24),
+            Self::PlannedFailover | Self::CrashFailover => Duration::from_secs(23),
             _ => Duration::MAX,
         }
     }
