@@ -35,6 +35,10 @@ impl Slots {
         self.0.iter().flat_map(overlaps).collect()
     }
 
+    pub(crate) fn union(&self, other: &Self) -> Self {
+        Self::all().without(&Self::all().without(self).without(other))
+    }
+
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         !self.intersection(other).is_empty()
     }

@@ -215,7 +215,9 @@ impl Topology {
         server.incarnations.clear();
         if let Some(term) = server.term.take() {
             self.former_terms.retain(|former| former.record.id != term.record.id);
-            let (record, address) = (term.record.clone(), address.clone());
+            let (mut record, address) = (term.record.clone(), address.clone());
+            // Holders also renew in slots that a Cluster node has gained and its record does not list yet.
+            record.slots = record.slots.union(&server.slots);
             self.former_terms.push(FormerTerm { record, address, heard });
             self.former_terms.drain(..self.former_terms.len().saturating_sub(MOST_FORMER_TERMS));
             server.former = Some(term.record.id);

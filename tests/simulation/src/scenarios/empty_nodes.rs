@@ -72,3 +72,37 @@ fn a_successor_that_restarts_empty_and_serves_no_sync_waits() {
     scene.cut(&[old], &[heir]);
     scene.assert_is_handed_over(A, B);
 }
+
+/// No client sees every primary, so the new node's record lists no slot. `A` renews there all the
+/// same. `C` is a client of that term, and reaches the node throughout.
+#[test]
+fn a_new_node_that_loses_a_slot_which_it_has_yet_to_list_waits() {
+    let (scene, range, [_, unseen, _]) = cluster(0);
+    scene.take(C, "other");
+    scene.wait(35);
+    // The watchdog's own renewals come just before heartbeats, and so are trusted for under 3 s.
+    let (executor, holds) = (scene.executor.clone(), scene.holds.clone());
+    scene.start(A, move |locks| async move {
+        let guard = locks.mutex(STOCK).lock().await.expect("it is free");
+        let since = executor.now();
+        while guard.is_held() {
+            let _ = guard.renew().await;
+            if guard.is_held() {
+                holds.lock().insert(A, since..executor.now() + guard.valid_for());
+            }
+            executor.sleep(Duration::from_millis(300)).await;
+        }
+    });
+    scene.wait(5);
+    let newcomer = scene.world().add_node();
+    scene.cut(&[A, C], &[unseen]);
+    scene.wait(5);
+    scene.move_range(range, newcomer);
+    scene.wait(PAST_DOUBT);
+    for _ in (0..100).take_while(|_| scene.valid_for(A) < Duration::from_millis(3400)) {
+        scene.wait_for(LOOK_EVERY);
+    }
+    scene.isolate(&[A]);
+    scene.world().flush(newcomer);
+    scene.assert_is_handed_over(A, B);
+}
