@@ -22,7 +22,8 @@ async fn a_lazy_client_works_at_once_and_its_health_leaves_nothing(cx: Context) 
 }
 
 async fn a_lazy_client_finds_a_cluster_behind_a_plain_url(cx: Context) -> Result<()> {
-    let lazy = cx.builder_for(cx.deployment().servers()[0].url()).connect_lazy()?;
+    let builder = cx.builder_for(cx.deployment().servers()[0].url());
+    let lazy = builder.connect_timeout(PATIENCE).connect_lazy()?;
     let names = || (0..20).map(|number| number.to_string());
     let _guards =
         futures::future::try_join_all(names().map(|name| lazy.mutex(name).lock())).await?;
