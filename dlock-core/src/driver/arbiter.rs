@@ -31,7 +31,7 @@ pub(super) async fn follow_sentinel(driver: Arc<Driver>, address: Address) {
         tls: endpoint.tls,
     };
     let (mut open, mut asked_at) = (None, Instant::ZERO);
-    while driver.wait_until(|topology, now| topology.sentinel_due(now, &address, asked_at)).await {
+    while driver.wait_until(|topology, now| Some(topology.sentinel_due(now, asked_at))).await {
         asked_at = driver.now();
         let view = driver.ask_sentinel(&endpoint, service, &mut open).await;
         driver.update_topology(|topology, now| match view {

@@ -36,15 +36,9 @@ pub(super) async fn run(driver: Arc<Driver>, node: Arc<Node>) {
     .await;
 }
 
-/// One thread drops a server from the topology, and another adds it again before the routes have
-/// followed. Its node then stays, so only the node's closing may end these tasks.
-fn or_never(due: Option<Instant>) -> Option<Instant> {
-    due.or(Some(Instant::NEVER))
-}
-
 async fn beat(driver: &Arc<Driver>, node: &Node) {
     let address = node.address();
-    while driver.wait_until(|topology, now| or_never(topology.heartbeat_due(now, address))).await {
+    while driver.wait_until(|topology, now| Some(topology.heartbeat_due(now, address))).await {
         let (started, is_in_use) = (driver.now(), driver.state.lock().machine.is_in_use());
         driver.update_topology(|topology, now| {
             topology.handle_heartbeat_start(now, address, is_in_use)
@@ -58,8 +52,7 @@ async fn beat(driver: &Arc<Driver>, node: &Node) {
 }
 
 async fn probe(driver: &Arc<Driver>, node: &Node) {
-    while driver.wait_until(|topology, now| or_never(topology.probe_due(now, node.address()))).await
-    {
+    while driver.wait_until(|topology, now| Some(topology.probe_due(now, node.address()))).await {
         let limit = driver
             .update_topology(|topology, now| topology.handle_probe_start(now, node.address()));
         // A failure shows in the word that does not come.

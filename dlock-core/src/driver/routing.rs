@@ -1,7 +1,10 @@
 //! Which server gets which request.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::{AbortHandle, abortable};
 
 use super::node::Node;
 use super::{Driver, arbiter, heartbeat};
@@ -56,13 +59,16 @@ impl Servers {
 pub(super) struct Routes {
     nodes: BTreeMap<Address, Arc<Node>>,
     shards: Vec<(Shard, Arc<Node>)>,
-    sentinels: BTreeSet<Address>,
+    /// The task that follows each.
+    sentinels: BTreeMap<Address, AbortHandle>,
     pub(super) quorum: Arc<Mailbox<Batch>>,
     pub(super) is_closed: bool,
 }
 
 impl Driver {
-    /// Starts the tasks for servers and Sentinels that are new, and lets go of those that have gone.
+    /// Starts the tasks for servers and Sentinels that are new, and ends those of any that have gone.
+    /// A task must not end by itself when the topology drops its server: another thread may add that
+    /// again before this runs, and would leave it with no task.
     pub(super) fn follow_layout(self: &Arc<Self>) {
         let (topology, mut routes) = (self.topology.lock(), self.routes.write());
         if routes.is_closed {
@@ -79,14 +85,22 @@ impl Driver {
         let with_node =
             |shard: &Shard| Some((shard.clone(), routes.nodes.get(&shard.primary)?.clone()));
         routes.shards = topology.shards().iter().filter_map(with_node).collect();
-        let known = std::mem::replace(&mut routes.sentinels, topology.sentinels());
-        let new_sentinels: Vec<_> = routes.sentinels.difference(&known).cloned().collect();
+        let (mut forgotten, mut new_sentinels) =
+            (std::mem::take(&mut routes.sentinels), Vec::new());
+        for address in topology.sentinels() {
+            let task = forgotten.remove(&address).unwrap_or_else(|| {
+                let (task, handle) =
+                    abortable(arbiter::follow_sentinel(self.clone(), address.clone()));
+                new_sentinels.push(task.map(drop));
+                handle
+            });
+            routes.sentinels.insert(address, task);
+        }
         drop((topology, routes));
 
         new_nodes.into_iter().for_each(|node| self.spawn(heartbeat::run(self.clone(), node)));
-        new_sentinels
-            .into_iter()
-            .for_each(|it| self.spawn(arbiter::follow_sentinel(self.clone(), it)));
+        new_sentinels.into_iter().for_each(|task| self.spawn(task));
+        forgotten.values().for_each(AbortHandle::abort);
         if !deposed.is_empty() {
             deposed.values().for_each(|node| node.close());
             self.update(Machine::handle_reconnect);

@@ -54,15 +54,23 @@ impl Address {
         Self::Tcp(host.trim_matches(['[', ']']).into(), port)
     }
 
+    pub(crate) fn port(&self) -> Option<u16> {
+        match self {
+            Self::Tcp(_, port) => Some(*port),
+            Self::Unix(_) => None,
+        }
+    }
+
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.host().is_some_and(|host| {
+            host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+        })
+    }
+
     /// Whether whoever listens here could have listened at `other` too.
     pub(crate) fn is_on_host_of(&self, other: &Self) -> bool {
-        let is_local = |host: &str| {
-            host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
-        };
-        match (self, other) {
-            (Self::Tcp(a, _), Self::Tcp(b, _)) => a == b || is_local(a) && is_local(b),
-            _ => false,
-        }
+        self.host().is_some() && self.host() == other.host()
+            || self.is_loopback() && other.is_loopback()
     }
 
     /// Fills in the host that Cluster leaves out when it means "the one you are talking to".

@@ -92,6 +92,7 @@ impl Topology {
         Some(Evidence {
             deployment: self.deployment(),
             address,
+            local_address: facts.local_address.as_ref(),
             info: &facts.info,
             replication: &facts.replication,
             now_ms: facts.clock.at_most(now),

@@ -22,6 +22,8 @@ pub(super) struct Facts {
     pub(super) clock: ServerClock,
     /// Behind a proxy that shards, that of the slot of its record.
     pub(super) incarnation: Option<Incarnation>,
+    /// Where it accepts this client's connections. Behind a proxy or NAT, that is not where they go.
+    pub(super) local_address: Option<Address>,
     info_refusal: Option<String>,
     wait_refusal: Option<String>,
     /// When the latest new connection that led to this process was asked for.
@@ -46,6 +48,7 @@ impl Facts {
             backups: Some(0),
             clock: ServerClock { ms: 0, sent: asked_at, received: now },
             incarnation: None,
+            local_address: None,
             info_refusal: None,
             wait_refusal: None,
             connected_at: asked_at,

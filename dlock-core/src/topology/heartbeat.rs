@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::evidence::own_record;
 use super::facts::not_primary;
+use super::info::parse_local_address;
 use super::server::{Server, Term};
 use super::timing::{DOUBT, TRUST};
 use super::{Output, Topology, address_has_moved, cluster, no_longer_primary};
@@ -31,6 +32,7 @@ pub(crate) struct Heartbeat {
     pub(crate) questions: Vec<Command>,
     pub(crate) server_ms: u64,
     asks_statistics: bool,
+    asks_address: bool,
     asks_imports: bool,
     is_search: bool,
     sent: Instant,
@@ -80,6 +82,8 @@ impl Topology {
         let info = if is_new { Command::new("INFO").arg("all") } else { Command::new("INFO") };
         let asks_statistics = facts.has_unexplained_sync();
         let statistics = asks_statistics.then(|| Command::new("INFO").arg("commandstats"));
+        let may_be_promoted = facts.info.is_replica || !facts.info.followed.is_empty();
+        let asks_address = server.term.is_none() && may_be_promoted;
         let slots = (self.deployment() == Deployment::Cluster).then(cluster::View::question);
         let asks_imports = slots.is_some() && self.may_be_failing_over(now);
         let incarnation = self.keyspace.is_behind_proxy.then(|| self.read_own_incarnation());
@@ -97,12 +101,14 @@ impl Topology {
             questions: [info]
                 .into_iter()
                 .chain(statistics)
+                .chain(asks_address.then(|| Command::new("CLIENT").arg("INFO")))
                 .chain(incarnation)
                 .chain(slots)
                 .chain(asks_imports.then(cluster::imports_question))
                 .collect(),
             server_ms: facts.clock.at_least(now),
             asks_statistics,
+            asks_address,
             asks_imports,
             is_search: is_search && now < server.times.heard + TRUST,
             sent: now,
@@ -140,6 +146,9 @@ impl Topology {
         let acks = heartbeat.replicas.map_or(0, |_| facts.take_wait(&next()));
         let was_unlimited = facts.info.is_unlimited;
         facts.take_info(next(), heartbeat.asks_statistics.then(&mut next), &self.settings)?;
+        if heartbeat.asks_address {
+            facts.local_address = parse_local_address(&next());
+        }
         self.outputs
             .extend((facts.info.is_unlimited != was_unlimited).then_some(Output::EvictionChanged));
         let incarnation = self.keyspace.is_behind_proxy.then(|| Incarnation::decode(next()));

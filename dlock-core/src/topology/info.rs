@@ -43,12 +43,15 @@ pub(crate) struct Info {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Replication {
     pub(super) history: String,
+    /// How long that history is, and the first byte of it that its backlog still has.
+    pub(super) offset: u64,
+    backlog_from: u64,
     pub(super) syncs: u64,
     /// Replicas, backups and whatever else receives its stream.
     pub(super) links: u64,
     /// Those that have loaded their copy, and been heard from within about a second.
     pub(crate) answering: u64,
-    /// Of those that listen anywhere, in order.
+    /// Of those that have one of their own, in order.
     pub(super) addresses: Vec<String>,
 }
 
@@ -126,18 +129,30 @@ impl Replication {
         };
         let address = |line: &BTreeMap<&str, &str>| {
             let port = line.get("port")?.parse().ok().filter(|port| *port != 0)?;
-            Some(Address::Tcp((*line.get("ip")?).into(), port).to_string())
+            Some(Address::Tcp((*line.get("ip")?).into(), port))
         };
-        let mut addresses: Vec<_> = lines.iter().filter_map(address).collect();
+        // Through a tunnel, every replica seems to be at the primary's own port on loopback.
+        let own_port = fields.get("tcp_port").and_then(|it| it.parse().ok());
+        let is_tunnel = |it: &Address| it.is_loopback() && it.port() == own_port;
+        let addresses = lines.iter().filter_map(address).filter(|it| !is_tunnel(it));
+        let mut addresses: Vec<_> = addresses.map(|it| it.to_string()).collect();
         addresses.sort();
         let links = number("connected_slaves").filter(|_| fields.contains_key("master_replid2"))?;
+        let offset = |name| fields.get(name).and_then(|it| it.parse().ok());
         Some(Self {
+            offset: offset("master_repl_offset").unwrap_or(u64::MAX),
+            backlog_from: offset("repl_backlog_first_byte_offset").unwrap_or(0),
             history: (*fields.get("master_replid")?).into(),
             syncs: number("sync_full")? + number("sync_partial_ok")?,
             links,
             answering: links.saturating_sub(lines.iter().filter(is_silent).count() as u64),
             addresses,
         })
+    }
+
+    /// Whether a replica that has this much of the history could get the rest from the backlog.
+    pub(super) fn can_resume_after(&self, offset: u64) -> bool {
+        self.backlog_from.saturating_sub(1) <= offset
     }
 
     /// For a server that hides even its `run_id`, on the user's word that it has this many.
@@ -154,6 +169,11 @@ pub(super) fn count_backups(statistics: &Value) -> Option<u64> {
     text.split_once("cmdstat_sync:calls=")?.1.split(',').next()?.parse().ok()
 }
 
+/// From a reply to `CLIENT INFO`, the server's end of the connection.
+pub(super) fn parse_local_address(reply: &Value) -> Option<Address> {
+    Address::parse(reply.as_str()?.split(' ').find_map(|it| it.strip_prefix("laddr="))?)
+}
+
 /// Reads a reply to `TIME`.
 pub(crate) fn parse_time(reply: &Value) -> Result<Duration> {
     let read = || match reply.as_array()? {
@@ -162,4 +182,18 @@ pub(crate) fn parse_time(reply: &Value) -> Result<Duration> {
         _ => None,
     };
     read().ok_or_else(|| Error::unexpected_reply("TIME"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replica_behind_a_tunnel_has_no_address() {
+        let text = "run_id:1\ntcp_port:6379\nconnected_slaves:3\nmaster_replid:1\nmaster_replid2:0\n\
+                    sync_full:3\nsync_partial_ok:0\nslave0:ip=127.0.0.1,port=6379\n\
+                    slave1:ip=127.0.0.1,port=6380\nslave2:ip=10.0.0.2,port=6379";
+        let replication = Info::parse(text).replication.unwrap();
+        assert_eq!(replication.addresses, ["10.0.0.2:6379", "127.0.0.1:6380"]);
+    }
 }

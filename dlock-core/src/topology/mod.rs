@@ -12,6 +12,7 @@ mod facts;
 mod heartbeat;
 mod info;
 mod layout;
+mod promotion;
 pub(crate) mod quorum;
 mod replicas;
 mod resharding;

@@ -40,7 +40,7 @@ impl Topology {
         let Some(facts) = self.facts_if_never_promoted(address) else { return false };
         // R takes over before its first sync, and so has no backlog. The old primary syncs from it,
         // which clears its `master_replid2`.
-        let may_have_taken_over = facts.info.replication.as_ref().is_some_and(|it| it.syncs > 0)
+        let may_have_taken_over = facts.has_served_a_sync()
             && self.servers[address].slots == former.record.slots
             && !self.shows_a_move(address);
         // R takes over and restarts empty, while the old primary still answers.

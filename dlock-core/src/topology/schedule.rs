@@ -1,4 +1,4 @@
-//! When each server, and the arbiter, is next to be asked. `None` means never again.
+//! When each server, and the arbiter, is next to be asked.
 
 use std::time::Duration;
 
@@ -46,8 +46,10 @@ impl Topology {
         self.servers.entry(address.clone()).and_modify(|server| server.schedule.is_suspect = false);
     }
 
-    pub(crate) fn heartbeat_due(&self, now: Instant, address: &Address) -> Option<Instant> {
-        let server @ Server { schedule, facts, .. } = self.servers.get(address)?;
+    pub(crate) fn heartbeat_due(&self, now: Instant, address: &Address) -> Instant {
+        let Some(server @ Server { schedule, facts, .. }) = self.servers.get(address) else {
+            return Instant::NEVER;
+        };
         let is_refused =
             facts.is_none() && schedule.error.as_ref().is_some_and(|it| !it.is_transient());
         // In a Cluster, one node's heartbeat is the word on the others.
@@ -73,25 +75,25 @@ impl Topology {
             self.deployment() == Deployment::Cluster
                 && schedule.heartbeat_at < server.first_pause_ends()
         });
-        Some(after(schedule.heartbeat_at, gap).min(look_again.unwrap_or(Instant::NEVER)))
+        after(schedule.heartbeat_at, gap).min(look_again.unwrap_or(Instant::NEVER))
     }
 
     /// When to open a new connection to a server, only to see where that leads. It is the arbiter
     /// of a plain URL, and anywhere shows a restart that the old connections were never told of.
-    pub(crate) fn probe_due(&self, now: Instant, address: &Address) -> Option<Instant> {
-        let server = self.servers.get(address)?;
+    pub(crate) fn probe_due(&self, now: Instant, address: &Address) -> Instant {
+        let Some(server) = self.servers.get(address) else { return Instant::NEVER };
         let (schedule, asked_at) = (&server.schedule, server.schedule.probe_at);
         let Some(facts) = server.facts.as_ref().filter(|_| schedule.heartbeat_at > Instant::ZERO)
         else {
             // The first heartbeat is opening one.
-            return Some(Instant::NEVER);
+            return Instant::NEVER;
         };
         let is_silent = match now > self.busy_until {
             true => Instant::NEVER,
             false => (schedule.heartbeat_at.max(self.busy_since) + SILENT)
                 .max(asked_at + HEARTBEAT_EVERY),
         };
-        Some(match self.deployment() {
+        match self.deployment() {
             Deployment::Plain | Deployment::Quorum => {
                 // Heartbeats show that no replica has taken over, but not that the address leads to a
                 // new server while this one still runs.
@@ -99,7 +101,7 @@ impl Topology {
                 self.word_due(now, address, asked_at).min(is_silent).min(is_long_ago)
             }
             Deployment::Sentinel | Deployment::Cluster => is_silent,
-        })
+        }
     }
 
     /// Returns for how long it is worth waiting. One that hangs on a dead host would otherwise hide
@@ -113,17 +115,11 @@ impl Topology {
         LEAST_PROBE_TIMEOUT.max(usual * 3).max(round_trip * 6)
     }
 
-    pub(crate) fn sentinel_due(
-        &self,
-        now: Instant,
-        sentinel: &Address,
-        asked_at: Instant,
-    ) -> Option<Instant> {
+    pub(crate) fn sentinel_due(&self, now: Instant, asked_at: Instant) -> Instant {
         let wanted = self.servers.keys().map(|server| self.word_due(now, server, asked_at)).min();
-        let due = wanted
+        wanted
             .unwrap_or(after(asked_at, ASK_AGAIN_AFTER))
-            .min(after(asked_at, IDLE_HEARTBEAT_EVERY));
-        self.sentinels().contains(sentinel).then_some(due)
+            .min(after(asked_at, IDLE_HEARTBEAT_EVERY))
     }
 
     /// When to ask for a Cluster's slots on a new connection, besides the heartbeats that do so.

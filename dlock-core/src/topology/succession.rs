@@ -18,6 +18,8 @@ const MOST_MISSING: usize = 4;
 pub(super) struct Evidence<'a> {
     pub(super) deployment: Deployment,
     pub(super) address: &'a Address,
+    /// The address at which the server itself accepts this client, if it has said.
+    pub(super) local_address: Option<&'a Address>,
     pub(super) info: &'a Info,
     pub(super) replication: &'a Replication,
     /// The most that the server's clock can read now.
@@ -114,6 +116,7 @@ impl Evidence<'_> {
             syncs,
             links,
             has_strays: syncs != links || self.cannot_confirm,
+            strays_offset: None,
             is_unconfirmed: self.cannot_confirm,
             ttls_until_ms: Some(0),
             evictions: self.info.evictions,
@@ -184,39 +187,6 @@ impl Evidence<'_> {
         self.revise(&record)
     }
 
-    /// Whether this server has every write that the old primary's clients took for confirmed. They
-    /// stop taking any for confirmed for `DOUBT` once a replica leaves, so a younger stamp is enough.
-    fn was_in_step(&self, copy: &StoredRecord) -> bool {
-        let Some(previous) = &copy.record else { return false };
-        let age = Duration::from_millis(self.now_ms.saturating_sub(copy.stamp_ms));
-        let is_recent = age < DOUBT && copy.stamp_ms < self.now_ms + ms(CLOCK_SLACK);
-        // R confirms a write, restarts from an older snapshot, and is promoted: its stamp is recent,
-        // but the write is gone. Only a stamp from after its start shows that it has caught up.
-        let has_lost_nothing = age < self.info.least_uptime;
-        let is_same_history =
-            !previous.history.is_empty() && self.info.followed == previous.history;
-        let was_waited_for = match self.deployment {
-            // Sentinel also promotes a replica of a replica, which gets stamps and confirms nothing.
-            Deployment::Sentinel => {
-                previous.replicas.iter().any(|it| may_be_same(it, self.address))
-            }
-            Deployment::Cluster => self.slots.intersection(&previous.slots) == *self.slots,
-            Deployment::Plain => true,
-            Deployment::Quorum => false,
-        };
-        // B begins a term on an empty server, R's link breaks, and C then lengthens the pause. R's
-        // copy still has the short one.
-        let has_final_pause =
-            previous.cause == PauseCause::Failover || copy.stamp_ms >= previous.opens_ms;
-        is_recent
-            && has_final_pause
-            && has_lost_nothing
-            && is_same_history
-            && previous.links > 0
-            && !previous.is_unconfirmed
-            && was_waited_for
-    }
-
     /// Keeps the term shut until every earlier holder has claimed its lock back or stopped trusting it.
     fn assume_data_loss(&self, record: &mut Record, horizon_ms: u64, had_copies: bool) {
         // With no copies there is no other server, so the old primary was this one and is gone.
@@ -243,6 +213,7 @@ impl Evidence<'_> {
 
     fn doubt(&self, record: &mut Record) {
         record.has_strays = true;
+        record.strays_offset = Some(self.replication.offset);
         record.doubt_until_ms = self.now_ms + ms(DOUBT + self.lag + CLOCK_SLACK);
     }
 
@@ -340,6 +311,7 @@ impl Evidence<'_> {
         {
             self.doubt(record);
         }
+        record.strays_offset.take_if(|offset| !self.replication.can_resume_after(*offset));
         let has_left = |address: &String| !addresses.contains(address);
         let left: Vec<_> = record.replicas.iter().filter(|it| has_left(it)).cloned().collect();
         let runs_short =
@@ -400,15 +372,4 @@ impl Evidence<'_> {
 /// Whether a client of this copy's term may still trust a hold.
 pub(super) fn is_in_use(copy: &StoredRecord, now_ms: u64) -> bool {
     now_ms < copy.stamp_ms + copy.record.as_ref().map_or(0, |it| it.horizon_ms) + ms(VOUCH)
-}
-
-/// A name and an IP address cannot be compared, and Sentinel may give one where `INFO` has the other.
-fn may_be_same(listed: &str, address: &Address) -> bool {
-    let is_ip = |host: &str| host.parse::<std::net::IpAddr>().is_ok();
-    match (Address::parse(listed), address) {
-        (Some(Address::Tcp(a, a_port)), Address::Tcp(b, b_port)) => {
-            a_port == *b_port && (a == *b || is_ip(&a) != is_ip(b))
-        }
-        _ => false,
-    }
 }

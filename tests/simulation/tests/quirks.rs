@@ -302,3 +302,38 @@ fn a_sentinel_remembers_a_dead_peer_even_across_a_restart() -> Result<()> {
     asked.restart()?;
     assert_remembered()
 }
+
+#[test]
+fn a_replica_accepts_clients_at_the_address_that_its_primary_lists() -> Result<()> {
+    let primary = Server::start()?;
+    let replica = add_replica(&primary)?;
+    let (port, mut over_tcp) = (replica.port(), redis::Client::open(replica.url())?);
+    let client: String = redis::cmd("CLIENT").arg("INFO").query(&mut over_tcp)?;
+    assert!(client.contains(&format!(" laddr=127.0.0.1:{port} ")), "{client}");
+    assert!(primary.info("slave0")?.starts_with(&format!("ip=127.0.0.1,port={port},")));
+    Ok(())
+}
+
+#[test]
+fn a_replica_resumes_only_from_the_first_byte_of_the_backlog_on() -> Result<()> {
+    let primary = Server::builder().config("repl-backlog-size", "16kb").start()?;
+    let _replica = add_replica(&primary)?;
+    for _ in 0..20 {
+        primary.query::<()>(&["SET", "key", &"x".repeat(10_000)])?;
+        assert_wait_counts(&primary, 1)?;
+    }
+    // So that the backlog stands still.
+    primary.set_config("repl-ping-replica-period", 3600)?;
+    let history = primary.info("master_replid")?;
+    let first = count(&primary, "repl_backlog_first_byte_offset")?;
+    assert!(first > 100_000);
+    let refusals = count(&primary, "sync_partial_err")?;
+    for (wanted, refusals) in [(first, refusals), (first - 1, refusals + 1)] {
+        let resume = redis::cmd("PSYNC").arg(&history).arg(wanted).get_packed_command();
+        let mut link = primary.connection()?;
+        link.send_packed_command(&resume)?;
+        wait_for_field(&primary, "sync_partial_ok", "1")?;
+        wait_for_field(&primary, "sync_partial_err", &refusals.to_string())?;
+    }
+    Ok(())
+}

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         a_primary_is_refused_once_its_replica_is_promoted_and_in_use,
         an_old_primary_that_returns_empty_as_a_replica_is_not_believed,
         a_planned_failover_does_not_wait_for_the_address,
+        a_successor_is_told_from_a_replica_that_has_left,
         a_client_that_only_reads_follows_the_address,
         a_successor_that_evicts_the_old_primarys_locks_pauses,
         a_latch_does_not_open_on_a_zero_that_is_not_confirmed,
@@ -80,6 +81,26 @@ async fn a_planned_failover_does_not_wait_for_the_address(cx: Context) -> Result
     let locks = cx.builder_for(new.url()).connect().await?;
     let pause = locks.servers().await.remove(0).grants;
     assert_matches!(pause, Err(Error::Paused { remaining, .. }) if *remaining < TRUST + SLACK);
+    Ok(())
+}
+
+async fn a_successor_is_told_from_a_replica_that_has_left(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default().replicas(2))?;
+    let (old, replicas) = (replicated(&cx).primary(), replicated(&cx).replicas());
+    let (new, locks) = (replicas[0], cx.connect().await?);
+    let _in_use = locks.mutex("other").lock().await?;
+    wait_until_in_step(&cx).await?;
+    replicas[1].kill()?;
+    let record = async || new.query::<String>(&["HGET", &format!("{}term", cx.prefix), "state"]);
+    let knows_of_it = async || Ok(record().await?.contains(r#""has_strays":true"#));
+    eventually("the replica's copy shows that the other has left", knows_of_it).await?;
+    old.kill()?;
+    new.query::<()>(&["REPLICAOF", "NO", "ONE"])?;
+
+    // So only the server itself can say which of the two it is.
+    let address = Proxy::start(new.port())?;
+    let pause = cx.builder_for(address.url()).connect().await?.servers().await.remove(0).grants;
+    assert_matches!(pause, Err(Error::Paused { cause: dlock::PauseCause::Failover, .. }));
     Ok(())
 }
 

@@ -11,6 +11,7 @@ mod pauses;
 mod quorum;
 mod removed_nodes;
 mod resharding;
+mod returning_replicas;
 mod rollbacks;
 mod sentinel_epochs;
 mod successors;

@@ -7,7 +7,7 @@ use dlock::Value;
 use dlock::extend::Command;
 use dlock_workload::clock::Time;
 
-use super::{ConnectionId, Host, Inbound, Request, World};
+use super::{ConnectionId, Host, Inbound, Request, World, ip_of};
 
 #[derive(Default)]
 pub(super) struct Session {
@@ -110,6 +110,10 @@ impl World {
         let reply = match words[..] {
             [b"INFO", b"commandstats"] => text(self.command_statistics(host)),
             [b"INFO", ..] => text(self.info(host)),
+            [b"CLIENT", b"INFO"] => {
+                let ip = if server.is_behind_nat { "192.168.0.2".into() } else { ip_of(host) };
+                text(format!("id={id} laddr={ip}:6379 db=0\n"))
+            }
             [b"TIME"] => self.run_in_engine(host, &words),
             _ if server.is_loading => {
                 Value::Error("LOADING Redis is loading the dataset in memory".into())

@@ -46,6 +46,10 @@ impl Stream {
         self.offset += 1;
     }
 
+    pub(super) fn backlog_from(&self) -> u64 {
+        if self.has_backlog { self.offset + 1 - self.backlog.len() as u64 } else { 0 }
+    }
+
     /// The writes after `offset`, if the backlog still has them all.
     fn since(&self, offset: u64) -> Option<impl Iterator<Item = &Arc<[Change]>>> {
         let missing = self.offset.checked_sub(offset)? as usize;
@@ -295,6 +299,21 @@ impl World {
     /// `CLIENT KILL` on the primary.
     pub fn kill_link(&mut self, host: Host, replica: Host) {
         self.server(host).links.retain(|link| link.replica != Some(replica));
+    }
+
+    /// How many writes a server's history has.
+    pub fn offset_of(&self, host: Host) -> u64 {
+        self.servers[&host].stream.offset
+    }
+
+    /// A replica with no link resumes from the backlog, of which only the part up to `offset` arrives
+    /// for now.
+    pub fn resume_up_to(&mut self, replica: Host, offset: u64) {
+        let primary = self.servers[&replica].upstream.expect("it is a replica");
+        self.connect_upstream(replica, primary);
+        let uplink = self.servers[&replica].uplink.as_ref().filter(|it| it.is_synced);
+        let id = uplink.expect("the backlog has all that it lacks").id;
+        self.receive_stream(primary, replica, id, offset, false);
     }
 
     /// Ends a replica's link. With `forgets`, the next one needs a full sync.

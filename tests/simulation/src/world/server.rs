@@ -23,6 +23,8 @@ pub struct Server {
     pub upstream: Option<Host>,
     /// False is `replica-announced no`.
     pub is_announced: bool,
+    /// It does not know the address at which others see it.
+    pub is_behind_nat: bool,
     /// It has been taken out of the deployment for good.
     pub is_retired: bool,
     /// How long it takes to receive a full copy, and then to load it.
@@ -72,6 +74,7 @@ impl World {
             engine: Engine::default(),
             upstream,
             is_announced: true,
+            is_behind_nat: false,
             is_retired: false,
             sync_times: self.usual_sync_times(),
             stream: Stream::new(self.fresh_number()),
@@ -229,8 +232,10 @@ impl World {
         let _ = write!(
             info,
             "master_replid:{id:040x}\r\nmaster_replid2:{earlier_id:040x}\r\nmaster_repl_offset:{offset}\r\n\
-             second_repl_offset:{earlier_end}\r\nrepl_backlog_active:{}\r\n",
-            u8::from(has_backlog)
+             second_repl_offset:{earlier_end}\r\nrepl_backlog_active:{}\r\n\
+             repl_backlog_first_byte_offset:{}\r\n",
+            u8::from(has_backlog),
+            server.stream.backlog_from(),
         );
         info
     }
