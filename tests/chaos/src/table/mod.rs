@@ -17,8 +17,8 @@ pub use self::event::Event;
 use self::measure::{HOLDS, Measurement, measure};
 use crate::network::Network;
 
-/// Deployments mostly sleep, but take the processors while they start.
-const BETWEEN_STARTS: Duration = Duration::from_millis(1500);
+/// Deployments mostly sleep. With less between them, two cores are still full, and that adds to pauses.
+const BETWEEN_STARTS: Duration = Duration::from_secs(3);
 /// A wait includes its own round trips and the probe's scheduling, which are no pause.
 const TOLERANCE: Duration = Duration::from_millis(500);
 
