@@ -6,6 +6,7 @@ use std::{
     io::{BufRead, BufReader},
     path::PathBuf,
     process::{Command, Stdio},
+    thread::available_parallelism,
 };
 
 use anyhow::{Context, ensure};
@@ -23,6 +24,8 @@ const CELLS: [&str; 6] = [
     "memory/async-std",
 ];
 const TOPOLOGIES: [&str; 5] = ["single", "replicated", "sentinel", "cluster", "quorum"];
+/// Tests with real servers mostly sleep, so one for each core would leave a small machine idle.
+const FEWEST_THREADS: usize = 6;
 
 /// With a cell, a topology or a filter, only the conformance suite runs.
 #[derive(clap::Args)]
@@ -81,6 +84,7 @@ pub fn run(shell: &Shell, options: &Options) -> anyhow::Result<()> {
         .env("DLOCK_TEST_SERVER", &server)
         // Resolving one backtrace takes long enough to cost the tests beside it their leases.
         .env("RUST_BACKTRACE", "0")
+        .env("RUST_TEST_THREADS", FEWEST_THREADS.max(available_parallelism()?.get()).to_string())
         .into();
     let mut cargo = cargo.stdout(Stdio::piped()).spawn()?;
 

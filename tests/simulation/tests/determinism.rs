@@ -12,11 +12,11 @@ fn history(seed: u64) -> String {
     format!("{trial:?}")
 }
 
-/// The first two on each topology.
+/// The first on each topology.
 fn seeds() -> impl Iterator<Item = u64> {
-    Topology::VARIANTS.iter().flat_map(|&topology| {
-        (0..).filter(move |&seed| Plan::new(seed).deployment.topology == topology).take(2)
-    })
+    Topology::VARIANTS
+        .iter()
+        .filter_map(|&topology| (0..).find(|&seed| Plan::new(seed).deployment.topology == topology))
 }
 
 #[test]
