@@ -33,29 +33,20 @@ impl Evidence<'_> {
 
     /// Whether the heartbeats that stamped this record waited for this server.
     fn was_waited_for(&self, record: &Record) -> bool {
-        let listed = || record.replicas.iter().filter_map(|it| Address::parse(it));
+        let is_own = |it: Address| it == *self.address || Some(&it) == self.local_address;
+        let is_listed = record.replicas.iter().filter_map(|it| Address::parse(it)).any(is_own);
         // R leaves at 0, and a hold is confirmed without it at 80. It returns at 81, and is promoted
         // when it has replayed the backlog up to a stamp from 79. That record does not list it.
-        let was_linked = record.strays_offset.is_none()
-            || listed().any(|it| it == *self.address || Some(&it) == self.local_address);
-        let fits_deployment = match self.deployment {
+        let was_linked = is_listed || record.strays_offset.is_none();
+        let counted = match self.deployment {
             // Sentinel also promotes a replica of a replica, which gets stamps and confirms nothing.
-            Deployment::Sentinel => listed().any(|it| may_be_same(&it, self.address)),
-            Deployment::Cluster => self.slots.intersection(&record.slots) == *self.slots,
-            Deployment::Plain => true,
+            Deployment::Sentinel => is_listed,
+            Deployment::Cluster => {
+                was_linked && self.slots.intersection(&record.slots) == *self.slots
+            }
+            Deployment::Plain => was_linked,
             Deployment::Quorum => false,
         };
-        record.links > 0 && !record.is_unconfirmed && was_linked && fits_deployment
-    }
-}
-
-/// A name and an IP address cannot be compared, and Sentinel may give one where `INFO` has the other.
-fn may_be_same(listed: &Address, named: &Address) -> bool {
-    let is_ip = |host: &str| host.parse::<std::net::IpAddr>().is_ok();
-    match (listed, named) {
-        (Address::Tcp(a, a_port), Address::Tcp(b, b_port)) => {
-            a_port == b_port && (a == b || is_ip(a) != is_ip(b))
-        }
-        _ => false,
+        counted && record.links > 0 && !record.is_unconfirmed
     }
 }

@@ -305,15 +305,17 @@ impl Evidence<'_> {
 
     fn follow_replicas(&self, record: &mut Record) {
         let Replication { history, syncs, links, addresses, .. } = self.replication;
-        // A link that came and went between two looks shows only in the count of syncs.
+        let has_left = |address: &String| !addresses.contains(address);
+        let left: Vec<_> = record.replicas.iter().filter(|it| has_left(it)).cloned().collect();
+        // A link that came and went between two looks shows only in the count of syncs, and a replica
+        // that is replaced as the counts are reset only in the addresses.
         if syncs.wrapping_sub(*links) != record.syncs.wrapping_sub(record.links)
             || *syncs < record.syncs
+            || !left.is_empty()
         {
             self.doubt(record);
         }
         record.strays_offset.take_if(|offset| !self.replication.can_resume_after(*offset));
-        let has_left = |address: &String| !addresses.contains(address);
-        let left: Vec<_> = record.replicas.iter().filter(|it| has_left(it)).cloned().collect();
         let runs_short =
             self.is_superseded && record.missing_until_ms < self.now_ms + ms(ASK_MISSING_FOR / 2);
         if self.deployment == Deployment::Plain && (!left.is_empty() || runs_short) {

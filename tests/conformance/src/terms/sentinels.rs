@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use dlock::PauseCause;
 use dlock_testkit::{Proxy, Sentinel};
 
-use super::{Bystander, TRUST, wait_until_confirmed};
+use super::{Bystander, TRUST, wait_until_confirmed, wait_until_in_step};
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests![&[Topology::Sentinel], slow => [
         a_failover_is_seen_after_every_sentinel_in_the_url_was_replaced,
+        a_successor_that_is_known_by_a_host_name_is_in_step,
         locks_go_on_while_dead_sentinels_are_remembered,
         locks_go_on_while_all_sentinels_are_away,
         locks_go_on_when_a_replica_is_cut_off_from_its_primary,
@@ -73,6 +74,34 @@ async fn a_failover_is_seen_after_every_sentinel_in_the_url_was_replaced(
         Ok(is_on_heir && guard.is_ok() && !heir.keys(&cx.lock_key("stock"))?.is_empty())
     };
     eventually("locks are taken on the new primary", has_moved).await
+}
+
+async fn a_successor_that_is_known_by_a_host_name_is_in_step(cx: Context) -> Result<()> {
+    let cx = own(&cx, 1)?;
+    let [old, heir] = deployment(&cx).servers() else { anyhow::bail!("not two") };
+    let locks = cx.connect().await?;
+    let in_use = locks.mutex("other").lock().await?;
+    wait_until_in_step(&cx).await?;
+    heir.set_config("replica-announce-ip", "localhost")?;
+    old.query::<()>(&["CLIENT", "KILL", "TYPE", "replica"])?;
+    let record = async || heir.query::<String>(&["HGET", &format!("{}term", cx.prefix), "state"]);
+    eventually("it is listed by name", async || Ok(record().await?.contains("localhost"))).await?;
+    for sentinel in deployment(&cx).sentinels() {
+        for setting in ["resolve-hostnames", "announce-hostnames"] {
+            sentinel.query::<()>(&["SENTINEL", "CONFIG", "SET", setting, "yes"])?;
+        }
+        sentinel.query::<()>(&["SENTINEL", "RESET", Sentinel::SERVICE])?;
+        wait_until_listed(sentinel, "REPLICAS", 1).await?;
+    }
+
+    deployment(&cx).failover()?;
+    let has_begun =
+        async || Ok(record().await?.contains(&format!(r#""run":"{}""#, heir.info("run_id")?)));
+    eventually("its term has begun", has_begun).await?;
+    assert!(record().await?.contains(r#""cause":"failover""#), "{}", record().await?);
+    assert!(locks.servers().await[0].address.starts_with("localhost:"));
+    drop(in_use);
+    Ok(())
 }
 
 async fn locks_go_on_while_dead_sentinels_are_remembered(cx: Context) -> Result<()> {

@@ -44,6 +44,22 @@ fn a_first_term_doubts_a_replica_that_left_before_a_flush() {
     scene.assert_is_handed_over(A, B);
 }
 
+/// It all falls between two heartbeats, so the counts are as they were.
+#[test]
+fn a_replica_that_is_replaced_as_the_statistics_are_reset_is_doubted() {
+    let (scene, [primary, old]) = Scene::new(Topology::Plain, 1);
+    run_job(&scene, C);
+    scene.unlink(primary, old);
+    scene.world().server(primary).reset_statistics();
+    scene.world().add_server(Some(primary));
+    scene.wait(3);
+    scene.take(A, STOCK);
+    scene.wait(3);
+    scene.isolate(&[A, primary]);
+    scene.move_address(old);
+    scene.assert_is_handed_over(A, B);
+}
+
 /// `C` holds a lock, and is out of touch while the first replica joins and leaves.
 fn restart_after_a_replica_that_a_holder_has_missed(scene: &Scene, primary: Host) -> Host {
     scene.take(C, "other");

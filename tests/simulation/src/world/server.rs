@@ -58,6 +58,11 @@ impl Server {
         FIRST_MOMENT + self.clock_ahead + Duration::from_micros(now.0)
     }
 
+    /// `CONFIG RESETSTAT`
+    pub fn reset_statistics(&mut self) {
+        (self.full_syncs, self.partial_syncs, self.backups) = (0, 0, 0);
+    }
+
     pub fn save(&mut self) {
         self.saved = (self.engine.snapshot(), self.stream.id, self.stream.offset);
     }
@@ -133,7 +138,7 @@ impl World {
             }
         }
         (server.uplink, server.links, server.is_loading) = (None, Vec::new(), false);
-        (server.full_syncs, server.partial_syncs, server.backups) = (0, 0, 0);
+        server.reset_statistics();
         server.cluster.iter_mut().for_each(|member| member.restart(now));
         if server.upstream.is_none() && restored != Restored::Everything {
             self.data = Data::PartlyLost;
