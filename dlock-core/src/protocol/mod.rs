@@ -14,6 +14,7 @@ pub(crate) mod keys;
 pub(crate) mod model;
 #[cfg(test)]
 mod model_test;
+pub(crate) mod receipts;
 pub(crate) mod reply;
 pub(crate) mod script;
 pub(crate) mod slots;

@@ -27,6 +27,8 @@ pub(crate) static EXPIRE: LazyLock<Arc<Script>> =
 pub(crate) static SWEEP: LazyLock<Arc<Script>> =
     LazyLock::new(|| Script::new(expand(lua!("sweep"))));
 pub(crate) static TERM: LazyLock<Arc<Script>> = LazyLock::new(|| Script::new(expand(lua!("term"))));
+pub(crate) static RECEIPT: LazyLock<Arc<Script>> =
+    LazyLock::new(|| Script::new(expand(lua!("receipt"))));
 pub(crate) static INCARNATION: LazyLock<Arc<Script>> =
     LazyLock::new(|| Script::new(expand(lua!("incarnation"))));
 pub(crate) static ENLIST: LazyLock<Arc<Script>> =
@@ -93,9 +95,18 @@ mod tests {
     #[ignore = "needs luacheck; `cargo xtask lint` runs it"]
     fn every_script_passes_luacheck() {
         let fence = fenced("return KEYS, ARGV");
-        for script in
-            [&*LOCK, &*STATUS, &*LATCH, &*TERM, &*INCARNATION, &*ENLIST, &*EXPIRE, &*SWEEP, &fence]
-        {
+        for script in [
+            &*LOCK,
+            &*STATUS,
+            &*LATCH,
+            &*TERM,
+            &*RECEIPT,
+            &*INCARNATION,
+            &*ENLIST,
+            &*EXPIRE,
+            &*SWEEP,
+            &fence,
+        ] {
             // A script need not use every constant of a part that it shares with others.
             let unused = if Arc::ptr_eq(script, &LOCK) { "211/[A-Z_]+" } else { "211" };
             let options =

@@ -67,8 +67,6 @@ pub(crate) struct Record {
     pub(crate) links: u64,
     /// Whether any server that is not linked now may have a copy, however old.
     pub(crate) has_strays: bool,
-    /// None of those has more of the history than this. `None` once they would need a full sync.
-    pub(crate) strays_offset: Option<u64>,
     /// Whether some client trusts its holds with no replica having confirmed them.
     pub(crate) is_unconfirmed: bool,
     /// Until when a held lock may have a TTL; `None` for as long as the server has no `maxmemory`.

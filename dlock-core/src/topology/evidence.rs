@@ -93,6 +93,7 @@ impl Topology {
             deployment: self.deployment(),
             address,
             local_address: facts.local_address.as_ref(),
+            receipts: facts.receipts,
             info: &facts.info,
             replication: &facts.replication,
             now_ms: facts.clock.at_most(now),

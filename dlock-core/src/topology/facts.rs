@@ -8,6 +8,7 @@ use crate::backend::Value;
 use crate::clock::Instant;
 use crate::error::{Cause, Reason};
 use crate::protocol::incarnation::Incarnation;
+use crate::protocol::receipts::Receipts;
 use crate::target::Address;
 use crate::{Error, Result, Settings};
 
@@ -24,6 +25,8 @@ pub(super) struct Facts {
     pub(super) incarnation: Option<Incarnation>,
     /// Where it accepts this client's connections. Behind a proxy or NAT, that is not where they go.
     pub(super) local_address: Option<Address>,
+    /// Those of the primary that it followed. Like its address, they are read only after a promotion.
+    pub(super) receipts: Option<Receipts>,
     info_refusal: Option<String>,
     wait_refusal: Option<String>,
     /// When the latest new connection that led to this process was asked for.
@@ -49,6 +52,7 @@ impl Facts {
             clock: ServerClock { ms: 0, sent: asked_at, received: now },
             incarnation: None,
             local_address: None,
+            receipts: None,
             info_refusal: None,
             wait_refusal: None,
             connected_at: asked_at,

@@ -13,6 +13,7 @@ use crate::backend::{Command, Value};
 use crate::clock::Instant;
 use crate::protocol::incarnation::Incarnation;
 use crate::protocol::keys::Deployment;
+use crate::protocol::receipts::{RECEIPT_EVERY, Receipts};
 use crate::protocol::term::{Record, StoredRecord};
 use crate::target::Address;
 use crate::telemetry::Event;
@@ -32,8 +33,9 @@ pub(crate) struct Heartbeat {
     pub(crate) questions: Vec<Command>,
     pub(crate) server_ms: u64,
     asks_statistics: bool,
-    asks_address: bool,
+    asks_about_promotion: bool,
     asks_imports: bool,
+    writes_receipt: bool,
     is_search: bool,
     sent: Instant,
 }
@@ -83,7 +85,12 @@ impl Topology {
         let asks_statistics = facts.has_unexplained_sync();
         let statistics = asks_statistics.then(|| Command::new("INFO").arg("commandstats"));
         let may_be_promoted = facts.info.is_replica || !facts.info.followed.is_empty();
-        let asks_address = server.term.is_none() && may_be_promoted;
+        let home = self.keyspace.term(self.homes(server).first().copied().unwrap_or(0));
+        let asks_about_promotion = server.term.is_none() && may_be_promoted;
+        let about_promotion = asks_about_promotion
+            .then(|| Receipts::read(&home).into_iter().chain([Command::new("CLIENT").arg("INFO")]));
+        let writes_receipt = server.record().is_some_and(|it| it.links > 0 && !it.is_unconfirmed)
+            && server.schedule.receipt_at + RECEIPT_EVERY < now;
         let slots = (self.deployment() == Deployment::Cluster).then(cluster::View::question);
         let asks_imports = slots.is_some() && self.may_be_failing_over(now);
         let incarnation = self.keyspace.is_behind_proxy.then(|| self.read_own_incarnation());
@@ -101,14 +108,16 @@ impl Topology {
             questions: [info]
                 .into_iter()
                 .chain(statistics)
-                .chain(asks_address.then(|| Command::new("CLIENT").arg("INFO")))
+                .chain(about_promotion.into_iter().flatten())
                 .chain(incarnation)
                 .chain(slots)
                 .chain(asks_imports.then(cluster::imports_question))
+                .chain(writes_receipt.then(|| Receipts::write(&home)))
                 .collect(),
             server_ms: facts.clock.at_least(now),
             asks_statistics,
-            asks_address,
+            asks_about_promotion,
+            writes_receipt,
             asks_imports,
             is_search: is_search && now < server.times.heard + TRUST,
             sent: now,
@@ -146,7 +155,11 @@ impl Topology {
         let acks = heartbeat.replicas.map_or(0, |_| facts.take_wait(&next()));
         let was_unlimited = facts.info.is_unlimited;
         facts.take_info(next(), heartbeat.asks_statistics.then(&mut next), &self.settings)?;
-        if heartbeat.asks_address {
+        if heartbeat.writes_receipt {
+            server.schedule.receipt_at = now;
+        }
+        if heartbeat.asks_about_promotion {
+            facts.receipts = Receipts::decode([next(), next(), next()], facts.clock.at_most(now));
             facts.local_address = parse_local_address(&next());
         }
         self.outputs

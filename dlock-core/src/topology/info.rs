@@ -43,9 +43,6 @@ pub(crate) struct Info {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Replication {
     pub(super) history: String,
-    /// How long that history is, and the first byte of it that its backlog still has.
-    pub(super) offset: u64,
-    backlog_from: u64,
     pub(super) syncs: u64,
     /// Replicas, backups and whatever else receives its stream.
     pub(super) links: u64,
@@ -138,21 +135,13 @@ impl Replication {
         let mut addresses: Vec<_> = addresses.map(|it| it.to_string()).collect();
         addresses.sort();
         let links = number("connected_slaves").filter(|_| fields.contains_key("master_replid2"))?;
-        let offset = |name| fields.get(name).and_then(|it| it.parse().ok());
         Some(Self {
-            offset: offset("master_repl_offset").unwrap_or(u64::MAX),
-            backlog_from: offset("repl_backlog_first_byte_offset").unwrap_or(0),
             history: (*fields.get("master_replid")?).into(),
             syncs: number("sync_full")? + number("sync_partial_ok")?,
             links,
             answering: links.saturating_sub(lines.iter().filter(is_silent).count() as u64),
             addresses,
         })
-    }
-
-    /// Whether a replica that has this much of the history could get the rest from the backlog.
-    pub(super) fn can_resume_after(&self, offset: u64) -> bool {
-        self.backlog_from.saturating_sub(1) <= offset
     }
 
     /// For a server that hides even its `run_id`, on the user's word that it has this many.

@@ -8,6 +8,9 @@ use crate::protocol::keys::Deployment;
 use crate::protocol::term::{PauseCause, Record, StoredRecord};
 use crate::target::Address;
 
+/// Redis counts idle times in whole seconds.
+const IDLE_TIME_STEP: Duration = Duration::from_secs(1);
+
 impl Evidence<'_> {
     /// Whether this server has every write that the old primary's clients took for confirmed. They
     /// stop taking any for confirmed for `DOUBT` once a replica leaves, so a younger stamp is enough.
@@ -37,7 +40,7 @@ impl Evidence<'_> {
         let is_listed = record.replicas.iter().filter_map(|it| Address::parse(it)).any(is_own);
         // R leaves at 0, and a hold is confirmed without it at 80. It returns at 81, and is promoted
         // when it has replayed the backlog up to a stamp from 79. That record does not list it.
-        let was_linked = is_listed || record.strays_offset.is_none();
+        let was_linked = is_listed || self.has_lately_kept_up();
         let counted = match self.deployment {
             // Sentinel also promotes a replica of a replica, which gets stamps and confirms nothing.
             Deployment::Sentinel => is_listed,
@@ -48,5 +51,16 @@ impl Evidence<'_> {
             Deployment::Quorum => false,
         };
         counted && record.links > 0 && !record.is_unconfirmed
+    }
+
+    /// For a server whose address NAT hides. It was linked when the older receipt arrived, and has all
+    /// that was written until then. From then on it was waited for, or else the term was in doubt.
+    fn has_lately_kept_up(&self) -> bool {
+        self.receipts.is_some_and(|it| {
+            let age = Duration::from_millis(self.now_ms.saturating_sub(it.older_ms));
+            // One from before its start came with a snapshot, and not over a link.
+            age + CLOCK_SLACK < DOUBT.min(self.info.least_uptime)
+                && it.received_ms + ms(IDLE_TIME_STEP + CLOCK_SLACK) <= it.newer_ms
+        })
     }
 }

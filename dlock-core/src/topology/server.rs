@@ -88,6 +88,7 @@ pub(super) struct Times {
 pub(super) struct Schedule {
     pub(super) heartbeat_at: Instant,
     pub(super) probe_at: Instant,
+    pub(super) receipt_at: Instant,
     /// Heartbeats in a row that failed, or left something to do.
     pub(super) unfinished: u32,
     pub(super) error: Option<Error>,

@@ -6,6 +6,7 @@ use super::info::{Info, Replication};
 use super::sentinel::FORGET_AFTER;
 use super::timing::{CLOCK_SLACK, DOUBT, FIRST_PAUSE, TRUST, VOUCH, ms};
 use crate::protocol::keys::Deployment;
+use crate::protocol::receipts::Receipts;
 use crate::protocol::slots::Slots;
 use crate::protocol::term::{PauseCause, Predecessor, Record, StoredRecord, TermId};
 use crate::target::Address;
@@ -20,6 +21,7 @@ pub(super) struct Evidence<'a> {
     pub(super) address: &'a Address,
     /// The address at which the server itself accepts this client, if it has said.
     pub(super) local_address: Option<&'a Address>,
+    pub(super) receipts: Option<Receipts>,
     pub(super) info: &'a Info,
     pub(super) replication: &'a Replication,
     /// The most that the server's clock can read now.
@@ -116,7 +118,6 @@ impl Evidence<'_> {
             syncs,
             links,
             has_strays: syncs != links || self.cannot_confirm,
-            strays_offset: None,
             is_unconfirmed: self.cannot_confirm,
             ttls_until_ms: Some(0),
             evictions: self.info.evictions,
@@ -213,7 +214,6 @@ impl Evidence<'_> {
 
     fn doubt(&self, record: &mut Record) {
         record.has_strays = true;
-        record.strays_offset = Some(self.replication.offset);
         record.doubt_until_ms = self.now_ms + ms(DOUBT + self.lag + CLOCK_SLACK);
     }
 
@@ -315,7 +315,6 @@ impl Evidence<'_> {
         {
             self.doubt(record);
         }
-        record.strays_offset.take_if(|offset| !self.replication.can_resume_after(*offset));
         let runs_short =
             self.is_superseded && record.missing_until_ms < self.now_ms + ms(ASK_MISSING_FOR / 2);
         if self.deployment == Deployment::Plain && (!left.is_empty() || runs_short) {

@@ -38,6 +38,13 @@ pub struct Change {
     item: Option<Arc<Item>>,
 }
 
+impl Change {
+    /// The key that has changed.
+    pub fn key(&self) -> &[u8] {
+        &self.key
+    }
+}
+
 /// All keys at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot(BTreeMap<Vec<u8>, Arc<Item>>);

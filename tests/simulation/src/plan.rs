@@ -53,6 +53,8 @@ pub struct Deployment {
     pub waits_only_for_own_writes: bool,
     /// Its policy is `volatile-lru`, and it is always full.
     pub evicts: bool,
+    /// Its servers do not know the addresses at which others see them.
+    pub is_behind_nat: bool,
 }
 
 /// `None` leaves dlock's default.
@@ -132,6 +134,7 @@ impl Plan {
         }
         // A lock in Redisson's format must have a TTL, so it is refused there.
         deployment.evicts = seed % 4 == 3 && !tasks.iter().any(|it| it.is_foreign());
+        deployment.is_behind_nat = seed % 3 == 2;
         let (strikes, calm) = match kind {
             Kind::Maintenance => draw_maintenance(&deployment, random),
             _ => draw_faults(kind, &deployment, random),
@@ -185,6 +188,7 @@ impl Deployment {
             data_size: if kind == Kind::Storm { pick(random, &[1, 1, 30]) } else { 1 },
             waits_only_for_own_writes: random.bool(),
             evicts: false,
+            is_behind_nat: false,
         }
     }
 }
@@ -249,6 +253,9 @@ impl fmt::Display for Plan {
         )?;
         if self.deployment.evicts {
             writeln!(f, "  every key with a TTL is evicted")?;
+        }
+        if self.deployment.is_behind_nat {
+            writeln!(f, "  the servers are behind NAT")?;
         }
         let Self { settings, tasks, short_lived, .. } = self;
         write!(f, "  {settings:.1?}, tasks {tasks:?}, {short_lived} short-lived workers")

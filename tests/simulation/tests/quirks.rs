@@ -315,25 +315,21 @@ fn a_replica_accepts_clients_at_the_address_that_its_primary_lists() -> Result<(
 }
 
 #[test]
-fn a_replica_resumes_only_from_the_first_byte_of_the_backlog_on() -> Result<()> {
-    let primary = Server::builder().config("repl-backlog-size", "16kb").start()?;
-    let _replica = add_replica(&primary)?;
-    for _ in 0..20 {
-        primary.query::<()>(&["SET", "key", &"x".repeat(10_000)])?;
-        assert_wait_counts(&primary, 1)?;
-    }
-    // So that the backlog stands still.
-    primary.set_config("repl-ping-replica-period", 3600)?;
-    let history = primary.info("master_replid")?;
-    let first = count(&primary, "repl_backlog_first_byte_offset")?;
-    assert!(first > 100_000);
-    let refusals = count(&primary, "sync_partial_err")?;
-    for (wanted, refusals) in [(first, refusals), (first - 1, refusals + 1)] {
-        let resume = redis::cmd("PSYNC").arg(&history).arg(wanted).get_packed_command();
-        let mut link = primary.connection()?;
-        link.send_packed_command(&resume)?;
-        wait_for_field(&primary, "sync_partial_ok", "1")?;
-        wait_for_field(&primary, "sync_partial_err", &refusals.to_string())?;
-    }
+fn a_key_is_idle_on_a_replica_from_when_it_arrived_there() -> Result<()> {
+    let primary = Server::start()?;
+    let replica = add_replica(&primary)?;
+    assert_wait_counts(&primary, 1)?;
+    let idle = |server: &Server| server.query::<Option<u64>>(&["OBJECT", "IDLETIME", "key"]);
+    replica.set_config("masterauth", "wrong")?;
+    primary.query::<()>(&["CLIENT", "KILL", "TYPE", "replica"])?;
+    primary.query::<()>(&["SET", "key", "receipt"])?;
+    wait_until("the key to be old", PATIENCE, || Ok(idle(&primary)? >= Some(4)))?;
+    assert_eq!(idle(&replica)?, None);
+
+    replica.set_config("masterauth", "")?;
+    wait_until("the key to arrive", PATIENCE, || Ok(idle(&replica)?.is_some()))?;
+    assert_eq!(count(&primary, "sync_partial_ok")?, 1);
+    replica.query::<()>(&["REPLICAOF", "NO", "ONE"])?;
+    assert!(idle(&replica)?.map(|it| it + 2) <= idle(&primary)?);
     Ok(())
 }

@@ -90,6 +90,10 @@ impl Game {
                 let call =
                     call.arg("head").number(now_ms + stamp - 1000).arg("PUBLISH").number(now_ms);
                 self.agree(&script::TERM, &call);
+                let keys = ["", ":receipt1", ":receipt2"].map(|it| self.keyspace.term(0) + it);
+                let call =
+                    keys.into_iter().fold(script::RECEIPT.call(3, 0), |call, it| call.arg(it));
+                self.agree(&script::RECEIPT, &call.number(stamp));
             }
             _ => self.batch(),
         }

@@ -8,11 +8,13 @@ use crate::eviction::evict_all_at_once;
 use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
-    tests![&[Topology::Replicated], slow => [
+    tests![&[Topology::Replicated] => [
+        a_successor_is_in_step_by_its_own_address,
+        a_successor_behind_nat_is_in_step_by_its_receipts,
+    ], &[Topology::Replicated], slow => [
         a_primary_is_refused_once_its_replica_is_promoted_and_in_use,
         an_old_primary_that_returns_empty_as_a_replica_is_not_believed,
         a_planned_failover_does_not_wait_for_the_address,
-        a_successor_is_told_from_a_replica_that_has_left,
         a_client_that_only_reads_follows_the_address,
         a_successor_that_evicts_the_old_primarys_locks_pauses,
         a_latch_does_not_open_on_a_zero_that_is_not_confirmed,
@@ -84,24 +86,39 @@ async fn a_planned_failover_does_not_wait_for_the_address(cx: Context) -> Result
     Ok(())
 }
 
-async fn a_successor_is_told_from_a_replica_that_has_left(cx: Context) -> Result<()> {
-    let cx = cx.with_own_servers(&Options::default().replicas(2))?;
-    let (old, replicas) = (replicated(&cx).primary(), replicated(&cx).replicas());
-    let (new, locks) = (replicas[0], cx.connect().await?);
-    let _in_use = locks.mutex("other").lock().await?;
-    wait_until_in_step(&cx).await?;
-    replicas[1].kill()?;
-    let record = async || new.query::<String>(&["HGET", &format!("{}term", cx.prefix), "state"]);
-    let knows_of_it = async || Ok(record().await?.contains(r#""has_strays":true"#));
-    eventually("the replica's copy shows that the other has left", knows_of_it).await?;
+/// Promotes the replica, and connects to it at an address that its primary has never listed.
+async fn assert_successor_is_in_step(cx: &Context) -> Result<()> {
+    let (old, new) = (replicated(cx).primary(), replicated(cx).replicas()[0]);
     old.kill()?;
     new.query::<()>(&["REPLICAOF", "NO", "ONE"])?;
-
-    // So only the server itself can say which of the two it is.
     let address = Proxy::start(new.port())?;
-    let pause = cx.builder_for(address.url()).connect().await?.servers().await.remove(0).grants;
-    assert_matches!(pause, Err(Error::Paused { cause: dlock::PauseCause::Failover, .. }));
+    let locks = cx.builder_for(address.url()).connect().await?;
+    let term = async || locks.servers().await.remove(0).term;
+    eventually("a term begins", async || Ok(term().await.is_some())).await?;
+    let record: String = new.query(&["HGET", &cx.unique("term"), "state"])?;
+    assert!(record.contains(r#""cause":"failover""#), "{record}");
     Ok(())
+}
+
+async fn a_successor_is_in_step_by_its_own_address(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    // Then it keeps no idle times.
+    replicated(&cx).replicas()[0].set_config("maxmemory-policy", "volatile-lfu")?;
+    let _in_use = cx.connect().await?.mutex("other").lock().await?;
+    wait_until_in_step(&cx).await?;
+    assert_successor_is_in_step(&cx).await
+}
+
+async fn a_successor_behind_nat_is_in_step_by_its_receipts(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    let (old, new) = (replicated(&cx).primary(), replicated(&cx).replicas()[0]);
+    new.set_config("replica-announce-ip", "127.0.0.2")?;
+    old.query::<()>(&["CLIENT", "KILL", "TYPE", "replica"])?;
+    wait_until_in_step(&cx).await?;
+    let _in_use = cx.connect().await?.mutex("other").lock().await?;
+    let has_both = async || Ok(new.keys(&cx.unique("term:receipt*"))?.len() == 2);
+    eventually("the replica has both receipts", has_both).await?;
+    assert_successor_is_in_step(&cx).await
 }
 
 async fn a_client_that_only_reads_follows_the_address(cx: Context) -> Result<()> {

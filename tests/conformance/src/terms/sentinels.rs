@@ -84,7 +84,7 @@ async fn a_successor_that_is_known_by_a_host_name_is_in_step(cx: Context) -> Res
     wait_until_in_step(&cx).await?;
     heir.set_config("replica-announce-ip", "localhost")?;
     old.query::<()>(&["CLIENT", "KILL", "TYPE", "replica"])?;
-    let record = async || heir.query::<String>(&["HGET", &format!("{}term", cx.prefix), "state"]);
+    let record = async || heir.query::<String>(&["HGET", &cx.unique("term"), "state"]);
     eventually("it is listed by name", async || Ok(record().await?.contains("localhost"))).await?;
     for sentinel in deployment(&cx).sentinels() {
         for setting in ["resolve-hostnames", "announce-hostnames"] {

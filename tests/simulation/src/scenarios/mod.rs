@@ -65,6 +65,7 @@ impl Scene {
             data_size: 1,
             waits_only_for_own_writes: false,
             evicts: false,
+            is_behind_nat: false,
         };
         let mut random = Rng::with_seed(0);
         let executor = Executor::new(World::new(deployment, random.fork()), random);

@@ -111,13 +111,15 @@ impl World {
             [b"INFO", b"commandstats"] => text(self.command_statistics(host)),
             [b"INFO", ..] => text(self.info(host)),
             [b"CLIENT", b"INFO"] => {
-                let ip = if server.is_behind_nat { "192.168.0.2".into() } else { ip_of(host) };
+                let ip =
+                    if self.deployment.is_behind_nat { "192.168.0.2".into() } else { ip_of(host) };
                 text(format!("id={id} laddr={ip}:6379 db=0\n"))
             }
             [b"TIME"] => self.run_in_engine(host, &words),
             _ if server.is_loading => {
                 Value::Error("LOADING Redis is loading the dataset in memory".into())
             }
+            [b"OBJECT", b"IDLETIME", key] => server.idle_time(key, self.now),
             [b"ASKING"] => {
                 session.is_asking = true;
                 text("OK")

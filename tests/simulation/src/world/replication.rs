@@ -46,10 +46,6 @@ impl Stream {
         self.offset += 1;
     }
 
-    pub(super) fn backlog_from(&self) -> u64 {
-        if self.has_backlog { self.offset + 1 - self.backlog.len() as u64 } else { 0 }
-    }
-
     /// The writes after `offset`, if the backlog still has them all.
     fn since(&self, offset: u64) -> Option<impl Iterator<Item = &Arc<[Change]>>> {
         let missing = self.offset.checked_sub(offset)? as usize;
@@ -108,8 +104,9 @@ impl Server {
 impl World {
     /// Puts a server's latest writes into its stream.
     pub(super) fn propagate(&mut self, host: Host) {
-        let server = self.server(host);
+        let (now, server) = (self.now, self.server(host));
         let changes = server.engine.take_changes();
+        server.note_writes(&changes, now);
         if !changes.is_empty() && server.upstream.is_none() && server.stream.has_backlog {
             server.stream.append(changes.into());
             self.feed_replicas(host);
@@ -159,6 +156,7 @@ impl World {
         let follower = self.server(replica);
         for write in writes {
             write.iter().for_each(|change| follower.engine.apply(change));
+            follower.note_writes(&write, now);
             follower.stream.append(write);
         }
         follower.uplink.iter_mut().for_each(|uplink| uplink.heard_at = now);
@@ -278,7 +276,7 @@ impl World {
             let now = world.now;
             if world.processes[host].run == run {
                 let server = world.server(host);
-                server.engine.restore(&copy);
+                server.load(&copy, now);
                 server.stream.resume(history, offset);
                 (server.is_loading, server.synced_from) = (false, Some(upstream));
                 server.save();

@@ -1,10 +1,11 @@
 //! One data server: its life, and what it says of itself.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::time::Duration;
 
 use dlock::Value;
-use dlock_memory::engine::{Engine, Snapshot};
+use dlock_memory::engine::{Change, Engine, Snapshot};
 use dlock_workload::check::Data;
 use dlock_workload::clock::Time;
 
@@ -23,8 +24,6 @@ pub struct Server {
     pub upstream: Option<Host>,
     /// False is `replica-announced no`.
     pub is_announced: bool,
-    /// It does not know the address at which others see it.
-    pub is_behind_nat: bool,
     /// It has been taken out of the deployment for good.
     pub is_retired: bool,
     /// How long it takes to receive a full copy, and then to load it.
@@ -39,6 +38,9 @@ pub struct Server {
     /// How many of the full ones were backups.
     pub(super) backups: u64,
     pub(super) is_loading: bool,
+    /// When it last loaded a snapshot, and when it has written each key since. Reads are left out.
+    loaded_at: Time,
+    written_at: HashMap<Vec<u8>, Time>,
     pub(super) cluster: Option<Member>,
     /// Its latest snapshot on disk, and the replication id and offset in it.
     pub saved: (Snapshot, u64, u64),
@@ -56,6 +58,22 @@ pub enum Restored {
 impl Server {
     pub(super) fn clock(&self, now: Time) -> Duration {
         FIRST_MOMENT + self.clock_ahead + Duration::from_micros(now.0)
+    }
+
+    pub(super) fn load(&mut self, snapshot: &Snapshot, now: Time) {
+        self.engine.restore(snapshot);
+        (self.loaded_at, self.written_at) = (now, HashMap::new());
+    }
+
+    pub(super) fn note_writes(&mut self, changes: &[Change], now: Time) {
+        self.written_at.extend(changes.iter().map(|it| (it.key().into(), now)));
+    }
+
+    /// `OBJECT IDLETIME`
+    pub(super) fn idle_time(&self, key: &[u8], now: Time) -> Value {
+        let since = self.written_at.get(key).copied().unwrap_or(self.loaded_at);
+        let seconds = self.clock(now).as_secs().saturating_sub(self.clock(since).as_secs());
+        if self.engine.has_key(key) { Value::Int(seconds as i64) } else { Value::Nil }
     }
 
     /// `CONFIG RESETSTAT`
@@ -79,7 +97,6 @@ impl World {
             engine: Engine::default(),
             upstream,
             is_announced: true,
-            is_behind_nat: false,
             is_retired: false,
             sync_times: self.usual_sync_times(),
             stream: Stream::new(self.fresh_number()),
@@ -90,6 +107,8 @@ impl World {
             partial_syncs: 0,
             backups: 0,
             is_loading: false,
+            loaded_at: self.now,
+            written_at: HashMap::new(),
             cluster: upstream.and_then(|it| self.servers[&it].cluster.clone()),
             saved: Default::default(),
             clock_ahead: self.some_time(0..4),
@@ -126,9 +145,9 @@ impl World {
         } else if restored == Restored::Nothing {
             server.saved = Default::default();
         }
-        let (snapshot, saved_id, offset) = &server.saved;
+        let (snapshot, saved_id, offset) = &server.saved.clone();
         server.engine = Engine::default();
-        server.engine.restore(snapshot);
+        server.load(snapshot, now);
         server.stream = Stream::new(id);
         if *offset > 0 {
             // A snapshot remembers its place in the stream, so that a partial sync can follow.
@@ -237,10 +256,8 @@ impl World {
         let _ = write!(
             info,
             "master_replid:{id:040x}\r\nmaster_replid2:{earlier_id:040x}\r\nmaster_repl_offset:{offset}\r\n\
-             second_repl_offset:{earlier_end}\r\nrepl_backlog_active:{}\r\n\
-             repl_backlog_first_byte_offset:{}\r\n",
-            u8::from(has_backlog),
-            server.stream.backlog_from(),
+             second_repl_offset:{earlier_end}\r\nrepl_backlog_active:{}\r\n",
+            u8::from(has_backlog)
         );
         info
     }
