@@ -106,8 +106,11 @@ impl World {
     pub(super) fn propagate(&mut self, host: Host) {
         let (now, server) = (self.now, self.server(host));
         let changes = server.engine.take_changes();
+        if changes.is_empty() || server.upstream.is_some() {
+            return;
+        }
         server.note_writes(&changes, now);
-        if !changes.is_empty() && server.upstream.is_none() && server.stream.has_backlog {
+        if server.stream.has_backlog {
             server.stream.append(changes.into());
             self.feed_replicas(host);
         }
