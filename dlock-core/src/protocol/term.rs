@@ -145,13 +145,20 @@ impl StoredRecord {
     }
 
     /// Stamps `record` in place of this copy, unless that has changed.
-    pub(crate) fn replace(&self, key: &str, record: &Record, stamp_ms: u64) -> Command {
+    pub(crate) fn replace(
+        &self,
+        key: &str,
+        record: &Record,
+        stamp_ms: u64,
+        not_after_ms: Option<u64>,
+    ) -> Command {
         // What is read is written back as it is, so that a later release's fields are kept.
         let state = match &self.record {
             Some(stored) if stored == record => self.state.clone(),
             _ => serde_json::to_vec(record).unwrap_or_default(),
         };
-        Self::read(key).arg(&self.state).arg(state).arg(record.head()).number(stamp_ms)
+        let call = Self::read(key).arg(&self.state).arg(state).arg(record.head());
+        call.number(stamp_ms).number(not_after_ms.unwrap_or(MOST_MS))
     }
 
     pub(crate) fn decode(reply: Value) -> crate::Result<Self> {

@@ -55,12 +55,23 @@ impl Topology {
         let server = self.servers.get(address).ok_or_else(|| no_longer_primary(address))?;
         let facts = server.facts.as_ref().ok_or_else(|| no_longer_primary(address))?;
         // The time of the arbiter's word, so that a deposed primary cannot keep its replicas fresh.
-        let stamp_ms = facts.clock.at_least(word.max(server.times.word));
+        let mut stamped = word.max(server.times.word);
+        if self.deployment() == Deployment::Cluster {
+            // D is away while a replica leaves and the record moves to other slots. The copy that D knows
+            // is unchanged, and still lists that replica, so it is no fresher than D's last look.
+            stamped = stamped.min(facts.clock.sent);
+        }
+        let stamp_ms = facts.clock.at_least(stamped);
+        let (new, standing) =
+            (wanted.as_ref().filter(|it| it.id == id), wanted.as_ref().filter(|it| it.id != id));
+        // C finds no record, A claims its lock back in another's term, and a second flush ends that.
+        // C's write then still finds what C read, and its pause must not count from before the claim.
+        let not_after_ms = new.filter(|it| it.previous.is_none()).map(|it| it.began_ms);
         let call = |slot: u16| {
             let key = self.keyspace.term(slot);
             match (&wanted, server.copies.get(&slot)) {
                 (Some(record), Some(copy)) if self.homes(server).contains(&slot) => {
-                    (slot, copy.replace(&key, record, stamp_ms))
+                    (slot, copy.replace(&key, record, stamp_ms, not_after_ms))
                 }
                 _ => (slot, StoredRecord::read(&key)),
             }
@@ -89,7 +100,7 @@ impl Topology {
         let asks_about_promotion = server.term.is_none() && may_be_promoted;
         let about_promotion = asks_about_promotion
             .then(|| Receipts::read(&home).into_iter().chain([Command::new("CLIENT").arg("INFO")]));
-        let writes_receipt = server.record().is_some_and(|it| it.links > 0 && !it.is_unconfirmed)
+        let writes_receipt = standing.is_some_and(|it| it.links > 0 && !it.is_unconfirmed)
             && server.schedule.receipt_at + RECEIPT_EVERY < now;
         let slots = (self.deployment() == Deployment::Cluster).then(cluster::View::question);
         let asks_imports = slots.is_some() && self.may_be_failing_over(now);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::info::{Info, Replication};
 use super::sentinel::FORGET_AFTER;
-use super::timing::{CLOCK_SLACK, DOUBT, FIRST_PAUSE, TRUST, VOUCH, ms};
+use super::timing::{CLOCK_SLACK, DOUBT, FIRST_PAUSE, TIME_TO_BEGIN, TRUST, VOUCH, ms};
 use crate::protocol::keys::Deployment;
 use crate::protocol::receipts::Receipts;
 use crate::protocol::slots::Slots;
@@ -101,6 +101,7 @@ impl Evidence<'_> {
         previous.iter_mut().for_each(|it| self.follow_clock(it));
         let previous = previous.as_ref();
         let Replication { history, syncs, links, addresses, .. } = self.replication.clone();
+        let began_ms = self.now_ms + if previous.is_none() { ms(TIME_TO_BEGIN) } else { 0 };
         let mut record = Record {
             id,
             revision: 0,
@@ -110,8 +111,8 @@ impl Evidence<'_> {
             incarnation: self.incarnation.unwrap_or(0),
             history,
             cause: PauseCause::FirstUse,
-            began_ms: self.now_ms,
-            opens_ms: self.now_ms + ms(FIRST_PAUSE),
+            began_ms,
+            opens_ms: began_ms + ms(FIRST_PAUSE),
             old_grants_until_ms: 0,
             doubt_until_ms: 0,
             horizon_ms: ms(self.horizon),

@@ -17,6 +17,8 @@ pub(super) const DOUBT: Duration = SECOND.saturating_mul(60);
 pub(super) const ADDRESS_LAG: Duration = SECOND.saturating_mul(10);
 /// On a server that shows no recent use, a client that knows better has this long to say so.
 pub(super) const FIRST_PAUSE: Duration = SECOND.saturating_mul(3);
+/// A term that finds no record is dated this far ahead, which is the time that it has to be written.
+pub(super) const TIME_TO_BEGIN: Duration = Duration::from_millis(100);
 /// How far the clocks of two servers may differ, with room to spare.
 pub(super) const CLOCK_SLACK: Duration = SECOND;
 

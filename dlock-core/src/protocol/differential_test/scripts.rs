@@ -87,8 +87,12 @@ impl Game {
                 let (stamp, now_ms) = (self.random.u64(..3) * 1000, self.twins.real.now_ms);
                 let call =
                     script::TERM.call(1, 0).arg(self.keyspace.term(0)).arg(read).arg(written);
-                let call =
-                    call.arg("head").number(now_ms + stamp - 1000).arg("PUBLISH").number(now_ms);
+                let call = call
+                    .arg("head")
+                    .number(now_ms + stamp - 1000)
+                    .number(now_ms + stamp - 1)
+                    .arg("PUBLISH")
+                    .number(now_ms);
                 self.agree(&script::TERM, &call);
                 let keys = ["", ":receipt1", ":receipt2"].map(|it| self.keyspace.term(0) + it);
                 let call =

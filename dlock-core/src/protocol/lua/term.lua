@@ -2,7 +2,7 @@
 --
 -- KEYS[1]  the record
 -- ARGV     nothing, to read it; or the state that was read ('' for none), the new state, its head,
---          and the stamp. Then one that is unused, and not after
+--          the stamp, and the record's own not after. Then one that is unused, and the request's
 -- Reply    the time in ms, the state ('' for none), the stamp, and 1 if it wrote
 
 --include format
@@ -10,7 +10,7 @@
 local key, now = KEYS[1], clock()
 local stored = call('HMGET', key, 'state', 'stamp')
 local state, stamp = stored[1] or '', tonumber(stored[2]) or 0
-if #ARGV == 2 or state ~= ARGV[1] or now > tonumber(ARGV[#ARGV]) then
+if #ARGV == 2 or state ~= ARGV[1] or now > math.min(tonumber(ARGV[5]), tonumber(ARGV[7])) then
   return { now, state, stamp, 0 }
 end
 

@@ -110,3 +110,59 @@ fn a_holder_finds_out_that_the_address_leads_to_a_new_server() {
     scene.wait(PAST_DOUBT);
     assert!(!scene.holds.lock().contains_key(&B), "two holders");
 }
+
+#[test]
+fn shared_holders_claim_back_beside_stale_ones() {
+    for (topology, replicas) in
+        [(Topology::Plain, 0), (Topology::Plain, 1), (Topology::Sentinel, 1)]
+    {
+        for late in [A, B] {
+            let (mut scene, [server]) = Scene::new(topology, replicas);
+            scene.lease = Duration::from_secs(600);
+            let guards = Arc::new(Mutex::new(Vec::new()));
+            let (taken, executor) = (guards.clone(), scene.executor.clone());
+            scene.start(A, move |locks| async move {
+                let writing = locks.rwlock("prices").write().await.unwrap();
+                let mut seats = locks.semaphore("seats", 3).acquire_many(3).await.unwrap();
+                executor.sleep(Duration::from_secs(5)).await;
+                seats.give_back(2).await.unwrap();
+                let reading = writing.downgrade().await.unwrap();
+                taken.lock().extend([reading, seats]);
+            });
+            scene.wait(4);
+            let taken = guards.clone();
+            scene.start(B, move |locks| async move {
+                let (a, b) = futures::join!(
+                    locks.rwlock("prices").read(),
+                    locks.semaphore("seats", 3).acquire_many(2)
+                );
+                taken.lock().extend([a.unwrap(), b.unwrap()]);
+            });
+            scene.wait(1);
+            let restart = scene.snapshot(server);
+            scene.wait(10);
+            for client in [C, D] {
+                let taken = guards.clone();
+                scene.start(client, move |locks| async move {
+                    let guard = if client == C {
+                        locks.rwlock("prices").write().await
+                    } else {
+                        locks.semaphore("seats", 3).acquire().await
+                    };
+                    taken.lock().extend(guard.ok());
+                });
+            }
+            scene.wait(1);
+            scene.isolate(&[late]);
+            restart();
+            scene.wait(3);
+            scene.heal(late);
+            scene.wait(PAST_DOUBT);
+            assert_eq!(
+                guards.lock().iter().map(|it| it.is_held()).collect::<Vec<_>>(),
+                [true; 4],
+                "{topology:?} {replicas} {late}"
+            );
+        }
+    }
+}

@@ -147,3 +147,30 @@ fn the_pause_is_short_after_as_long_a_failover_as_the_manual_says() {
     }
     assert!(long.is_empty(), "{long:?}");
 }
+
+/// `C` finds no record, and its new one is held up until the server has none again.
+#[test]
+fn a_term_that_is_written_late_does_not_open_early() {
+    for micros in (3000..6000).step_by(500) {
+        let (scene, [server]) = Scene::new(Topology::Plain, 0);
+        scene.take(D, "other");
+        scene.take_confirmed(A);
+        scene.cut(&[A, D], &[server]);
+        scene.world().flush(server);
+        scene.start_idle(C);
+        scene.wait_for(Duration::from_micros(micros));
+        scene.cut(&[C], &[server]);
+        scene.wait_for(Duration::from_millis(800));
+        [A, D].into_iter().for_each(|it| scene.heal(it));
+        scene.wait_for(Duration::from_millis(600));
+
+        scene.world().flush(server);
+        scene.heal(C);
+        scene.isolate(&[A]);
+        scene.cut(&[D], &[server]);
+        scene.wait_for(Duration::from_millis(450));
+        scene.heal(D);
+        scene.isolate(&[A]);
+        scene.assert_is_handed_over(A, B);
+    }
+}

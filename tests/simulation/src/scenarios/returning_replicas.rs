@@ -1,6 +1,8 @@
 //! A replica that returns, and is promoted before it has caught up.
 
+use super::resharding::cluster;
 use super::*;
+use crate::world::{RANGES, range_of};
 
 /// It replays stamps that were written while it was away, and while nobody waited for it.
 #[test]
@@ -22,7 +24,7 @@ fn a_promoted_replica_that_has_replayed_part_of_the_backlog_waits() {
 
 #[test]
 fn a_node_that_has_replayed_part_of_the_backlog_waits() {
-    let (scene, _, [primary, ..]) = super::resharding::cluster(2);
+    let (scene, _, [primary, ..]) = cluster(2);
     let late = scene.replica_of(primary);
     scene.take(C, "other");
     scene.wait(35);
@@ -102,5 +104,67 @@ fn a_promoted_replica_behind_nat_is_in_step_by_its_receipts() {
         scene.wait(if is_idle { 30 } else { 45 });
         scene.move_address(heir);
         assert!(scene.take(B, STOCK) < Duration::from_secs(15));
+    }
+}
+
+#[test]
+fn a_replica_behind_nat_is_in_step_though_all_clients_are_brief() {
+    let (scene, [primary, heir]) = Scene::new(Topology::Plain, 1);
+    scene.world().deployment.is_behind_nat = true;
+    for _ in 0..20 {
+        scene.start(C, |locks| async move { drop(locks.mutex("job").lock().await) });
+        scene.wait_for(Duration::from_millis(300));
+        scene.world().stop(C, State::Off);
+        scene.wait(5);
+        scene.world().start(C);
+    }
+    scene.world().stop(primary, State::Crashed);
+    scene.wait(5);
+    scene.move_address(heir);
+    assert!(scene.take(B, STOCK) < Duration::from_secs(15));
+}
+
+/// `D` was away while the node's first slot changed. A replica that missed that too looks for the
+/// record in the old first slot, and must not find it there with a recent stamp.
+#[test]
+fn a_client_that_returns_does_not_stamp_a_record_that_was_left_behind() {
+    for phase_ms in (0..1000).step_by(250) {
+        let (scene, _, [primary, ..]) = cluster(2);
+        let late = scene.replica_of(primary);
+        scene.take(C, "other");
+        scene.wait_for(Duration::from_millis(500));
+        scene.take(D, "another");
+        scene.wait(35);
+        scene.cut(&[D], &[primary]);
+        scene.unlink(primary, late);
+
+        let first = (0..RANGES).find(|it| scene.world().owner_of(*it) == primary);
+        let gained = first.expect("it has slots") - 1;
+        let source = scene.world().owner_of(gained);
+        scene.move_range(gained, primary);
+        scene.world().miss_move(late, gained, source);
+        scene.wait(PAST_DOUBT);
+        scene.wait_for(Duration::from_millis(phase_ms));
+
+        let is_left_behind = |key: &String| {
+            key.starts_with(&format!("{PREFIX}term:"))
+                && key.ends_with('}')
+                && range_of(key.as_bytes()) == gained + 1
+        };
+        let key = scene.world().keys().into_iter().find(is_left_behind).expect("a copy stays");
+        let stamp = || scene.world().run_in_engine(primary, &[b"HGET", key.as_bytes(), b"stamp"]);
+        let (old_stamp, end) = (stamp(), scene.now() + Duration::from_secs(5));
+        scene.heal(D);
+        while stamp() == old_stamp && scene.now() < end {
+            scene.wait_for(Duration::from_micros(200));
+        }
+        let before_the_grant = scene.world().offset_of(primary);
+        scene.take_confirmed(A);
+
+        scene.heal(late);
+        scene.world().resume_up_to(late, before_the_grant);
+        scene.isolate(&[A, primary]);
+        scene.world().ask_for_votes(late);
+        scene.assert_is_handed_over(A, B);
     }
 }

@@ -319,6 +319,12 @@ impl World {
         while self.migrate_keys(range, source, target, 100) {}
     }
 
+    /// Puts `host` back to not having heard that a range has left `source`.
+    #[cfg(test)]
+    pub fn miss_move(&mut self, host: Host, range: usize, source: Host) {
+        self.member(host).owners[range] = (0, source);
+    }
+
     /// Moves the next slot of the first node with its keys, as `redis-cli --cluster reshard` does.
     #[cfg(test)]
     pub fn move_next_slot(&mut self, target: Host) {
