@@ -70,7 +70,7 @@ impl Driver {
         let is_refused = op.action.admits() && !is_granted(&outcome);
         if is_refused {
             // The caller may exit next, and nothing would undo a slower member's grant then.
-            until(self.lanes.runtime(lane).sleep(STRAGGLER_GRACE), vote.finish()).await;
+            until(self.lanes.runtime(lane).sleep(STRAGGLER_GRACE), vote.hear_the_living()).await;
         }
         let (is_partial, has_stragglers) = (vote.tally.may_have_run(), !vote.pending.is_empty());
         let trust = Some(quorum::trust(sent, self.settings.horizon));
@@ -94,12 +94,14 @@ impl Driver {
         }
         let answered = self.now();
         vote.finish().await;
+        let is_held = is_granted(&answer.outcome);
         let is_unfinished = match op.action {
             // Members that restart one by one would otherwise wear the majority away.
-            Action::Keep { .. } if is_granted(&answer.outcome) && vote.install_where_gone(&op) => {
+            Action::Keep { .. } if is_held && vote.install_where_gone(&op) => {
                 vote.finish().await;
                 // If the hold was released meanwhile, this has it released again.
-                return self.update(|machine, now| machine.handle_answer(now, &op, answer));
+                self.update(|machine, now| machine.handle_answer(now, &op, answer));
+                false
             }
             // A slow member installs the hold after its release, which went on the other lane or has
             // overtaken the loading of the script.
@@ -120,6 +122,9 @@ impl Driver {
             }
             _ => is_refused && has_stragglers && vote.tally.may_have_run(),
         };
+        if is_held && vote.tally.count(is_busy) > 0 {
+            self.update(|machine, now| machine.handle_partial_hold(now, op.entry.number));
+        }
         if is_unfinished {
             self.update(|machine, now| machine.handle_unfinished_release(now, &op, is_refused));
         }
@@ -163,6 +168,7 @@ impl<'a> Vote<'a> {
         loop {
             match self.tally.progress(self.pending.len(), is_vote, is_refusal) {
                 Progress::Decided => return,
+                Progress::Doubtful if self.awaits_only_the_silent() => return,
                 Progress::Doubtful if grace.is_terminated() => {
                     grace = self.driver.lanes.runtime(self.lane).sleep(STRAGGLER_GRACE).fuse()
                 }
@@ -175,11 +181,29 @@ impl<'a> Vote<'a> {
         }
     }
 
+    /// A split vote keeps its members from all other contenders for as long as it waits.
+    fn awaits_only_the_silent(&self) -> bool {
+        let (answered, now) = (self.tally.members_that(|_| true), self.driver.now());
+        let topology = self.driver.topology.lock();
+        let unheard = self.members.iter().enumerate().filter(|(it, _)| !answered.contains(it));
+        self.pending.len()
+            <= unheard.filter(|(_, it)| topology.is_silent(now, it.address())).count()
+    }
+
+    async fn hear_the_living(&mut self) {
+        while !self.awaits_only_the_silent() && self.hear_one().await {}
+    }
+
     async fn finish(&mut self) {
-        while let Some((member, answer)) = self.pending.next().await {
-            self.was_resent |= answer.was_resent;
-            self.tally.add(member, answer);
-        }
+        while self.hear_one().await {}
+    }
+
+    /// Returns false if all have answered.
+    async fn hear_one(&mut self) -> bool {
+        let Some((member, answer)) = self.pending.next().await else { return false };
+        self.was_resent |= answer.was_resent;
+        self.tally.add(member, answer);
+        true
     }
 
     async fn take(&mut self, sent: Instant) -> Outcome {

@@ -29,6 +29,8 @@ const EAGER_RENEWAL_EVERY: Duration = Duration::from_secs(1);
 const EAGER_RENEWAL_COST: Duration = Duration::from_millis(1);
 /// A fixed lease is never extended, but is still checked for at least this often.
 const CHECK_FIXED_EVERY: Duration = Duration::from_secs(10);
+/// The losers of a split vote have undone their attempts by then.
+const COMPLETE_HOLD_AFTER: Duration = Duration::from_millis(500);
 
 impl Machine {
     /// Hands a grant to the first waiter. Returns false if the grant is already over.
@@ -101,6 +103,16 @@ impl Machine {
             }
             Outcome::Gone | Outcome::Busy { .. } => self.take_back(now, id, LossReason::Gone),
             _ => self.set_due(id, now + TAKE_OVER_AFTER),
+        }
+    }
+
+    /// A member of a quorum had another's attempt in this hold's place. If a second one fell silent,
+    /// waiters would keep the first so busy that no renewal could install the hold there.
+    pub(crate) fn handle_partial_hold(&mut self, now: Instant, entry: u64) {
+        let Some(&id) = self.queues_by_entry.get(&entry) else { return };
+        let queue = &self.queues[id];
+        if matches!(queue.phase, Phase::Held(_)) && queue.due != Instant::NEVER {
+            self.set_due(id, queue.due.min(now + COMPLETE_HOLD_AFTER));
         }
     }
 

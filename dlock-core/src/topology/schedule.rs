@@ -46,6 +46,12 @@ impl Topology {
         self.servers.entry(address.clone()).and_modify(|server| server.schedule.is_suspect = false);
     }
 
+    /// Whether a busy client should have had an answer to a heartbeat by now.
+    pub(crate) fn is_silent(&self, now: Instant, address: &Address) -> bool {
+        let heard = self.servers.get(address).map_or(Instant::ZERO, |it| it.times.heard);
+        heard.max(self.busy_since) + SILENT < now
+    }
+
     pub(crate) fn heartbeat_due(&self, now: Instant, address: &Address) -> Instant {
         let Some(server @ Server { schedule, facts, .. }) = self.servers.get(address) else {
             return Instant::NEVER;

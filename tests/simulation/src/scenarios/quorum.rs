@@ -1,4 +1,4 @@
-//! Members of a quorum that are replaced, or come back with stale data.
+//! Members of a quorum that are replaced, fall silent, or come back with stale data.
 
 use super::*;
 
@@ -85,4 +85,65 @@ fn members_that_were_backed_up_and_restart_65_s_apart_cause_no_pause() {
     }
     let pause = scene.take(A, STOCK);
     assert!(pause < Duration::from_secs(1), "{pause:?}");
+}
+
+/// The winner of a split vote has two members of three, and then one of those falls silent.
+#[test]
+fn the_winner_of_a_split_vote_keeps_its_lock_when_a_member_falls_silent() {
+    let key = format!("{PREFIX}lock:{STOCK}");
+    let mut lost = Vec::new();
+    for phase in 0..4 {
+        let (scene, members) = Scene::new::<3>(Topology::Quorum, 0);
+        let executor = scene.executor.clone();
+        scene.start(D, move |locks| async move {
+            let guard = locks.mutex(STOCK).lock().await.expect("it is free");
+            executor.sleep(Duration::from_millis(2000 + 70 * phase)).await;
+            guard.release().await.expect("it is held");
+        });
+        scene.wait(1);
+        [A, B, C].into_iter().cycle().take(12).for_each(|it| scene.ask(it, STOCK));
+        scene.wait(6);
+        let (winner, hold) = scene.holds.lock().clone().pop_first().expect("one has it");
+        let has_it = |member: &Host| {
+            matches!(
+                scene.world().run_in_engine(*member, &[b"PTTL", key.as_bytes()]),
+                Value::Int(0..)
+            )
+        };
+        let silent = members.into_iter().find(has_it).expect("most have it");
+        scene.isolate(&[silent]);
+        scene.wait(28);
+        let holds = scene.holds.lock().clone();
+        let is_kept = holds[&winner].start == hold.start && holds[&winner].end > scene.now();
+        lost.extend((!is_kept).then_some(phase));
+    }
+    assert!(lost.is_empty(), "{lost:?}");
+}
+
+#[test]
+fn contenders_go_on_taking_turns_while_a_member_is_silent() {
+    let (scene, [silent]) = Scene::new(Topology::Quorum, 0);
+    scene.take(A, "other");
+    let grants = Arc::new(Mutex::new(Vec::new()));
+    for client in [B, C, D].into_iter().cycle().take(16) {
+        let (executor, grants) = (scene.executor.clone(), grants.clone());
+        scene.start(client, move |locks| async move {
+            loop {
+                if let Ok(guard) = locks.mutex(STOCK).lock().await {
+                    grants.lock().push(executor.now());
+                    executor.sleep(Duration::from_millis(300)).await;
+                    let _ = guard.release().await;
+                }
+                executor.sleep(LOOK_EVERY).await;
+            }
+        });
+        scene.wait_for(Duration::from_millis(13));
+    }
+    scene.wait(2);
+    scene.isolate(&[silent]);
+    scene.wait(25);
+    let mut grants = grants.lock().clone();
+    grants.push(scene.now());
+    let pause = grants.windows(2).map(|it| it[1] - it[0]).max().unwrap_or_default();
+    assert!(pause < Duration::from_secs(1), "{pause:?}, and {} grants", grants.len());
 }
