@@ -12,6 +12,8 @@ use crate::backend::{Command, Value};
 use crate::clock::Instant;
 
 const MOST_MS: u64 = 1 << 48;
+/// The state of a copy that has no record yet, and that a flush would change.
+const RESERVED: &str = "-";
 
 /// Drawn at random by the client that begins the term.
 pub(crate) type TermId = u64;
@@ -86,13 +88,17 @@ pub(crate) struct Record {
     pub(crate) previous: Option<Predecessor>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// What a term's record keeps of the one that it has replaced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Predecessor {
     pub(crate) id: TermId,
-    #[serde(default)]
     pub(crate) run: String,
+    pub(crate) syncs: u64,
     pub(crate) links: u64,
+    pub(crate) replicas: Vec<String>,
     pub(crate) opens_ms: u64,
+    pub(crate) was_in_doubt: bool,
 }
 
 impl Record {
@@ -161,6 +167,15 @@ impl StoredRecord {
         call.number(stamp_ms).number(not_after_ms.unwrap_or(MOST_MS))
     }
 
+    pub(crate) fn is_absent(&self) -> bool {
+        self.state.is_empty()
+    }
+
+    /// Marks the place of a copy that is absent.
+    pub(crate) fn reserve(key: &str) -> Command {
+        Self::read(key).arg("").arg(RESERVED).arg("").number(0u64).number(MOST_MS)
+    }
+
     pub(crate) fn decode(reply: Value) -> crate::Result<Self> {
         let reply = reply.into_result()?;
         let read = || {
@@ -175,7 +190,11 @@ impl StoredRecord {
             })
         };
         match read() {
-            Some(copy) if copy.record.is_none() && !copy.state.is_empty() => {
+            Some(copy)
+                if copy.record.is_none()
+                    && !copy.is_absent()
+                    && copy.state != RESERVED.as_bytes() =>
+            {
                 Err(Error::newer_format())
             }
             copy => copy.ok_or_else(|| Error::unexpected_reply("a heartbeat")),

@@ -71,6 +71,10 @@ impl Topology {
             let key = self.keyspace.term(slot);
             match (&wanted, server.copies.get(&slot)) {
                 (Some(record), Some(copy)) if self.homes(server).contains(&slot) => {
+                    // A flush leaves an absent copy as it was, so a late write would bring the term back.
+                    if copy.is_absent() && not_after_ms.is_none() {
+                        return (slot, StoredRecord::reserve(&key));
+                    }
                     (slot, copy.replace(&key, record, stamp_ms, not_after_ms))
                 }
                 _ => (slot, StoredRecord::read(&key)),
@@ -208,7 +212,8 @@ impl Topology {
             self.end_term(address);
             // By its term, since the same process may be the primary again in a later one.
             let former = self.former_terms.iter().rfind(|it| it.record.run == info.run);
-            self.stepped_down = former.map(|it| it.record.id);
+            self.stepped_down =
+                former.map(|it| it.record.id).zip(info.replication.as_ref().map(|it| it.syncs));
         }
         void.into_iter().for_each(|term| self.void_term(term));
         if self.deployment() == Deployment::Cluster {

@@ -6,6 +6,7 @@
 //! holders have claimed their locks back or stopped trusting them. `succession` has the server's half
 //! of that, and `trust` the holder's.
 
+mod address_lag;
 pub(crate) mod cluster;
 mod evidence;
 mod facts;
@@ -70,8 +71,8 @@ pub(crate) struct Topology {
     /// The slots of Cluster nodes that were dropped without having given them up, and when every hold
     /// in them has run out.
     abandoned: Vec<(Slots, Instant)>,
-    /// The latest term whose server this client has since seen to be a replica.
-    stepped_down: Option<TermId>,
+    /// The latest term whose server this client has since seen to be a replica, and its count of syncs.
+    stepped_down: Option<(TermId, u64)>,
     /// The latest time after which a write waits for the word on any server.
     word_wanted_after: Instant,
     /// Each server, as it was at the last review.

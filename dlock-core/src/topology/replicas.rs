@@ -66,8 +66,9 @@ impl Topology {
 
     pub(crate) fn handle_linked_replicas(&mut self, previous: &Predecessor, infos: Vec<Value>) {
         let mut infos = infos.into_iter().filter_map(|it| Info::read(it).ok()?.ok());
-        if infos.any(|it| it.is_replica && !it.run.is_empty() && it.run == previous.run) {
-            self.stepped_down = Some(previous.id);
+        let old = infos.find(|it| it.is_replica && !it.run.is_empty() && it.run == previous.run);
+        if let Some(replication) = old.and_then(|it| it.replication) {
+            self.stepped_down = Some((previous.id, replication.syncs));
         }
     }
 }

@@ -61,8 +61,8 @@ pub(super) struct Evidence<'a> {
     /// The slots of nodes that have vanished, and when their holds have run out.
     pub(super) abandoned: Vec<(&'a Slots, u64)>,
     pub(super) void_terms: &'a [TermId],
-    /// A term whose server has been seen to be a replica since.
-    pub(super) stepped_down: Option<TermId>,
+    /// A term whose server has been seen to be a replica since, and its count of syncs then.
+    pub(super) stepped_down: Option<(TermId, u64)>,
     /// Whether a missing replica has begun a term of its own.
     pub(super) is_superseded: bool,
 }
@@ -135,8 +135,11 @@ impl Evidence<'_> {
             previous: previous.map(|it| Predecessor {
                 id: it.id,
                 run: it.run.clone(),
+                syncs: it.syncs,
                 links: it.links,
+                replicas: it.replicas.clone(),
                 opens_ms: it.opens_ms,
+                was_in_doubt: self.now_ms < it.doubt_until_ms,
             }),
         };
         // Sentinel may choose a deposed primary again before it has made that a replica. A server
@@ -345,29 +348,6 @@ impl Evidence<'_> {
             }
             _ => {}
         }
-    }
-
-    fn end_address_lag(&self, record: &mut Record) {
-        let has_stepped_down =
-            record.previous.as_ref().is_some_and(|it| Some(it.id) == self.stepped_down);
-        if let Some(opens_ms) = self.opens_without_lag_ms(record).filter(|_| has_stepped_down) {
-            (record.opens_ms, record.old_grants_until_ms) = (opens_ms, opens_ms);
-        }
-    }
-
-    /// When the term could open if the old primary is known to be a replica, unless that gains
-    /// nothing. Once it and all its replicas follow this one, it does not matter where the address
-    /// still leads.
-    pub(super) fn opens_without_lag_ms(&self, record: &Record) -> Option<u64> {
-        let previous = record.previous.as_ref().filter(|_| record.cause == PauseCause::Failover)?;
-        // P follows R, and is promoted back before it has loaded R's data. It did step down, but the
-        // address may still lead to R, of whose term it knows nothing.
-        if previous.run == record.run {
-            return None;
-        }
-        let opens_ms = (self.now_ms + ms(TRUST)).max(previous.opens_ms);
-        let have_all_followed = record.replicas.len() as u64 >= previous.links;
-        (have_all_followed && opens_ms + ms(CLOCK_SLACK) < record.opens_ms).then_some(opens_ms)
     }
 }
 
