@@ -100,6 +100,7 @@ impl Driver {
         let connection =
             self.dialer.connect(self.lanes.runtime(Lane::Watchdog), &endpoint, |_| {}).await?;
         let [reply] = connection.ask([cluster::View::question()]).await?;
-        cluster::View::read(reply, node, asked_at).map_err(|error| connection.named(error))
+        let view = self.topology.lock().read_view(reply, node, asked_at);
+        view.map_err(|error| connection.named(error))
     }
 }

@@ -26,7 +26,8 @@ pub(crate) struct View {
     shards: Vec<Shard>,
     digest: u64,
     primaries: BTreeSet<Address>,
-    replicas: BTreeSet<Address>,
+    /// The replicas too, each with its id.
+    nodes: BTreeSet<(Address, String)>,
 }
 
 #[derive(Default)]
@@ -41,19 +42,30 @@ impl View {
         Command::new("CLUSTER").arg("SLOTS")
     }
 
-    pub(crate) fn read(reply: Value, asked: &Address, asked_at: Instant) -> Result<Self> {
-        let address = |node: &Value| {
-            let [host, port] = node.as_array()?.first_chunk()?;
-            let host = host.as_str().unwrap_or_default().into();
-            Some(Address::Tcp(host, port.as_int()?.try_into().ok()?).or_host_of(asked))
+    /// `own_id` is that of the node that others list at `asked`.
+    pub(super) fn read(
+        reply: Value,
+        asked: &Address,
+        own_id: Option<&str>,
+        asked_at: Instant,
+    ) -> Result<Self> {
+        let (reply, mut nodes) = (reply.into_result()?, BTreeSet::new());
+        let ranges = reply.as_array().into_iter().flatten().filter_map(Value::as_array);
+        let mut listed = ranges.flatten().filter_map(|node| read_node(node, asked));
+        // A node that restarts at a new address goes on listing itself at the one in its `nodes.conf`.
+        let moved_id = own_id.filter(|_| listed.all(|(address, _)| address != *asked));
+        let mut address = |node: &Value| {
+            let (listed, id) = read_node(node, asked)?;
+            let address = if moved_id == Some(id) { asked.clone() } else { listed };
+            nodes.insert((address.clone(), id.to_owned()));
+            Some(address)
         };
-        let (reply, mut replicas) = (reply.into_result()?, BTreeSet::new());
         let read_shard = |range: &Value| {
             let ([first, last, primary], others) = range.as_array()?.split_first_chunk()?;
             let slot = |it: &Value| {
                 u16::try_from(it.as_int()?).ok().filter(|it| Slots::all().contains(*it))
             };
-            replicas.extend(others.iter().filter_map(address));
+            others.iter().for_each(|replica| drop(address(replica)));
             Some(Shard {
                 first_slot: slot(first)?,
                 last_slot: slot(last)?,
@@ -72,7 +84,14 @@ impl View {
         shards.sort_by_key(|shard| shard.first_slot);
         let primaries = shards.iter().map(|shard| shard.primary.clone()).collect();
         let digest = foldhash::fast::FixedState::default().hash_one(&shards);
-        Ok(Self { asked_at, shards, digest, primaries, replicas })
+        Ok(Self { asked_at, shards, digest, primaries, nodes })
+    }
+
+    /// An old address may be another node's by now, and is then listed twice.
+    fn id_at(&self, address: &Address) -> Option<&str> {
+        let from = self.nodes.range((address.clone(), String::new())..);
+        let mut ids = from.take_while(|(it, _)| it == address).map(|(_, id)| id.as_str());
+        ids.next().filter(|id| !id.is_empty() && ids.next().is_none())
     }
 
     /// A node gains a slot, and its replica takes over the others before it has heard of that one. The
@@ -97,6 +116,15 @@ impl View {
     pub(super) fn slots_of(&self, node: &Address) -> Slots {
         slots_of(&self.shards, node)
     }
+}
+
+fn read_node<'a>(node: &'a Value, asked: &Address) -> Option<(Address, &'a str)> {
+    let ([host, port], rest) = node.as_array()?.split_first_chunk()?;
+    let (host, port) = (host.as_str().unwrap_or_default(), port.as_int()?.try_into().ok()?);
+    let id = rest.first().and_then(Value::as_str).unwrap_or_default();
+    // A node whose address is lost must be the same in every view, or no two would agree.
+    let host = if host.is_empty() && port == 0 { id } else { host };
+    Some((Address::Tcp(host.into(), port).or_host_of(asked), id))
 }
 
 pub(super) fn slots_of(shards: &[Shard], node: &Address) -> Slots {
@@ -147,7 +175,15 @@ impl Cluster {
     }
 
     pub(super) fn nodes(&self) -> BTreeSet<&Address> {
-        self.views.values().flat_map(|view| view.primaries.iter().chain(&view.replicas)).collect()
+        self.views.values().flat_map(|view| &view.nodes).map(|(address, _)| address).collect()
+    }
+
+    /// The id of the node that another has last listed at this address, since `oldest`.
+    pub(super) fn id_at(&self, address: &Address, oldest: Instant) -> Option<&str> {
+        let others =
+            self.views.iter().filter(|(it, view)| *it != address && view.asked_at >= oldest);
+        let ids = others.filter_map(|(_, view)| Some((view.asked_at, view.id_at(address)?)));
+        ids.max().map(|(_, id)| id)
     }
 
     /// The other primaries, as `node` knows them.
@@ -241,7 +277,8 @@ mod tests {
             let first = std::mem::replace(&mut next_slot, last + 1);
             Value::Array(vec![Value::Int(first), Value::Int(last), primary])
         };
-        View::read(Value::Array(ranges.iter().map(shard).collect()), &node(0), Instant(7)).unwrap()
+        View::read(Value::Array(ranges.iter().map(shard).collect()), &node(0), None, Instant(7))
+            .unwrap()
     }
 
     #[test]

@@ -37,6 +37,17 @@ impl Topology {
         self.review(now, &sentinel);
     }
 
+    /// From a node's reply to `CLUSTER SLOTS`.
+    pub(crate) fn read_view(
+        &self,
+        reply: Value,
+        node: &Address,
+        asked_at: Instant,
+    ) -> Result<cluster::View> {
+        let id = self.cluster.id_at(node, asked_at - 2 * IDLE_HEARTBEAT_EVERY);
+        cluster::View::read(reply, node, id, asked_at)
+    }
+
     /// Takes a node's replies to `CLUSTER SLOTS` and `CLUSTER NODES` in its heartbeat.
     pub(super) fn take_own_view(
         &mut self,
@@ -52,7 +63,8 @@ impl Topology {
         if server.term.is_some() && slots.as_array().is_some_and(<[_]>::is_empty) {
             server.set_slots(Slots::default(), now);
         }
-        let view = cluster::View::read(slots, address, asked_at)?;
+        let view = self.read_view(slots, address, asked_at)?;
+        let server = self.servers.get_mut(address).ok_or_else(|| no_longer_primary(address))?;
         server.set_slots(view.slots_of(address), now);
         server.importing = cluster::read_imports(nodes);
         if !server.importing.is_empty() {

@@ -74,6 +74,10 @@ impl Dialer {
     ) -> Result<Connection> {
         let (announced, limit) = (&endpoint.address, self.connect_timeout);
         let mut dialed = endpoint.at(self.address_map.resolve(announced));
+        if dialed.address.port() == Some(0) {
+            let cause = format!("{announced}: no address is known for this server");
+            return Err(Error::unreachable(Reason::NotReady, cause));
+        }
         let mut provider_error = None;
         if let Some(login) = login {
             let provided;

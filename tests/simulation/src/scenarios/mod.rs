@@ -7,6 +7,7 @@ mod idle_clients;
 mod late_records;
 mod long_resharding;
 mod lost_replicas;
+mod node_addresses;
 mod outages;
 mod pauses;
 mod quorum;

@@ -25,6 +25,10 @@ pub(super) struct Member {
     importing: Option<usize>,
     /// How many of the first node's slots have gone one by one, and to whom.
     split: Option<(usize, Host)>,
+    /// A node that it lists with no address.
+    unaddressed: Option<Host>,
+    /// The host at which it lists itself, if that is not where it is.
+    old_address: Option<Host>,
     started: Time,
 }
 
@@ -65,7 +69,17 @@ impl World {
         let peers =
             self.servers.iter().map(|(host, it)| (*host, (self.now, it.upstream))).collect();
         let (migrating, importing, split) = (None, None, None);
-        let member = Member { owners, peers, migrating, importing, split, started: self.now };
+        let (unaddressed, old_address, started) = (None, None, self.now);
+        let member = Member {
+            owners,
+            peers,
+            migrating,
+            importing,
+            split,
+            unaddressed,
+            old_address,
+            started,
+        };
         self.servers.values_mut().for_each(|server| server.cluster = Some(member.clone()));
     }
 
@@ -177,8 +191,12 @@ impl World {
 
     pub(super) fn cluster_slots(&self, host: Host) -> Value {
         let member = self.view(host);
-        let node = |host: Host| {
-            Value::Array(vec![text(ip_of(host)), Value::Int(6379), text(format!("{host:040x}"))])
+        let node = |node: Host| {
+            let (ip, port) = match member.unaddressed == Some(node) {
+                true => (String::new(), 0),
+                false => (ip_of(member.old_address.filter(|_| node == host).unwrap_or(node)), 6379),
+            };
+            Value::Array(vec![text(ip), Value::Int(port), text(format!("{node:040x}"))])
         };
         let is_warm = self.now - member.started > WARM_UP;
         let (mut first, mut end) = (member.split.map_or(0, |(count, _)| count), 0);
@@ -340,6 +358,23 @@ impl World {
         for member in self.servers.values_mut().filter_map(|it| it.cluster.as_mut()) {
             member.split = Some((slot + 1, target));
         }
+    }
+
+    /// A node restarts without its `nodes.conf`, and so answers under a new id. The others then list the
+    /// old one as `noaddr`, and do not take it to have failed.
+    #[cfg(test)]
+    pub fn lose_identity(&mut self, host: Host) {
+        self.retire(host);
+        for member in self.servers.values_mut().filter_map(|it| it.cluster.as_mut()) {
+            member.unaddressed = Some(host);
+        }
+    }
+
+    /// As after a restart at a new address: the others learn that, and the node itself goes on listing
+    /// the one in its `nodes.conf`.
+    #[cfg(test)]
+    pub fn keep_old_address(&mut self, host: Host, old: Host) {
+        self.member(host).old_address = Some(old);
     }
 
     /// A primary with no slots yet.

@@ -124,11 +124,13 @@ impl World {
         to: &Address,
         reader: UnboundedSender<Inbound>,
     ) -> ConnectionId {
-        let server = self.resolve(from.host, to);
+        // Nothing listens on port 0.
+        let leads_nowhere = matches!(to, Address::Tcp(_, 0));
+        let server = if leads_nowhere { from.host } else { self.resolve(from.host, to) };
         // A process that has crashed is still being dropped, and must not be heard.
         let is_dead = self.processes[from.host].run != from.run || !self.is_up(from.host);
         let id = self.open(from.host, server, Some(reader));
-        self.network.connections.entry(id).and_modify(|it| it.is_dead = is_dead);
+        self.network.connections.entry(id).and_modify(|it| it.is_dead = is_dead || leads_nowhere);
         id
     }
 

@@ -1,0 +1,60 @@
+//! The nodes of a Cluster disagree on the address of one of them.
+
+use super::resharding::cluster_in_use;
+use super::*;
+use crate::world::range_of;
+
+/// The name of a lock, other than those in use, that `node` has.
+fn name_on(scene: &Scene, node: Host) -> &'static str {
+    let is_there = |name: &&str| {
+        scene.world().owner_of(range_of(format!("{PREFIX}lock:{name}").as_bytes())) == node
+    };
+    ["a", "b", "c", "d", "e", "f", "g", "h"].into_iter().find(is_there).expect("it has one")
+}
+
+#[test]
+fn a_primary_that_is_listed_with_no_address_does_not_stop_the_others() {
+    let (scene, _, [node, lost, _]) = cluster_in_use(1);
+    scene.world().lose_identity(lost);
+    scene.wait(40);
+    assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+    let pause = scene.take(B, name_on(&scene, node));
+    assert!(pause < Duration::from_secs(1), "{pause:?}");
+}
+
+/// Restarts a node with its data, at what is a new address to the node itself.
+fn restart_elsewhere(scene: &Scene, node: Host) {
+    let mut world = scene.world();
+    let old = world.add_node();
+    world.retire(old);
+    world.stop(node, State::Crashed);
+    world.restart_server(node, Restored::Everything);
+    world.keep_old_address(node, old);
+}
+
+#[test]
+fn a_replica_that_lists_itself_at_an_old_address_takes_over() {
+    let (scene, _, [old, ..]) = cluster_in_use(1);
+    let (heir, name) = (scene.replica_of(old), name_on(&scene, old));
+    restart_elsewhere(&scene, heir);
+    scene.wait(PAST_DOUBT);
+    scene.world().ask_for_votes(heir);
+    let pause = scene.take(B, name);
+    assert!(pause < Duration::from_secs(5), "{pause:?}");
+    scene.wait(40);
+    assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+}
+
+#[test]
+fn primaries_that_list_themselves_at_old_addresses_serve() {
+    let (scene, _, nodes) = cluster_in_use(0);
+    for node in nodes {
+        restart_elsewhere(&scene, node);
+        scene.wait(PAST_DOUBT);
+        assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+    }
+    let pause = scene.take(B, name_on(&scene, nodes[0]));
+    assert!(pause < Duration::from_secs(1), "{pause:?}");
+    scene.isolate(&[A]);
+    scene.assert_is_handed_over(A, D);
+}
