@@ -94,6 +94,7 @@ impl Topology {
             address,
             local_address: facts.local_address.as_ref(),
             receipts: facts.receipts,
+            may_hide_a_promotion: self.is_named_by_address(address) && facts.may_hide_a_promotion(),
             info: &facts.info,
             replication: &facts.replication,
             now_ms: facts.clock.at_most(now),

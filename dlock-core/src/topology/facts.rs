@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::info::{Info, NOT_REPORTED, Replication, count_backups, parse_time};
+use super::info::{
+    Info, NOT_REPORTED, Replication, count_backups, parse_time, shows_change_of_role,
+};
 use super::timing::ServerClock;
 use crate::backend::Value;
 use crate::clock::Instant;
@@ -20,6 +22,8 @@ pub(super) struct Facts {
     pub(super) replication: Replication,
     /// How many of its syncs are known to have been backups. `None` once any may have been a replica.
     backups: Option<u64>,
+    /// Whether its statistics have shown a `REPLICAOF`.
+    has_changed_role: bool,
     pub(super) clock: ServerClock,
     /// Behind a proxy that shards, that of the slot of its record.
     pub(super) incarnation: Option<Incarnation>,
@@ -49,6 +53,7 @@ impl Facts {
             info: Info::default(),
             replication: Replication::default(),
             backups: Some(0),
+            has_changed_role: false,
             clock: ServerClock { ms: 0, sent: asked_at, received: now },
             incarnation: None,
             local_address: None,
@@ -93,10 +98,11 @@ impl Facts {
             )
         };
         self.replication = self.info.replication.clone().unwrap_or_else(vouched);
+        self.has_changed_role |= statistics.as_ref().is_some_and(shows_change_of_role);
         let Replication { syncs, addresses, .. } = &self.replication;
         if self.info.replication.is_none() || !addresses.is_empty() {
             self.backups = None;
-        } else if let Some(statistics) = statistics.filter(|_| self.backups.is_some()) {
+        } else if let Some(statistics) = statistics.filter(|_| self.has_unexplained_sync()) {
             self.backups = Some(*syncs).filter(|it| Some(*it) <= count_backups(&statistics));
         }
         // A backup cannot be promoted, so a server that has served nothing else is still lone.
@@ -124,6 +130,11 @@ impl Facts {
     /// To a replica or to a backup.
     pub(super) fn has_served_a_sync(&self) -> bool {
         self.info.replication.as_ref().is_some_and(|it| it.syncs > 0)
+    }
+
+    /// A replica that is promoted with no backlog forgets what it followed once it serves a sync.
+    pub(super) fn may_hide_a_promotion(&self) -> bool {
+        self.has_changed_role && self.has_served_a_sync()
     }
 
     /// Returns how many replicas have confirmed.

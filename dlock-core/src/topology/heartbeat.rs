@@ -97,7 +97,8 @@ impl Topology {
         places.dedup();
         let is_new = server.term.is_none() && facts.info.is_first_run;
         let info = if is_new { Command::new("INFO").arg("all") } else { Command::new("INFO") };
-        let asks_statistics = facts.has_unexplained_sync();
+        let asks_statistics = facts.has_unexplained_sync()
+            || server.term.is_none() && self.is_named_by_address(address);
         let statistics = asks_statistics.then(|| Command::new("INFO").arg("commandstats"));
         let may_be_promoted = facts.info.is_replica || !facts.info.followed.is_empty();
         let home = self.keyspace.term(self.homes(server).first().copied().unwrap_or(0));

@@ -158,6 +158,12 @@ pub(super) fn count_backups(statistics: &Value) -> Option<u64> {
     text.split_once("cmdstat_sync:calls=")?.1.split(',').next()?.parse().ok()
 }
 
+/// From a reply to `INFO commandstats`, whether the server was ever told to change its role.
+pub(super) fn shows_change_of_role(statistics: &Value) -> bool {
+    let calls = |name| statistics.as_str()?.split_once(name)?.1.split(',').next()?.parse().ok();
+    ["cmdstat_replicaof:calls=", "cmdstat_slaveof:calls="].into_iter().any(|it| calls(it) > Some(0))
+}
+
 /// From a reply to `CLIENT INFO`, the server's end of the connection.
 pub(super) fn parse_local_address(reply: &Value) -> Option<Address> {
     Address::parse(reply.as_str()?.split(' ').find_map(|it| it.strip_prefix("laddr="))?)

@@ -22,6 +22,8 @@ pub(super) struct Evidence<'a> {
     /// The address at which the server itself accepts this client, if it has said.
     pub(super) local_address: Option<&'a Address>,
     pub(super) receipts: Option<Receipts>,
+    /// Whether only its statistics show that it may have been promoted, since no arbiter would.
+    pub(super) may_hide_a_promotion: bool,
     pub(super) info: &'a Info,
     pub(super) replication: &'a Replication,
     /// The most that the server's clock can read now.
@@ -145,6 +147,7 @@ impl Evidence<'_> {
         // Sentinel may choose a deposed primary again before it has made that a replica. A server
         // that hides its replication hides a promotion too.
         let was_promoted = !record.followed.is_empty()
+            || self.may_hide_a_promotion
             || self.epoch > 0 && previous.is_none_or(|it| it.epoch != self.epoch)
             || self.info.replication.is_none() && self.cannot_confirm && previous.is_some();
         let had_copies = was_promoted || previous.is_some_and(|it| !it.is_lone());
@@ -311,11 +314,16 @@ impl Evidence<'_> {
         let Replication { history, syncs, links, addresses, .. } = self.replication;
         let has_left = |address: &String| !addresses.contains(address);
         let left: Vec<_> = record.replicas.iter().filter(|it| has_left(it)).cloned().collect();
+        // A first sync changes the history, which shows even once the counts have been reset.
+        let has_uncounted_sync = record.is_lone()
+            && self.info.replication.as_ref().is_some_and(|it| it.syncs == 0)
+            && *history != record.history;
         // A link that came and went between two looks shows only in the count of syncs, and a replica
         // that is replaced as the counts are reset only in the addresses.
         if syncs.wrapping_sub(*links) != record.syncs.wrapping_sub(record.links)
             || *syncs < record.syncs
             || !left.is_empty()
+            || has_uncounted_sync
         {
             self.doubt(record);
         }

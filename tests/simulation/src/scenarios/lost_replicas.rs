@@ -60,6 +60,22 @@ fn a_replica_that_is_replaced_as_the_statistics_are_reset_is_doubted() {
     scene.assert_is_handed_over(A, B);
 }
 
+/// It all falls between two jobs, so the counts are 0 at both looks.
+#[test]
+fn a_first_replica_that_leaves_before_the_statistics_are_reset_is_not_overlooked() {
+    let (scene, [primary]) = Scene::new(Topology::Plain, 0);
+    run_job(&scene, C);
+    let replica = scene.world().add_server(Some(primary));
+    scene.wait(5);
+    scene.unlink(primary, replica);
+    scene.world().server(primary).reset_statistics();
+    scene.take(A, STOCK);
+    scene.wait(3);
+    scene.isolate(&[A, primary]);
+    scene.move_address(replica);
+    scene.assert_is_handed_over(A, B);
+}
+
 /// `C` holds a lock, and is out of touch while the first replica joins and leaves.
 fn restart_after_a_replica_that_a_holder_has_missed(scene: &Scene, primary: Host) -> Host {
     scene.take(C, "other");

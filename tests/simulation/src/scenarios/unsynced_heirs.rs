@@ -1,4 +1,4 @@
-//! A Cluster replica takes over before its first sync. The old primary then syncs from it, which
+//! A replica takes over before its first sync. Another server then syncs from it, which
 //! clears its `master_replid2`, so it shows no promotion.
 
 use super::resharding::{cluster, cluster_in_use};
@@ -49,4 +49,19 @@ fn a_new_node_with_a_replica_is_not_taken_for_a_successor() {
         let waited = scene.take(B, STOCK);
         assert!(waited < Duration::from_secs(1), "{waited:?}: {phase}");
     }
+}
+
+/// A new replica is promoted during its first sync, and serves one itself before any client comes.
+#[test]
+fn an_unsynced_heir_behind_a_plain_url_waits() {
+    let (scene, [primary]) = Scene::new(Topology::Plain, 0);
+    scene.take_confirmed(A);
+    let heir = scene.world().add_server(Some(primary));
+    scene.world().server(heir).sync_times.0 = Duration::from_secs(20);
+    scene.wait(3);
+    scene.isolate(&[A, primary]);
+    scene.move_address(heir);
+    scene.world().add_server(Some(heir));
+    scene.wait(2);
+    scene.assert_is_handed_over(A, B);
 }

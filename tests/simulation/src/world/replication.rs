@@ -352,6 +352,7 @@ impl World {
         let id = self.fresh_number();
         let server = self.server(host);
         server.stream.fork(id);
+        server.promotions += u64::from(server.cluster.is_none());
         (server.upstream, server.uplink, server.links) = (None, None, Vec::new());
         server.engine.set_read_only(false);
         server.engine.take_changes();

@@ -37,6 +37,8 @@ pub struct Server {
     pub(super) partial_syncs: u64,
     /// How many of the full ones were backups.
     pub(super) backups: u64,
+    /// How often it was promoted by `REPLICAOF NO ONE`.
+    pub(super) promotions: u64,
     pub(super) is_loading: bool,
     /// When it last loaded a snapshot, and when it has written each key since. Reads are left out.
     loaded_at: Time,
@@ -78,7 +80,7 @@ impl Server {
 
     /// `CONFIG RESETSTAT`
     pub fn reset_statistics(&mut self) {
-        (self.full_syncs, self.partial_syncs, self.backups) = (0, 0, 0);
+        (self.full_syncs, self.partial_syncs, self.backups, self.promotions) = (0, 0, 0, 0);
     }
 
     pub fn save(&mut self) {
@@ -106,6 +108,7 @@ impl World {
             full_syncs: 0,
             partial_syncs: 0,
             backups: 0,
+            promotions: 0,
             is_loading: false,
             loaded_at: self.now,
             written_at: HashMap::new(),
@@ -264,8 +267,9 @@ impl World {
 
     /// A command that was never called has no line.
     pub(super) fn command_statistics(&self, host: Host) -> String {
-        let Server { full_syncs, partial_syncs, backups, .. } = self.servers[&host];
-        let calls = [("sync", backups), ("psync", full_syncs + partial_syncs - backups)];
+        let Server { full_syncs, partial_syncs, backups, promotions, .. } = self.servers[&host];
+        let psyncs = full_syncs + partial_syncs - backups;
+        let calls = [("sync", backups), ("psync", psyncs), ("replicaof", promotions)];
         let lines = calls.into_iter().filter(|(_, calls)| *calls > 0);
         lines.map(|(name, calls)| format!("cmdstat_{name}:calls={calls},usec=0\r\n")).collect()
     }
