@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
             clients_agree_on_backups_after_the_statistics_are_reset,
         ],
         &[Single, Replicated], slow => [a_holder_needs_no_new_connection_to_keep_its_lock],
+        &[Cluster], slow => [nodes_that_list_themselves_at_an_old_address_serve],
         &[Quorum] => [a_member_that_is_out_of_memory_counts_as_one_that_is_down],
     ]
 }
@@ -69,6 +70,24 @@ async fn locks_go_on_when_a_replica_dies(cx: Context) -> Result<()> {
     let replicas = cx.deployment().servers().iter().filter(|it| !primaries.contains(it));
     replicas.into_iter().try_for_each(Server::kill)?;
     bystander.is_undisturbed(&cx).await
+}
+
+/// As pods do that have restarted at new addresses.
+async fn nodes_that_list_themselves_at_an_old_address_serve(cx: Context) -> Result<()> {
+    let cx = own(&cx, 0)?;
+    for node in cx.deployment().servers() {
+        let (_, directory): (String, String) = node.query(&["CONFIG", "GET", "dir"])?;
+        let (id, file): (String, _) =
+            (node.query(&["CLUSTER", "MYID"])?, format!("{directory}/nodes.conf"));
+        node.kill()?;
+        let [now, before] = [1, 2].map(|host| format!("{id} 127.0.0.{host}:"));
+        let nodes = std::fs::read_to_string(&file)?;
+        assert!(nodes.contains(&now), "{nodes}");
+        std::fs::write(&file, nodes.replace(&now, &before))?;
+        node.restart()?;
+    }
+    cx.deployment().wait_until_settled()?;
+    Bystander::start(&cx).await?.is_undisturbed(&cx).await
 }
 
 async fn locks_go_on_when_one_of_two_replicas_hangs(cx: Context) -> Result<()> {
