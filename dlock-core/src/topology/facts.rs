@@ -99,8 +99,10 @@ impl Facts {
         };
         self.replication = self.info.replication.clone().unwrap_or_else(vouched);
         self.has_changed_role |= statistics.as_ref().is_some_and(shows_change_of_role);
-        let Replication { syncs, addresses, .. } = &self.replication;
-        if self.info.replication.is_none() || !addresses.is_empty() {
+        let Replication { syncs, links, answering, addresses, .. } = &self.replication;
+        // A replica behind a tunnel has no address, and `CONFIG RESETSTAT` erases its sync.
+        let shows_a_replica = !addresses.is_empty() || *answering > 0 || links > syncs;
+        if self.info.replication.is_none() || shows_a_replica {
             self.backups = None;
         } else if let Some(statistics) = statistics.filter(|_| self.has_unexplained_sync()) {
             self.backups = Some(*syncs).filter(|it| Some(*it) <= count_backups(&statistics));

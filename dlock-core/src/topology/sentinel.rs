@@ -97,6 +97,14 @@ impl Sentinels {
         self.views.values().map(|view| view.members).max().unwrap_or(1)
     }
 
+    /// All but those that a majority has outlasted by [`FORGET_AFTER`]. The others may still list such
+    /// a Sentinel after their epochs have started over, and would then never match its epoch.
+    fn current_views(&self) -> impl Iterator<Item = &View> {
+        let times = self.views.values().map(|view| view.asked_at).collect();
+        let oldest = Word::of(times, self.members()).majority - FORGET_AFTER;
+        self.views.values().filter(move |view| view.asked_at >= oldest)
+    }
+
     /// Those in the URL, and those that any of them knows.
     pub(super) fn addresses(&self, seeds: &[Address]) -> BTreeSet<Address> {
         let is_seed = |id: &str| {
@@ -111,15 +119,15 @@ impl Sentinels {
     pub(super) fn primary(&self, fresh_from: Instant) -> Option<&Address> {
         let is_named_by_most = |view: &View| self.word_for(&view.primary).majority >= fresh_from;
         let best = self
-            .views
-            .values()
+            .current_views()
             .max_by_key(|view| (is_named_by_most(view), view.epoch, view.asked_at));
         best.map(|view| &view.primary)
     }
 
     pub(super) fn word_for(&self, server: &Address) -> Word {
         let naming = || self.views.values().filter(|view| view.primary == *server);
-        let epoch = naming().map(|view| view.epoch).max().unwrap_or(0);
+        let current = self.current_views().filter(|view| view.primary == *server);
+        let epoch = current.map(|view| view.epoch).max().unwrap_or(0);
         let since = |least_epoch: u64| {
             let naming = naming().filter(|view| view.epoch >= least_epoch);
             Word::of(naming.map(|view| view.asked_at).collect(), self.members())

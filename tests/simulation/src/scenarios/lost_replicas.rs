@@ -76,6 +76,20 @@ fn a_first_replica_that_leaves_before_the_statistics_are_reset_is_not_overlooked
     scene.assert_is_handed_over(A, B);
 }
 
+/// `B` sees a link with no address and no sync to its name, which is still no backup.
+#[test]
+fn a_replica_behind_a_tunnel_is_counted_once_the_statistics_are_reset() {
+    let (scene, [primary, _]) = Scene::new(Topology::Plain, 1);
+    scene.world().server(primary).has_tunnel = true;
+    scene.take_confirmed(A);
+    scene.world().server(primary).reset_statistics();
+    scene.wait(3);
+    scene.take(B, "other");
+    scene.wait(PAST_DOUBT);
+    let left = [A, B].map(|it| scene.valid_for(it));
+    assert!(left.iter().all(|it| *it > Duration::from_secs(25)), "the doubt goes on: {left:?}");
+}
+
 /// `C` holds a lock, and is out of touch while the first replica joins and leaves.
 fn restart_after_a_replica_that_a_holder_has_missed(scene: &Scene, primary: Host) -> Host {
     scene.take(C, "other");

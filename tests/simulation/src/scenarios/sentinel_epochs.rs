@@ -81,3 +81,21 @@ fn the_old_epoch_of_a_sentinel_that_stays_away_causes_no_pause() {
     let is_fine = |(pause, is_lost): &(Duration, bool)| pause.as_secs() < 2 && !is_lost;
     assert!(results.iter().all(is_fine), "{results:?}");
 }
+
+/// The others still list it under its old id, as they do when their configuration is generated.
+#[test]
+fn a_holder_outlasts_the_old_epoch_of_a_dead_sentinel_that_is_still_listed() {
+    let (scene, [primary, _]) = after_two_failovers(A);
+    let [dead, sentinel, _] = scene.sentinels();
+    scene.cut(&[A], &[dead]);
+    scene.world().restart_sentinels_afresh(primary);
+    scene.wait(5);
+    scene.world().stop(dead, State::Crashed);
+    scene.take(B, "other");
+    scene.wait(PAST_DOUBT);
+    assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+
+    scene.world().fail_over_by_sentinel(sentinel);
+    scene.wait(PAST_DOUBT);
+    assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock in the failover");
+}

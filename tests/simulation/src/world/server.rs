@@ -24,6 +24,8 @@ pub struct Server {
     pub upstream: Option<Host>,
     /// False is `replica-announced no`.
     pub is_announced: bool,
+    /// Its replicas reach it through a tunnel, so they all seem to be on its own host.
+    pub has_tunnel: bool,
     /// It has been taken out of the deployment for good.
     pub is_retired: bool,
     /// How long it takes to receive a full copy, and then to load it.
@@ -99,6 +101,7 @@ impl World {
             engine: Engine::default(),
             upstream,
             is_announced: true,
+            has_tunnel: false,
             is_retired: false,
             sync_times: self.usual_sync_times(),
             stream: Stream::new(self.fresh_number()),
@@ -234,7 +237,7 @@ impl World {
         let mut info = format!(
             "redis_version:7.0.15\r\nrun_id:{:040x}\r\nuptime_in_seconds:{uptime}\r\nmaxmemory:{}\r\n\
              maxmemory_policy:{}\r\nloading:{}\r\nsync_full:{}\r\nsync_partial_ok:{}\r\n\
-             cluster_enabled:{}\r\nrole:{}\r\nconnected_slaves:{}\r\n",
+             tcp_port:6379\r\ncluster_enabled:{}\r\nrole:{}\r\nconnected_slaves:{}\r\n",
             process.run,
             if self.deployment.evicts { 1024 } else { 0 },
             if self.deployment.evicts { "volatile-lru" } else { "noeviction" },
@@ -247,6 +250,7 @@ impl World {
         );
         for (number, link) in server.links.iter().enumerate() {
             let (ip, port) = link.replica.map_or((ip_of(0), 0), |host| (ip_of(host), 6379));
+            let ip = if server.has_tunnel { "127.0.0.1".into() } else { ip };
             let state = if link.is_online { "online" } else { "wait_bgsave" };
             let (offset, lag) = (link.acked, (self.now - link.acked_at).as_secs());
             let _ = write!(
