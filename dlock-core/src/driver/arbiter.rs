@@ -100,7 +100,8 @@ impl Driver {
         let connection =
             self.dialer.connect(self.lanes.runtime(Lane::Watchdog), &endpoint, |_| {}).await?;
         let [reply] = connection.ask([cluster::View::question()]).await?;
-        let view = self.topology.lock().read_view(reply, node, asked_at);
+        let is_url = self.servers.seeds().contains(node);
+        let view = self.topology.lock().read_view(reply, node, asked_at, is_url);
         view.map_err(|error| connection.named(error))
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct View {
     shards: Vec<Shard>,
     digest: u64,
     primaries: BTreeSet<Address>,
+    /// The same by id, since one node may list by host name those that another lists by IP.
+    primary_ids: BTreeSet<String>,
     /// The replicas too, each with its id.
     nodes: BTreeSet<(Address, String)>,
 }
@@ -35,6 +37,8 @@ pub(super) struct Cluster {
     views: BTreeMap<Address, View>,
     /// The primaries that a new connection to the URL last named, and when that was asked for.
     named_by_url: (BTreeSet<Address>, Instant),
+    /// A node of another Cluster has answered since the URL was last asked.
+    pub(super) has_met_stranger: bool,
 }
 
 impl View {
@@ -42,29 +46,39 @@ impl View {
         Command::new("CLUSTER").arg("SLOTS")
     }
 
-    /// `own_id` is that of the node that others list at `asked`.
+    /// `own_id` is that of the node that others list at `asked`, and `locate` says where they list an id.
     pub(super) fn read(
         reply: Value,
         asked: &Address,
         own_id: Option<&str>,
+        locate: impl Fn(&str) -> Option<Address>,
         asked_at: Instant,
     ) -> Result<Self> {
         let (reply, mut nodes) = (reply.into_result()?, BTreeSet::new());
+        let mut primary_ids = BTreeSet::new();
         let ranges = reply.as_array().into_iter().flatten().filter_map(Value::as_array);
-        let mut listed = ranges.flatten().filter_map(|node| read_node(node, asked));
+        let listed: Vec<_> = ranges.flatten().filter_map(|node| read_node(node, asked)).collect();
         // A node that restarts at a new address goes on listing itself at the one in its `nodes.conf`.
-        let moved_id = own_id.filter(|_| listed.all(|(address, _)| address != *asked));
+        let moved_id = own_id.filter(|_| listed.iter().all(|(address, _)| address != asked));
+        let is_free = |address: &Address| {
+            address != asked && listed.iter().all(|(it, id)| it != address || moved_id == Some(id))
+        };
         let mut address = |node: &Value| {
             let (listed, id) = read_node(node, asked)?;
             let address = if moved_id == Some(id) { asked.clone() } else { listed };
             nodes.insert((address.clone(), id.to_owned()));
-            Some(address)
+            // Two nodes that swap addresses list each other with none for good. What is filled in stays
+            // out of `nodes`, or two views could keep an old address alive between them.
+            let found = (address.port() == Some(0)).then(|| locate(id)).flatten();
+            Some(found.filter(is_free).unwrap_or(address))
         };
         let read_shard = |range: &Value| {
             let ([first, last, primary], others) = range.as_array()?.split_first_chunk()?;
             let slot = |it: &Value| {
                 u16::try_from(it.as_int()?).ok().filter(|it| Slots::all().contains(*it))
             };
+            let (listed, id) = read_node(primary, asked)?;
+            primary_ids.insert(if id.is_empty() { listed.to_string() } else { id.to_owned() });
             others.iter().for_each(|replica| drop(address(replica)));
             Some(Shard {
                 first_slot: slot(first)?,
@@ -84,7 +98,7 @@ impl View {
         shards.sort_by_key(|shard| shard.first_slot);
         let primaries = shards.iter().map(|shard| shard.primary.clone()).collect();
         let digest = foldhash::fast::FixedState::default().hash_one(&shards);
-        Ok(Self { asked_at, shards, digest, primaries, nodes })
+        Ok(Self { asked_at, shards, digest, primaries, primary_ids, nodes })
     }
 
     /// An old address may be another node's by now, and is then listed twice.
@@ -92,6 +106,10 @@ impl View {
         let from = self.nodes.range((address.clone(), String::new())..);
         let mut ids = from.take_while(|(it, _)| it == address).map(|(_, id)| id.as_str());
         ids.next().filter(|id| !id.is_empty() && ids.next().is_none())
+    }
+
+    fn ids(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().map(|(_, id)| id.as_str()).filter(|id| !id.is_empty())
     }
 
     /// A node gains a slot, and its replica takes over the others before it has heard of that one. The
@@ -107,7 +125,8 @@ impl View {
         // P is cut off, and Q hands over to its replica and is cut off too. The new set of primaries
         // replaces P, and Q still names it. Half of one set need not overlap a majority of another.
         let is_of_another_set = || {
-            !own.primaries.is_subset(&self.primaries) && !self.primaries.is_subset(&own.primaries)
+            let (ours, theirs) = (&own.primary_ids, &self.primary_ids);
+            !ours.is_subset(theirs) && !theirs.is_subset(ours)
         };
         self.primaries.contains(node)
             && (self.digest == own.digest || !has_successor() && !is_of_another_set())
@@ -134,10 +153,20 @@ pub(super) fn slots_of(shards: &[Shard], node: &Address) -> Slots {
 
 impl Cluster {
     pub(super) fn add(&mut self, node: Address, view: View, is_through_url: bool) {
+        if self.is_stranger(&view) {
+            self.views.clear();
+        }
         if is_through_url {
             self.named_by_url = (view.primaries.clone(), view.asked_at);
         }
         self.views.insert(node, view);
+    }
+
+    /// Whether this is a view of another Cluster, since it lists none of the nodes that are known.
+    pub(super) fn is_stranger(&self, view: &View) -> bool {
+        let ids: BTreeSet<_> = view.ids().collect();
+        let mut known = self.views.values().flat_map(View::ids).peekable();
+        !ids.is_empty() && known.peek().is_some() && !known.any(|id| ids.contains(id))
     }
 
     /// Forgets what nodes said before `oldest`, unless they are among `kept`.
@@ -184,6 +213,16 @@ impl Cluster {
             self.views.iter().filter(|(it, view)| *it != address && view.asked_at >= oldest);
         let ids = others.filter_map(|(_, view)| Some((view.asked_at, view.id_at(address)?)));
         ids.max().map(|(_, id)| id)
+    }
+
+    /// The address at which another node has last listed this id, since `oldest`.
+    pub(super) fn address_of(&self, id: &str, oldest: Instant) -> Option<&Address> {
+        let views = self.views.iter().filter(|(_, view)| view.asked_at >= oldest);
+        let listings = views.filter_map(|(node, view)| {
+            let (address, _) = view.nodes.iter().find(|(_, it)| it == id)?;
+            (address != node && address.port() != Some(0)).then_some((view.asked_at, address))
+        });
+        listings.max().map(|(_, address)| address)
     }
 
     /// The other primaries, as `node` knows them.
@@ -277,8 +316,8 @@ mod tests {
             let first = std::mem::replace(&mut next_slot, last + 1);
             Value::Array(vec![Value::Int(first), Value::Int(last), primary])
         };
-        View::read(Value::Array(ranges.iter().map(shard).collect()), &node(0), None, Instant(7))
-            .unwrap()
+        let reply = Value::Array(ranges.iter().map(shard).collect());
+        View::read(reply, &node(0), None, |_| None, Instant(7)).unwrap()
     }
 
     #[test]

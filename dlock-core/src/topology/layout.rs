@@ -8,12 +8,13 @@ use super::cluster::{self, Shard};
 use super::server::Server;
 use super::timing::{IDLE_HEARTBEAT_EVERY, TRUST, VOUCH};
 use super::{Output, Topology, no_longer_primary, sentinel};
-use crate::Result;
 use crate::backend::Value;
 use crate::clock::Instant;
+use crate::error::Reason;
 use crate::protocol::keys::{Deployment, Keyspace, SLOTS};
 use crate::protocol::slots::Slots;
 use crate::target::Address;
+use crate::{Error, Result};
 
 impl Topology {
     /// The server behind a plain URL has turned out to be a node of a Cluster.
@@ -37,15 +38,36 @@ impl Topology {
         self.review(now, &sentinel);
     }
 
-    /// From a node's reply to `CLUSTER SLOTS`.
+    /// From a node's reply to `CLUSTER SLOTS`. `is_through_url` is as for [`Self::handle_slots`].
     pub(crate) fn read_view(
-        &self,
+        &mut self,
         reply: Value,
         node: &Address,
         asked_at: Instant,
+        is_through_url: bool,
     ) -> Result<cluster::View> {
-        let id = self.cluster.id_at(node, asked_at - 2 * IDLE_HEARTBEAT_EVERY);
-        cluster::View::read(reply, node, id, asked_at)
+        let oldest = asked_at - 2 * IDLE_HEARTBEAT_EVERY;
+        let id = self.cluster.id_at(node, oldest);
+        let locate = |id: &str| self.cluster.address_of(id, oldest).cloned();
+        let view = cluster::View::read(reply, node, id, locate, asked_at)?;
+        // A node dies, and its address goes to one of another Cluster, whose primaries all name each other.
+        if self.cluster.is_stranger(&view) && !(is_through_url && self.may_be_replaced()) {
+            self.cluster.has_met_stranger = true;
+            // With no copy in hand, no heartbeat writes a record there.
+            self.servers.entry(node.clone()).and_modify(|it| it.copies.clear());
+            let cause = format!("{node} is a node of another Cluster now");
+            return Err(Error::unreachable(Reason::NotReady, cause));
+        }
+        Ok(view)
+    }
+
+    /// Whether to follow the URL to another Cluster. One of its addresses may have gone to a stranger too.
+    fn may_be_replaced(&self) -> bool {
+        let has_failed =
+            |node| self.servers.get(node).is_none_or(|it: &Server| it.schedule.error.is_some());
+        // For a Cluster of one primary, the URL is the arbiter.
+        self.shards.windows(2).all(|it| it[0].primary == it[1].primary)
+            || self.shards.iter().all(|it| has_failed(&it.primary))
     }
 
     /// Takes a node's replies to `CLUSTER SLOTS` and `CLUSTER NODES` in its heartbeat.
@@ -63,7 +85,7 @@ impl Topology {
         if server.term.is_some() && slots.as_array().is_some_and(<[_]>::is_empty) {
             server.set_slots(Slots::default(), now);
         }
-        let view = self.read_view(slots, address, asked_at)?;
+        let view = self.read_view(slots, address, asked_at, false)?;
         let server = self.servers.get_mut(address).ok_or_else(|| no_longer_primary(address))?;
         server.set_slots(view.slots_of(address), now);
         server.importing = cluster::read_imports(nodes);
@@ -176,7 +198,9 @@ impl Topology {
         }
         let known: BTreeSet<_> =
             self.cluster.nodes().into_iter().chain(&self.seeds).cloned().collect();
-        let count = if self.shards.is_empty() { known.len() } else { 2 };
+        // A Cluster that was built anew has to be found within its first pause.
+        let is_lost = std::mem::take(&mut self.cluster.has_met_stranger) && self.may_be_replaced();
+        let count = if self.shards.is_empty() || is_lost { known.len() } else { 2 };
         self.random.choose_multiple(known, count)
     }
 }

@@ -58,3 +58,71 @@ fn primaries_that_list_themselves_at_old_addresses_serve() {
     scene.isolate(&[A]);
     scene.assert_is_handed_over(A, D);
 }
+
+#[test]
+fn primaries_that_have_swapped_addresses_serve() {
+    let (scene, _, nodes @ [one, other, _]) = cluster_in_use(0);
+    for node in [one, other] {
+        scene.world().stop(node, State::Crashed);
+        scene.world().restart_server(node, Restored::Everything);
+    }
+    scene.world().swap_addresses(one, other);
+    scene.wait(PAST_DOUBT);
+    assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+    for (client, node) in [(B, nodes[1]), (D, nodes[2])] {
+        let pause = scene.take(client, name_on(&scene, node));
+        assert!(pause < Duration::from_secs(1), "{pause:?}");
+    }
+}
+
+#[test]
+fn primaries_that_change_to_host_names_one_by_one_serve() {
+    for first in 0..3 {
+        let (scene, _, mut nodes) = cluster_in_use(0);
+        nodes.rotate_left(first);
+        for (node, client) in nodes.into_iter().zip([B, D, BYSTANDER]) {
+            scene.world().prefer_names(node);
+            scene.wait(40);
+            assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+            let pause = scene.take(client, name_on(&scene, node));
+            assert!(pause < Duration::from_secs(1), "{pause:?}");
+        }
+    }
+}
+
+/// As a pod gets an IP that another has just had. The other Cluster is the larger one.
+#[test]
+fn a_node_of_another_cluster_at_the_address_of_a_dead_one_is_not_followed() {
+    let (scene, _, [old, ..]) = cluster_in_use(1);
+    let heir = scene.replica_of(old);
+    scene.ask(B, STOCK);
+    let strangers = [(); 4].map(|()| scene.world().add_server(None));
+    let servers: Vec<_> = scene.world().servers.keys().copied().collect();
+    scene.world().form_cluster(&strangers);
+    scene.cut(&strangers, &servers[..servers.len() - strangers.len()]);
+    scene.wait(5);
+
+    scene.world().retire(old);
+    scene.world().address.heirs.insert((A, old), strangers[0]);
+    scene.wait(5);
+    scene.world().ask_for_votes(heir);
+    scene.wait(PAST_DOUBT);
+    assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+    assert!(!scene.holds.lock().contains_key(&B), "two holders");
+}
+
+#[test]
+fn a_holder_follows_its_url_to_a_cluster_that_was_built_anew() {
+    let (scene, _, old) = cluster_in_use(0);
+    old.into_iter().for_each(|node| scene.world().retire(node));
+    let new = old.map(|_| scene.world().add_server(None));
+    scene.world().form_cluster(&new);
+    scene.wait(3);
+    for (old, new) in old.into_iter().zip(new) {
+        scene.world().address.heirs.extend([A, B, C].map(|client| ((client, old), new)));
+    }
+    scene.ask(B, STOCK);
+    scene.wait(PAST_DOUBT);
+    assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+    assert!(!scene.holds.lock().contains_key(&B), "two holders");
+}

@@ -29,8 +29,11 @@ impl World {
         match address {
             Address::Tcp(name, _) if name == ADDRESS => self.address.resolved[client],
             Address::Tcp(ip, _) => {
-                let host =
-                    ip.trim_start_matches("10.0.0.").parse().expect("it is one of our hosts");
+                let host = ip
+                    .trim_start_matches("10.0.0.")
+                    .trim_start_matches("node-")
+                    .parse()
+                    .expect("it is one of our hosts");
                 self.address.heirs.get(&(client, host)).copied().unwrap_or(host)
             }
             Address::Unix(_) => unreachable!("no URL here names a socket"),

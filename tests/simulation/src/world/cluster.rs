@@ -29,6 +29,8 @@ pub(super) struct Member {
     unaddressed: Option<Host>,
     /// The host at which it lists itself, if that is not where it is.
     old_address: Option<Host>,
+    /// Whether it lists nodes by their host names.
+    prefers_names: bool,
     started: Time,
 }
 
@@ -44,6 +46,10 @@ impl Member {
         primaries.sort_unstable();
         primaries.dedup();
         primaries
+    }
+
+    fn endpoint_of(&self, host: Host) -> String {
+        if self.prefers_names { format!("node-{host}") } else { ip_of(host) }
     }
 
     fn owns_any(&self, host: Host) -> bool {
@@ -64,10 +70,11 @@ pub fn range_of(key: &[u8]) -> usize {
 }
 
 impl World {
-    pub(super) fn form_cluster(&mut self, primaries: &[Host]) {
+    /// Of the servers that are in none yet.
+    pub fn form_cluster(&mut self, primaries: &[Host]) {
         let owners = std::array::from_fn(|range| (0, primaries[range * primaries.len() / RANGES]));
-        let peers =
-            self.servers.iter().map(|(host, it)| (*host, (self.now, it.upstream))).collect();
+        let members = self.servers.iter().filter(|(_, it)| it.cluster.is_none());
+        let peers = members.map(|(host, it)| (*host, (self.now, it.upstream))).collect();
         let (migrating, importing, split) = (None, None, None);
         let (unaddressed, old_address, started) = (None, None, self.now);
         let member = Member {
@@ -78,9 +85,10 @@ impl World {
             split,
             unaddressed,
             old_address,
+            prefers_names: false,
             started,
         };
-        self.servers.values_mut().for_each(|server| server.cluster = Some(member.clone()));
+        self.servers.values_mut().for_each(|it| _ = it.cluster.get_or_insert(member.clone()));
     }
 
     fn view(&self, host: Host) -> &Member {
@@ -192,9 +200,10 @@ impl World {
     pub(super) fn cluster_slots(&self, host: Host) -> Value {
         let member = self.view(host);
         let node = |node: Host| {
+            let listed = member.old_address.filter(|_| node == host).unwrap_or(node);
             let (ip, port) = match member.unaddressed == Some(node) {
                 true => (String::new(), 0),
-                false => (ip_of(member.old_address.filter(|_| node == host).unwrap_or(node)), 6379),
+                false => (member.endpoint_of(listed), 6379),
             };
             Value::Array(vec![text(ip), Value::Int(port), text(format!("{node:040x}"))])
         };
@@ -253,7 +262,8 @@ impl World {
         let primaries = member.primaries();
         let reachable = primaries.iter().filter(|&&it| !self.suspects(host, it)).count();
         let missing = keys.iter().filter(|key| !self.servers[&host].engine.has_key(key)).count();
-        let point_to = |code, other| Some(format!("{code} {slot} {}:6379", ip_of(other)));
+        let point_to =
+            |code, other| Some(format!("{code} {slot} {}:6379", member.endpoint_of(other)));
         let try_again = || Some("TRYAGAIN Multiple keys request during rehashing of slot".into());
         let split = member.split.filter(|(count, _)| slot < *count);
         match (split.unwrap_or((0, member.owners[range].1)).1, member.migrating) {
@@ -375,6 +385,22 @@ impl World {
     #[cfg(test)]
     pub fn keep_old_address(&mut self, host: Host, old: Host) {
         self.member(host).old_address = Some(old);
+    }
+
+    /// As after two nodes have restarted at each other's addresses. Each finds itself where it looks for
+    /// the other, and lists that one as `noaddr` from then on. The rest learn the new addresses.
+    #[cfg(test)]
+    pub fn swap_addresses(&mut self, one: Host, other: Host) {
+        for (host, other) in [(one, other), (other, one)] {
+            self.keep_old_address(host, other);
+            self.member(host).unaddressed = Some(other);
+        }
+    }
+
+    /// `CONFIG SET cluster-preferred-endpoint-type hostname`.
+    #[cfg(test)]
+    pub fn prefer_names(&mut self, host: Host) {
+        self.member(host).prefers_names = true;
     }
 
     /// A primary with no slots yet.
