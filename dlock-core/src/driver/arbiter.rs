@@ -10,7 +10,7 @@ use crate::backend::Value;
 use crate::clock::Instant;
 use crate::runtime::Lane;
 use crate::target::{Address, Discovery, Endpoint, Target};
-use crate::topology::{cluster, sentinel};
+use crate::topology::{cluster_view, sentinel};
 use crate::transport::Connection;
 use crate::{Error, Result};
 
@@ -95,11 +95,11 @@ impl Driver {
         sentinel::View::read(id.clone(), asked_at, replies).map_err(|error| connection.named(error))
     }
 
-    async fn ask_for_slots(&self, node: &Address) -> Result<cluster::View> {
+    async fn ask_for_slots(&self, node: &Address) -> Result<cluster_view::View> {
         let (asked_at, endpoint) = (self.now(), self.servers.endpoint(node));
         let connection =
             self.dialer.connect(self.lanes.runtime(Lane::Watchdog), &endpoint, |_| {}).await?;
-        let [reply] = connection.ask([cluster::View::question()]).await?;
+        let [reply] = connection.ask([cluster_view::View::question()]).await?;
         let is_url = self.servers.seeds().contains(node);
         let view = self.topology.lock().read_view(reply, node, asked_at, is_url);
         view.map_err(|error| connection.named(error))

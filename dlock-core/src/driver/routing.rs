@@ -13,7 +13,7 @@ use crate::protocol::keys::Deployment;
 use crate::protocol::{Action, Failure};
 use crate::runtime::Lane;
 use crate::target::{Address, Discovery, Endpoint, Target};
-use crate::topology::cluster::{Redirect, Shard};
+use crate::topology::cluster_view::{Redirect, Shard};
 use crate::transport::{Batch, Mailbox, Request, Route};
 use crate::{Error, Result};
 

@@ -1,36 +1,12 @@
-//! What the nodes of a Cluster say of its slots, and what that adds up to.
+//! What the views of a Cluster's nodes add up to.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::BuildHasher;
 
 use super::Word;
-use crate::backend::{Command, Value};
+use super::cluster_view::{Shard, View};
 use crate::clock::Instant;
-use crate::error::Reason;
 use crate::protocol::slots::Slots;
 use crate::target::Address;
-use crate::{Error, Result};
-
-/// Some slots, and their primary.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Shard {
-    pub(crate) first_slot: u16,
-    pub(crate) last_slot: u16,
-    pub(crate) primary: Address,
-}
-
-/// What one node says.
-pub(crate) struct View {
-    asked_at: Instant,
-    /// In slot order.
-    shards: Vec<Shard>,
-    digest: u64,
-    primaries: BTreeSet<Address>,
-    /// The same by id, since one node may list by host name those that another lists by IP.
-    primary_ids: BTreeSet<String>,
-    /// The replicas too, each with its id.
-    nodes: BTreeSet<(Address, String)>,
-}
 
 #[derive(Default)]
 pub(super) struct Cluster {
@@ -42,76 +18,6 @@ pub(super) struct Cluster {
 }
 
 impl View {
-    pub(crate) fn question() -> Command {
-        Command::new("CLUSTER").arg("SLOTS")
-    }
-
-    /// `own_id` is that of the node that others list at `asked`, and `locate` says where they list an id.
-    pub(super) fn read(
-        reply: Value,
-        asked: &Address,
-        own_id: Option<&str>,
-        locate: impl Fn(&str) -> Option<Address>,
-        asked_at: Instant,
-    ) -> Result<Self> {
-        let (reply, mut nodes) = (reply.into_result()?, BTreeSet::new());
-        let mut primary_ids = BTreeSet::new();
-        let ranges = reply.as_array().into_iter().flatten().filter_map(Value::as_array);
-        let listed: Vec<_> = ranges.flatten().filter_map(|node| read_node(node, asked)).collect();
-        // A node that restarts at a new address goes on listing itself at the one in its `nodes.conf`.
-        let moved_id = own_id.filter(|_| listed.iter().all(|(address, _)| address != asked));
-        let is_free = |address: &Address| {
-            address != asked && listed.iter().all(|(it, id)| it != address || moved_id == Some(id))
-        };
-        let mut address = |node: &Value| {
-            let (listed, id) = read_node(node, asked)?;
-            let address = if moved_id == Some(id) { asked.clone() } else { listed };
-            nodes.insert((address.clone(), id.to_owned()));
-            // Two nodes that swap addresses list each other with none for good. What is filled in stays
-            // out of `nodes`, or two views could keep an old address alive between them.
-            let found = (address.port() == Some(0)).then(|| locate(id)).flatten();
-            Some(found.filter(is_free).unwrap_or(address))
-        };
-        let read_shard = |range: &Value| {
-            let ([first, last, primary], others) = range.as_array()?.split_first_chunk()?;
-            let slot = |it: &Value| {
-                u16::try_from(it.as_int()?).ok().filter(|it| Slots::all().contains(*it))
-            };
-            let (listed, id) = read_node(primary, asked)?;
-            primary_ids.insert(if id.is_empty() { listed.to_string() } else { id.to_owned() });
-            others.iter().for_each(|replica| drop(address(replica)));
-            Some(Shard {
-                first_slot: slot(first)?,
-                last_slot: slot(last)?,
-                primary: address(primary)?,
-            })
-        };
-        let shards: Option<Vec<_>> =
-            reply.as_array().and_then(|it| it.iter().map(read_shard).collect());
-        let mut shards = shards.ok_or_else(|| Error::unexpected_reply("CLUSTER SLOTS"))?;
-        if shards.is_empty() {
-            return Err(Error::unreachable(
-                Reason::NotReady,
-                format!("{asked}: its Cluster has no slots assigned"),
-            ));
-        }
-        shards.sort_by_key(|shard| shard.first_slot);
-        let primaries = shards.iter().map(|shard| shard.primary.clone()).collect();
-        let digest = foldhash::fast::FixedState::default().hash_one(&shards);
-        Ok(Self { asked_at, shards, digest, primaries, primary_ids, nodes })
-    }
-
-    /// An old address may be another node's by now, and is then listed twice.
-    fn id_at(&self, address: &Address) -> Option<&str> {
-        let from = self.nodes.range((address.clone(), String::new())..);
-        let mut ids = from.take_while(|(it, _)| it == address).map(|(_, id)| id.as_str());
-        ids.next().filter(|id| !id.is_empty() && ids.next().is_none())
-    }
-
-    fn ids(&self) -> impl Iterator<Item = &str> {
-        self.nodes.iter().map(|(_, id)| id.as_str()).filter(|id| !id.is_empty())
-    }
-
     /// A node gains a slot, and its replica takes over the others before it has heard of that one. The
     /// node is then still a primary here, but has a successor that its `own` view knows nothing of. A few
     /// slots show no such thing: a node that is importing one goes on listing its deposed source.
@@ -131,24 +37,6 @@ impl View {
         self.primaries.contains(node)
             && (self.digest == own.digest || !has_successor() && !is_of_another_set())
     }
-
-    pub(super) fn slots_of(&self, node: &Address) -> Slots {
-        slots_of(&self.shards, node)
-    }
-}
-
-fn read_node<'a>(node: &'a Value, asked: &Address) -> Option<(Address, &'a str)> {
-    let ([host, port], rest) = node.as_array()?.split_first_chunk()?;
-    let (host, port) = (host.as_str().unwrap_or_default(), port.as_int()?.try_into().ok()?);
-    let id = rest.first().and_then(Value::as_str).unwrap_or_default();
-    // A node whose address is lost must be the same in every view, or no two would agree.
-    let host = if host.is_empty() && port == 0 { id } else { host };
-    Some((Address::Tcp(host.into(), port).or_host_of(asked), id))
-}
-
-pub(super) fn slots_of(shards: &[Shard], node: &Address) -> Slots {
-    let own = shards.iter().filter(|shard| shard.primary == *node);
-    own.map(|shard| (shard.first_slot, shard.last_slot)).collect()
 }
 
 impl Cluster {
@@ -254,55 +142,10 @@ impl Cluster {
     }
 }
 
-/// Only a node's own line in the reply shows what it is importing.
-pub(super) fn imports_question() -> Command {
-    Command::new("CLUSTER").arg("NODES")
-}
-
-pub(super) fn read_imports(reply: &Value) -> Slots {
-    let words = reply.as_str().unwrap_or_default().split_whitespace();
-    let slot = |word: &str| word.strip_prefix('[')?.split_once("-<-")?.0.parse().ok();
-    let slots: BTreeSet<u16> = words.filter_map(slot).collect();
-    slots.into_iter().map(|slot| (slot, slot)).collect()
-}
-
-/// The other primaries in the same reply that have no slots, and are not known to be down.
-pub(super) fn read_empty_primaries(reply: &Value, asked: &Address) -> Vec<Address> {
-    let read = |line: &str| {
-        let words: Vec<_> = line.split_whitespace().collect();
-        let [_, address, "master" | "master,nofailover", _, _, _, _, _] = words[..] else {
-            return None;
-        };
-        Some(Address::parse(address.split('@').next()?)?.or_host_of(asked))
-    };
-    reply.as_str().unwrap_or_default().lines().filter_map(read).collect()
-}
-
-/// What a node's error reply asks the client to do.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Redirect {
-    Moved(Address),
-    Ask(Address),
-    /// Some of the keys have moved and some have not.
-    TryAgain,
-}
-
-impl Redirect {
-    pub(crate) fn read(error: &str, from: &Address) -> Option<Self> {
-        let mut words = error.split_whitespace();
-        let (code, address) = (words.next()?, words.nth(1).and_then(Address::parse));
-        match (code, address.map(|address| address.or_host_of(from))) {
-            ("MOVED", Some(address)) => Some(Self::Moved(address)),
-            ("ASK", Some(address)) => Some(Self::Ask(address)),
-            ("TRYAGAIN", _) => Some(Self::TryAgain),
-            _ => None,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::Value;
 
     fn node(port: u16) -> Address {
         Address::Tcp("node".into(), port)

@@ -1,20 +1,17 @@
 //! Heartbeats: each reads or stamps a server's record, sees which replicas confirm that, and then
 //! looks at the server itself.
 
-use std::sync::Arc;
-
-use super::evidence::own_record;
 use super::facts::not_primary;
 use super::info::parse_local_address;
-use super::server::{Server, Term};
+use super::server::Server;
 use super::timing::{DOUBT, TRUST};
-use super::{Output, Topology, address_has_moved, cluster, no_longer_primary};
+use super::{Output, Topology, address_has_moved, cluster_view, no_longer_primary};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
 use crate::protocol::incarnation::Incarnation;
 use crate::protocol::keys::Deployment;
 use crate::protocol::receipts::{RECEIPT_EVERY, Receipts};
-use crate::protocol::term::{Record, StoredRecord};
+use crate::protocol::term::StoredRecord;
 use crate::target::Address;
 use crate::telemetry::Event;
 use crate::{Error, Result};
@@ -107,7 +104,7 @@ impl Topology {
             .then(|| Receipts::read(&home).into_iter().chain([Command::new("CLIENT").arg("INFO")]));
         let writes_receipt = standing.is_some_and(|it| it.links > 0 && !it.is_unconfirmed)
             && server.schedule.receipt_at + RECEIPT_EVERY < now;
-        let slots = (self.deployment() == Deployment::Cluster).then(cluster::View::question);
+        let slots = (self.deployment() == Deployment::Cluster).then(cluster_view::View::question);
         let asks_imports = slots.is_some() && self.may_be_failing_over(now);
         let incarnation = self.keyspace.is_behind_proxy.then(|| self.read_own_incarnation());
         let answering = match wanted {
@@ -127,7 +124,7 @@ impl Topology {
                 .chain(about_promotion.into_iter().flatten())
                 .chain(incarnation)
                 .chain(slots)
-                .chain(asks_imports.then(cluster::imports_question))
+                .chain(asks_imports.then(cluster_view::imports_question))
                 .chain(writes_receipt.then(|| Receipts::write(&home)))
                 .collect(),
             server_ms: facts.clock.at_least(now),
@@ -142,7 +139,7 @@ impl Topology {
 
     /// The slots in which a server keeps its record. A script sees one slot, and any slot of a Cluster
     /// node may move away, so it has a copy in its last and its first. Resharding takes from one end.
-    fn homes(&self, server: &Server) -> Vec<u16> {
+    pub(super) fn homes(&self, server: &Server) -> Vec<u16> {
         if self.deployment() != Deployment::Cluster {
             return vec![0];
         }
@@ -190,7 +187,7 @@ impl Topology {
 
         // Where `INFO` is hidden, only this shows that the server is a node of a Cluster.
         let is_redirected = |(_, copy): &(u16, Result<_>)| match copy {
-            Err(Error::Unreachable(text)) => cluster::Redirect::read(text, address).is_some(),
+            Err(Error::Unreachable(text)) => cluster_view::Redirect::read(text, address).is_some(),
             _ => false,
         };
         if self.keyspace.deployment == Deployment::Plain && read.iter().any(is_redirected) {
@@ -246,73 +243,6 @@ impl Topology {
         }
     }
 
-    /// Takes on the record that a heartbeat has found, if that needs no change.
-    fn take_record(&mut self, now: Instant, address: &Address, sent: Instant, acks: u64) {
-        let Some(evidence) = self.evidence(now, address) else { return };
-        let server = &self.servers[address];
-        let found = own_record(server, &evidence).cloned();
-        let is_standing =
-            found.as_ref().is_some_and(|found| server.record().is_none_or(|it| it.id == found.id));
-        if !is_standing && server.term.is_some() && !server.copies.is_empty() {
-            // The term that has ended is evidence too, so the record is judged once it is on file.
-            self.end_term(address);
-            return self.take_record(now, address, sent, acks);
-        }
-        let has_it = |slot: &u16| {
-            server.copies.get(slot).is_some_and(|it| it.was_written && it.record == found)
-        };
-        let home = self.homes(server).into_iter().find(has_it);
-        let Some((record, home)) = found.filter(|it| evidence.accepts(it)).zip(home) else {
-            return;
-        };
-
-        let events = events(address, server.record(), &record, evidence.now_ms);
-        let is_open = record.opens_ms < evidence.now_ms;
-        self.outputs.extend(events.into_iter().map(Output::Event));
-        if is_open && self.deployment() == Deployment::Cluster {
-            // This term answers for its slots now, also to a node that they move to later.
-            let former = self.former_terms.iter_mut().map(|it| &mut it.record.slots);
-            for slots in former.chain(self.abandoned.iter_mut().map(|(slots, _)| slots)) {
-                *slots = slots.without(&record.slots);
-            }
-        }
-        let is_acknowledged = acks >= record.links || record.is_unconfirmed;
-        let could_promote_none = is_acknowledged && self.could_promote_only_links(address, &record);
-        let (key, head, word) =
-            (self.keyspace.term(home), record.head(), self.word_for(address).half);
-        let Some(server @ Server { facts: Some(_), .. }) = self.servers.get_mut(address) else {
-            return;
-        };
-        let doubt_ends = server
-            .facts
-            .as_ref()
-            .map_or(Instant::NEVER, |it| it.clock.reaches(record.doubt_until_ms));
-        let times = &mut server.times;
-        times.word = times.word.max(if could_promote_none { sent } else { word });
-        times.contact = sent;
-        // Doubt ends only on a word from after its end. A replica leaves at 0, is promoted at 59 and
-        // opens at 63: a word from 58 would make holds that it lacks valid until 88.
-        if is_acknowledged && times.word > doubt_ends {
-            (times.confirmed, times.confirmed_word) = (sent, times.word.min(sent));
-        }
-        server.term = Some(Arc::new(Term { record, key, head }));
-    }
-
-    /// Whether the arbiter could promote none but the replicas that are linked now. While they all
-    /// confirm, none has been promoted, and that is as good as its word.
-    fn could_promote_only_links(&self, address: &Address, record: &Record) -> bool {
-        let Some(facts) = &self.servers[address].facts else { return false };
-        match self.deployment() {
-            Deployment::Plain | Deployment::Quorum => !record.has_strays,
-            Deployment::Cluster => !record.has_strays && self.is_named_by_address(address),
-            Deployment::Sentinel => {
-                // A Sentinel may have learnt of a replica at any time until that one left.
-                let last_left = facts.clock.reaches(record.doubt_until_ms) - DOUBT;
-                self.sentinels.list_only(address, &record.replicas, last_left)
-            }
-        }
-    }
-
     /// Ends every heartbeat, also one that got no reply.
     pub(crate) fn handle_heartbeat_end(
         &mut self,
@@ -355,21 +285,4 @@ impl Topology {
             self.handle_use(now);
         }
     }
-}
-
-fn events(address: &Address, old: Option<&Record>, new: &Record, now_ms: u64) -> Vec<Event> {
-    let (server, left) = (address.to_string(), |until_ms: u64| {
-        std::time::Duration::from_millis(until_ms.saturating_sub(now_ms))
-    });
-    let is_new_doubt =
-        new.doubt_until_ms > now_ms && old.is_none_or(|old| old.doubt_until_ms <= now_ms);
-    let is_new_pause = new.opens_ms > now_ms && old.is_none_or(|old| old.opens_ms != new.opens_ms);
-    let term = Event::Term { server: server.clone(), term: new.id };
-    let pause =
-        Event::Paused { server: server.clone(), cause: new.cause, remaining: left(new.opens_ms) };
-    let doubt = Event::Doubt { server, remaining: left(new.doubt_until_ms) };
-    [(old.is_none(), term), (is_new_pause, pause), (is_new_doubt, doubt)]
-        .into_iter()
-        .filter_map(|(is_so, it)| is_so.then_some(it))
-        .collect()
 }

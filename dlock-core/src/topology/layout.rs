@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cluster::{self, Shard};
+use super::cluster_view::{self, Shard};
 use super::server::Server;
 use super::timing::{IDLE_HEARTBEAT_EVERY, TRUST, VOUCH};
 use super::{Output, Topology, no_longer_primary, sentinel};
@@ -29,6 +29,13 @@ impl Topology {
         sentinel: Address,
         view: sentinel::View,
     ) {
+        // A Sentinel dies, and its address goes to one of another deployment, whose peers are a majority.
+        let may_be_replaced = self.seeds.contains(&sentinel) && self.sentinels.are_all_silent();
+        if self.sentinels.is_stranger(&view) && !may_be_replaced {
+            let cause = format!("{sentinel} is a Sentinel of another deployment now");
+            return self
+                .handle_arbiter_failure(sentinel, Error::unreachable(Reason::NotReady, cause));
+        }
         let known = self.sentinels();
         self.sentinels.add(sentinel.clone(), view);
         if let Some(primary) = self.sentinels.primary(now - TRUST).cloned() {
@@ -45,11 +52,11 @@ impl Topology {
         node: &Address,
         asked_at: Instant,
         is_through_url: bool,
-    ) -> Result<cluster::View> {
+    ) -> Result<cluster_view::View> {
         let oldest = asked_at - 2 * IDLE_HEARTBEAT_EVERY;
         let id = self.cluster.id_at(node, oldest);
         let locate = |id: &str| self.cluster.address_of(id, oldest).cloned();
-        let view = cluster::View::read(reply, node, id, locate, asked_at)?;
+        let view = cluster_view::View::read(reply, node, id, locate, asked_at)?;
         // A node dies, and its address goes to one of another Cluster, whose primaries all name each other.
         if self.cluster.is_stranger(&view) && !(is_through_url && self.may_be_replaced()) {
             self.cluster.has_met_stranger = true;
@@ -88,14 +95,14 @@ impl Topology {
         let view = self.read_view(slots, address, asked_at, false)?;
         let server = self.servers.get_mut(address).ok_or_else(|| no_longer_primary(address))?;
         server.set_slots(view.slots_of(address), now);
-        server.importing = cluster::read_imports(nodes);
+        server.importing = cluster_view::read_imports(nodes);
         if !server.importing.is_empty() {
             // The node that has taken over must be reviewed, though nothing of its own has changed.
             self.reviewed.clear();
         }
         // One that is importing its first slot is in no view, and has to be asked too.
         if self.has_failover_pause(now) {
-            let empty = cluster::read_empty_primaries(nodes, address);
+            let empty = cluster_view::read_empty_primaries(nodes, address);
             empty.iter().for_each(|node| self.handle_redirect(now, node));
         }
         self.handle_slots(now, address, view, false);
@@ -107,7 +114,7 @@ impl Topology {
         &mut self,
         now: Instant,
         node: &Address,
-        view: cluster::View,
+        view: cluster_view::View,
         is_through_url: bool,
     ) {
         self.cluster.add(node.clone(), view, is_through_url);
@@ -128,7 +135,12 @@ impl Topology {
             for (_, dropped) in self.servers.iter().filter(|(node, _)| !kept.contains(node)) {
                 let horizon_ms = dropped.record().map_or(0, |it| it.horizon_ms);
                 let horizon = self.settings.horizon.max(Duration::from_millis(horizon_ms));
-                self.abandoned.push((dropped.presumed_slots().clone(), now + horizon));
+                // An address that never answered may only be the old one of a node that has kept its slots.
+                let id = dropped.listed_id.as_ref().filter(|_| dropped.facts.is_none());
+                let address = id.and_then(|id| self.cluster.address_of(id, fresh_from));
+                let moved =
+                    address.map(|it| cluster_view::slots_of(&shards, it)).unwrap_or_default();
+                self.abandoned.push((dropped.presumed_slots().without(&moved), now + horizon));
             }
             self.set_layout(&shards, kept.into_iter().cloned().collect());
         }
@@ -165,7 +177,8 @@ impl Topology {
         for address in addresses {
             self.servers.entry(address).or_insert_with_key(|address| match is_cluster {
                 true => Server {
-                    listed_slots: Some(cluster::slots_of(shards, address)),
+                    listed_slots: Some(cluster_view::slots_of(shards, address)),
+                    listed_id: self.cluster.id_at(address, Instant::ZERO).map(str::to_owned),
                     ..Server::new(Slots::default())
                 },
                 false => Server::new(Slots::all()),

@@ -7,7 +7,9 @@
 //! of that, and `trust` the holder's.
 
 mod address_lag;
-pub(crate) mod cluster;
+mod cluster;
+pub(crate) mod cluster_view;
+mod confirmation;
 mod evidence;
 mod facts;
 mod heartbeat;
@@ -31,7 +33,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::cluster::{Cluster, Shard};
+use self::cluster::Cluster;
+use self::cluster_view::Shard;
 use self::facts::Facts;
 pub(crate) use self::heartbeat::Heartbeat;
 pub(crate) use self::info::{Info, parse_time};

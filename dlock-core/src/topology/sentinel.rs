@@ -33,6 +33,8 @@ pub(crate) struct View {
 #[derive(Default)]
 pub(super) struct Sentinels {
     views: BTreeMap<Address, View>,
+    /// Those among them that have failed to answer since.
+    silent: BTreeSet<Address>,
 }
 
 impl View {
@@ -82,10 +84,34 @@ impl View {
         };
         read().ok_or_else(|| Error::unexpected_reply("SENTINEL"))
     }
+
+    fn ids(&self) -> impl Iterator<Item = &String> {
+        self.peers.keys().chain([&self.id])
+    }
 }
 
 impl Sentinels {
+    /// Whether this is a view of another deployment, which may well have the same service name.
+    pub(super) fn is_stranger(&self, view: &View) -> bool {
+        let is_related = |known: &View| {
+            known.primary == view.primary || known.ids().any(|id| view.ids().any(|it| it == id))
+        };
+        !self.views.is_empty() && !self.views.values().any(is_related)
+    }
+
+    pub(super) fn note_silence(&mut self, address: &Address) {
+        self.silent.extend(self.views.contains_key(address).then(|| address.clone()));
+    }
+
+    pub(super) fn are_all_silent(&self) -> bool {
+        self.views.keys().all(|it| self.silent.contains(it))
+    }
+
     pub(super) fn add(&mut self, address: Address, view: View) {
+        if self.is_stranger(&view) {
+            self.views.clear();
+        }
+        self.silent.retain(|it| *it != address && self.views.contains_key(it));
         let oldest = view.asked_at - FORGET_AFTER;
         let is_there =
             |other: &View| other.asked_at >= oldest || view.peers.contains_key(&other.id);

@@ -19,6 +19,8 @@ pub(super) struct Server {
     pub(super) slots: Slots,
     /// The slots that other nodes list for it, until it has said for itself.
     pub(super) listed_slots: Option<Slots>,
+    /// The id that they listed at its address when it was added.
+    pub(super) listed_id: Option<String>,
     pub(super) slots_changed_at: Instant,
     /// The slots that the process before this one had at its address.
     pub(super) slots_before_restart: Slots,
@@ -110,6 +112,7 @@ impl Server {
             facts: None,
             slots,
             listed_slots: None,
+            listed_id: None,
             slots_changed_at: Instant::ZERO,
             slots_before_restart: Slots::default(),
             gains: VecDeque::new(),

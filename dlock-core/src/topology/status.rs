@@ -29,6 +29,7 @@ pub(crate) struct ServerState {
 
 impl Topology {
     pub(crate) fn handle_arbiter_failure(&mut self, address: Address, error: Error) {
+        self.sentinels.note_silence(&address);
         if self.seeds.contains(&address) {
             self.seed_errors.insert(address, error);
         }

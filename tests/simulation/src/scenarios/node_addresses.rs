@@ -1,6 +1,6 @@
-//! The nodes of a Cluster disagree on the address of one of them.
+//! Cluster nodes and Sentinels whose addresses change, or go to strangers.
 
-use super::resharding::cluster_in_use;
+use super::resharding::{cluster, cluster_in_use};
 use super::*;
 use crate::world::range_of;
 
@@ -57,6 +57,15 @@ fn primaries_that_list_themselves_at_old_addresses_serve() {
     assert!(pause < Duration::from_secs(1), "{pause:?}");
     scene.isolate(&[A]);
     scene.assert_is_handed_over(A, D);
+}
+
+#[test]
+fn old_addresses_do_not_put_off_the_first_lock() {
+    let (scene, _, nodes) = cluster(0);
+    nodes.into_iter().for_each(|node| restart_elsewhere(&scene, node));
+    scene.wait(PAST_DOUBT);
+    let pause = scene.take(A, STOCK);
+    assert!(pause < Duration::from_secs(4), "{pause:?}");
 }
 
 #[test]
@@ -125,4 +134,46 @@ fn a_holder_follows_its_url_to_a_cluster_that_was_built_anew() {
     scene.wait(PAST_DOUBT);
     assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
     assert!(!scene.holds.lock().contains_key(&B), "two holders");
+}
+
+/// Servers and Sentinels that know nothing of the others, with the same service name and a higher epoch.
+fn another_sentinel_deployment(scene: &Scene) -> [Host; 3] {
+    let primary = scene.world().add_server(None);
+    scene.world().add_server(Some(primary));
+    let sentinels = [(); 3].map(|()| scene.world().add_sentinel(primary));
+    scene.wait(5);
+    scene.world().fail_over_by_sentinel(sentinels[0]);
+    scene.wait(3);
+    sentinels
+}
+
+#[test]
+fn a_sentinel_of_another_deployment_at_the_address_of_a_dead_one_is_not_followed() {
+    let (scene, []) = Scene::new(Topology::Sentinel, 1);
+    let [dead, ..] = scene.sentinels();
+    scene.take_confirmed(A);
+    scene.ask(B, STOCK);
+    scene.wait(1);
+    let [stranger, ..] = another_sentinel_deployment(&scene);
+    scene.world().stop(dead, State::Crashed);
+    scene.world().address.heirs.insert((B, dead), stranger);
+    scene.wait(PAST_DOUBT);
+    assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+    assert!(!scene.holds.lock().contains_key(&B), "two holders");
+}
+
+#[test]
+fn a_client_follows_its_url_to_sentinels_that_were_built_anew() {
+    let (scene, servers) = Scene::new::<2>(Topology::Sentinel, 1);
+    let old = scene.sentinels();
+    scene.take_confirmed(A);
+    scene.ask(B, STOCK);
+    scene.wait(1);
+    old.into_iter().chain(servers).for_each(|host| scene.world().stop(host, State::Crashed));
+    for (old, new) in old.into_iter().zip(another_sentinel_deployment(&scene)) {
+        scene.world().address.heirs.insert((B, old), new);
+    }
+    let pause = scene.await_grant(B);
+    assert!(pause < Duration::from_secs(32), "{pause:?}");
+    scene.assert_no_overlap(A, B);
 }
