@@ -14,6 +14,8 @@ const OVERDUE: Duration = Duration::from_millis(1250);
 /// A heartbeat has been answered by then, even one that waited for a replica in vain.
 const SILENT: Duration = Duration::from_millis(1600);
 const LEAST_PROBE_TIMEOUT: Duration = Duration::from_millis(600);
+/// By a busy client. It leaves a second of a first pause in which to reach the server.
+const ASK_SENTINELS_EVERY: Duration = Duration::from_secs(2);
 /// While an answer is wanted and does not come.
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(200);
 /// The least time between two questions that callers are waiting for.
@@ -123,9 +125,10 @@ impl Topology {
 
     pub(crate) fn sentinel_due(&self, now: Instant, asked_at: Instant) -> Instant {
         let wanted = self.servers.keys().map(|server| self.word_due(now, server, asked_at)).min();
-        wanted
-            .unwrap_or(after(asked_at, ASK_AGAIN_AFTER))
-            .min(after(asked_at, IDLE_HEARTBEAT_EVERY))
+        // Heartbeats show that no replica has taken over, but not that the Sentinels were pointed at
+        // another server, whose first pause a holder has to lengthen before it is over.
+        let every = if now > self.busy_until { IDLE_HEARTBEAT_EVERY } else { ASK_SENTINELS_EVERY };
+        wanted.unwrap_or(after(asked_at, ASK_AGAIN_AFTER)).min(after(asked_at, every))
     }
 
     /// When to ask for a Cluster's slots on a new connection, besides the heartbeats that do so.

@@ -99,3 +99,22 @@ fn a_holder_outlasts_the_old_epoch_of_a_dead_sentinel_that_is_still_listed() {
     scene.wait(PAST_DOUBT);
     assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock in the failover");
 }
+
+/// The old primary runs on and its replica confirms, so only the Sentinels can show the move.
+#[test]
+fn a_holder_follows_sentinels_that_are_pointed_at_an_empty_server() {
+    for (has_failed_over, phase) in [(false, 0), (false, 5), (true, 0), (true, 5)] {
+        let (scene, _) = match has_failed_over {
+            true => after_two_failovers(C),
+            false => Scene::new(Topology::Sentinel, 1),
+        };
+        scene.take_confirmed(A);
+        scene.wait(phase);
+        let empty = scene.world().add_server(None);
+        scene.world().point_sentinels_at(empty);
+        scene.ask(B, STOCK);
+        scene.wait(PAST_DOUBT);
+        assert!(!scene.holds.lock().contains_key(&B), "two holders: {has_failed_over}, {phase}");
+        assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+    }
+}

@@ -95,12 +95,20 @@ impl World {
 
     /// All restart at once with no configuration but the present primary, so epochs count from 0 again.
     pub fn restart_sentinels_afresh(&mut self, primary: Host) {
-        self.epoch = 0;
         for host in self.sentinels.keys().copied().collect::<Vec<_>>() {
             self.stop(host, super::State::Crashed);
             self.restart_sentinel(host);
-            let (now, sentinel) = (self.now, self.sentinel(host));
+        }
+        self.point_sentinels_at(primary);
+    }
+
+    /// `SENTINEL REMOVE` and `SENTINEL MONITOR` on each.
+    pub fn point_sentinels_at(&mut self, primary: Host) {
+        self.epoch = 0;
+        let now = self.now;
+        for sentinel in self.sentinels.values_mut() {
             (sentinel.primary, sentinel.epoch, sentinel.learnt_at) = (primary, 0, Time(0));
+            sentinel.named_at = now;
             sentinel.watched = [(primary, Watched::since(now))].into();
             sentinel.peers.clear();
         }
