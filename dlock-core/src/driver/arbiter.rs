@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::future::select_ok;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt, select_biased};
 
 use super::{Driver, Servers};
 use crate::backend::Value;
@@ -44,23 +44,35 @@ pub(super) async fn follow_sentinel(driver: Arc<Driver>, address: Address) {
 /// Heartbeats bring each primary's view. This finds the first, and others when they stop answering.
 pub(super) async fn follow_cluster(driver: Arc<Driver>) {
     let is_url = |node: &Address| driver.servers.seeds().contains(node);
-    let mut asked_at = Instant::ZERO;
-    while driver.wait_until(|topology, now| Some(topology.discovery_due(now, asked_at))).await {
-        asked_at = driver.now();
-        let nodes = driver.topology.lock().poll_nodes_to_ask();
-        let ask = async |node: Address| match driver.ask_for_slots(&node).await {
-            Ok(view) => {
-                driver.update_topology(|topology, now| {
-                    topology.handle_slots(now, &node, view, is_url(&node))
-                });
-                Ok(())
+    let ask = async |node: Address| match driver.ask_for_slots(&node).await {
+        Ok(view) => {
+            driver.update_topology(|topology, now| {
+                topology.handle_slots(now, &node, view, is_url(&node))
+            });
+            true
+        }
+        Err(error) => {
+            driver.update_topology(|topology, _| topology.handle_arbiter_failure(node, error));
+            false
+        }
+    };
+    // A silent node does not hold up the next questions, and the first answer ends them all.
+    let (mut asking, mut asked_at) = (FuturesUnordered::new(), Instant::ZERO);
+    loop {
+        let is_asking = !asking.is_empty();
+        let due =
+            driver.wait_until(move |it, now| Some(it.discovery_due(now, asked_at, is_asking)));
+        select_biased! {
+            has_answered = asking.select_next_some() => if has_answered { asking.clear() },
+            is_open = due.fuse() => {
+                if !is_open {
+                    return;
+                }
+                asked_at = driver.now();
+                let nodes = driver.topology.lock().poll_nodes_to_ask();
+                asking.extend(nodes.into_iter().map(|node| ask(node).boxed()));
             }
-            Err(error) => {
-                driver.update_topology(|topology, _| topology.handle_arbiter_failure(node, error));
-                Err(())
-            }
-        };
-        let _ = select_ok(nodes.into_iter().map(|node| ask(node).boxed())).await;
+        }
     }
 }
 

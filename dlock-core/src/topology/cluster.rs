@@ -13,8 +13,6 @@ pub(super) struct Cluster {
     views: BTreeMap<Address, View>,
     /// The primaries that a new connection to the URL last named, and when that was asked for.
     named_by_url: (BTreeSet<Address>, Instant),
-    /// A node of another Cluster has answered since the URL was last asked.
-    pub(super) has_met_stranger: bool,
 }
 
 impl View {
@@ -55,6 +53,10 @@ impl Cluster {
         let ids: BTreeSet<_> = view.ids().collect();
         let mut known = self.views.values().flat_map(View::ids).peekable();
         !ids.is_empty() && known.peek().is_some() && !known.any(|id| ids.contains(id))
+    }
+
+    pub(super) fn has_answered_since(&self, node: &Address, time: Instant) -> bool {
+        self.views.get(node).is_some_and(|view| view.asked_at >= time)
     }
 
     /// Forgets what nodes said before `oldest`, unless they are among `kept`.

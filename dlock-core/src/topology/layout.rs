@@ -59,7 +59,6 @@ impl Topology {
         let view = cluster_view::View::read(reply, node, id, locate, asked_at)?;
         // A node dies, and its address goes to one of another Cluster, whose primaries all name each other.
         if self.cluster.is_stranger(&view) && !(is_through_url && self.may_be_replaced()) {
-            self.cluster.has_met_stranger = true;
             // With no copy in hand, no heartbeat writes a record there.
             self.servers.entry(node.clone()).and_modify(|it| it.copies.clear());
             let cause = format!("{node} is a node of another Cluster now");
@@ -70,11 +69,24 @@ impl Topology {
 
     /// Whether to follow the URL to another Cluster. One of its addresses may have gone to a stranger too.
     fn may_be_replaced(&self) -> bool {
-        let has_failed =
-            |node| self.servers.get(node).is_none_or(|it: &Server| it.schedule.error.is_some());
-        // For a Cluster of one primary, the URL is the arbiter.
-        self.shards.windows(2).all(|it| it[0].primary == it[1].primary)
-            || self.shards.iter().all(|it| has_failed(&it.primary))
+        self.has_one_primary() || self.has_lost_all_primaries()
+    }
+
+    /// The URL is then the arbiter of a Cluster.
+    pub(super) fn has_one_primary(&self) -> bool {
+        self.shards
+            .first()
+            .is_some_and(|one| self.shards.iter().all(|it| it.primary == one.primary))
+    }
+
+    /// Heartbeats also fail on `CLUSTERDOWN`, as in a failover, but those still bring the node's view.
+    fn has_lost_all_primaries(&self) -> bool {
+        self.shards.iter().all(|Shard { primary, .. }| {
+            self.servers.get(primary).is_none_or(|Server { schedule, .. }| {
+                schedule.error.is_some()
+                    && !self.cluster.has_answered_since(primary, schedule.heartbeat_at)
+            })
+        })
     }
 
     /// Takes a node's replies to `CLUSTER SLOTS` and `CLUSTER NODES` in its heartbeat.
@@ -206,14 +218,18 @@ impl Topology {
 
     /// Which nodes to ask for the slots on a new connection.
     pub(crate) fn poll_nodes_to_ask(&mut self) -> Vec<Address> {
-        if self.shards.len() == 1 && self.seed_errors.remove(&self.seeds[0]).is_none() {
+        if self.has_one_primary() && self.seed_errors.remove(&self.seeds[0]).is_none() {
             return self.seeds[..1].into();
         }
         let known: BTreeSet<_> =
             self.cluster.nodes().into_iter().chain(&self.seeds).cloned().collect();
+        let count = if self.shards.is_empty() { known.len() } else { 2 };
+        let mut nodes = self.random.choose_multiple(known, count);
         // A Cluster that was built anew has to be found within its first pause.
-        let is_lost = std::mem::take(&mut self.cluster.has_met_stranger) && self.may_be_replaced();
-        let count = if self.shards.is_empty() || is_lost { known.len() } else { 2 };
-        self.random.choose_multiple(known, count)
+        if self.has_lost_all_primaries() {
+            nodes.retain(|it| !self.seeds.contains(it));
+            nodes.extend_from_slice(&self.seeds);
+        }
+        nodes
     }
 }

@@ -132,14 +132,21 @@ impl Topology {
     }
 
     /// When to ask for a Cluster's slots on a new connection, besides the heartbeats that do so.
-    pub(crate) fn discovery_due(&self, now: Instant, asked_at: Instant) -> Instant {
+    /// `is_asking` while an earlier question is unanswered.
+    pub(crate) fn discovery_due(
+        &self,
+        now: Instant,
+        asked_at: Instant,
+        is_asking: bool,
+    ) -> Instant {
         let due = |(address, server): (&Address, &Server)| match server.schedule.error {
-            _ if self.shards.len() == 1 => self.word_due(now, address, asked_at),
+            _ if self.has_one_primary() => self.word_due(now, address, asked_at),
             Some(_) if now > self.busy_until => asked_at + IDLE_HEARTBEAT_EVERY,
             Some(_) => asked_at + HEARTBEAT_EVERY,
             None => Instant::NEVER,
         };
-        self.servers.iter().map(due).min().unwrap_or(after(asked_at, ASK_AGAIN_AFTER))
+        let due = self.servers.iter().map(due).min().unwrap_or(after(asked_at, ASK_AGAIN_AFTER));
+        if is_asking { due.max(asked_at + HEARTBEAT_EVERY) } else { due }
     }
 
     /// When the arbiter, which was last asked at `asked_at`, is next wanted for this server.

@@ -112,9 +112,13 @@ pub fn start(
 
 /// For a client of the world's deployment, as that is now.
 pub fn builder(runtime: &SimulatedRuntime) -> Builder {
-    let SimulatedRuntime { executor, thread, .. } = runtime.clone();
-    let urls = urls(&executor.world.lock());
+    let urls = urls(&runtime.executor.world.lock());
     let builder = if urls.len() == 1 { dlock::builder(&urls[0]) } else { dlock::quorum(urls) };
+    simulated(builder, runtime)
+}
+
+pub fn simulated(builder: Builder, runtime: &SimulatedRuntime) -> Builder {
+    let SimulatedRuntime { executor, thread, .. } = runtime.clone();
     let backend = SimulatedBackend { executor, thread };
     builder.prefix(PREFIX).custom_backend(backend).custom_runtime(runtime.clone())
 }

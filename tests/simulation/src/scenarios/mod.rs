@@ -50,6 +50,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 struct Scene {
     executor: Arc<Executor>,
     lease: Duration,
+    /// In place of the one that lists every server.
+    url: Option<String>,
     /// For each client, from its grant to the last deadline that `valid_for()` gave.
     holds: Arc<Mutex<BTreeMap<Host, Range<Time>>>>,
 }
@@ -71,7 +73,8 @@ impl Scene {
         };
         let mut random = Rng::with_seed(0);
         let executor = Executor::new(World::new(deployment, random.fork()), random);
-        let scene = Self { executor, lease: Duration::from_secs(30), holds: Arc::default() };
+        let lease = Duration::from_secs(30);
+        let scene = Self { executor, lease, url: None, holds: Arc::default() };
         scene.wait(15);
         (scene, std::array::from_fn(|index| BYSTANDER + 1 + index))
     }
@@ -104,7 +107,11 @@ impl Scene {
         let run = self.world().processes[client].run;
         let thread = Thread { host: client, run, is_watchdog: false };
         let runtime = SimulatedRuntime { executor: self.executor.clone(), thread, clock_rate: 1.0 };
-        let builder = clients::builder(&runtime).lease(self.lease);
+        let builder = match &self.url {
+            Some(url) => clients::simulated(dlock::builder(url), &runtime),
+            None => clients::builder(&runtime),
+        };
+        let builder = builder.lease(self.lease);
         let process = async move {
             let locks = builder.connect_lazy().expect("the settings are valid");
             work(locks.clone()).await;

@@ -2,7 +2,7 @@
 
 use super::resharding::{cluster, cluster_in_use};
 use super::*;
-use crate::world::range_of;
+use crate::world::{ADDRESS, range_of};
 
 /// The name of a lock, other than those in use, that `node` has.
 fn name_on(scene: &Scene, node: Host) -> &'static str {
@@ -118,6 +118,56 @@ fn a_node_of_another_cluster_at_the_address_of_a_dead_one_is_not_followed() {
     scene.wait(PAST_DOUBT);
     assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
     assert!(!scene.holds.lock().contains_key(&B), "two holders");
+}
+
+/// The other primaries answer `CLUSTERDOWN` until the dead one has been replaced.
+#[test]
+fn a_cluster_that_is_down_for_a_failover_is_not_left_for_another() {
+    let (scene, _, [first, second, dead]) = cluster_in_use(1);
+    let (heir, gone) = (scene.replica_of(dead), scene.replica_of(second));
+    scene.ask(B, STOCK);
+    scene.wait(1);
+    let servers: Vec<_> = scene.world().servers.keys().copied().collect();
+    let strangers = [(); 3].map(|()| scene.world().add_server(None));
+    scene.world().form_cluster(&strangers);
+    scene.cut(&strangers, &servers);
+    scene.world().retire(gone);
+    scene.world().address.heirs.insert((B, gone), strangers[0]);
+    scene.wait(PAST_DOUBT);
+
+    scene.world().retire(dead);
+    [first, second].into_iter().for_each(|it| scene.world().set_lacks_coverage(it, true));
+    scene.wait(12);
+    scene.world().ask_for_votes(heir);
+    [first, second].into_iter().for_each(|it| scene.world().set_lacks_coverage(it, false));
+    scene.wait(PAST_DOUBT);
+    assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+    assert!(!scene.holds.lock().contains_key(&B), "two holders");
+}
+
+/// The URL is a service's name, which is dead until the new nodes are up. The old nodes fall silent.
+#[test]
+fn a_holder_follows_its_url_to_a_cluster_that_was_built_anew_at_other_addresses() {
+    let mut overlaps = Vec::new();
+    for outage in [1, 4, 7, 10, 13] {
+        let (mut scene, _, [old, ..]) = cluster(1);
+        scene.url = Some(format!("redis-cluster://{ADDRESS}"));
+        scene.world().address = MovingAddress::to(old);
+        scene.take_confirmed(A);
+        let servers: Vec<_> = scene.world().servers.keys().copied().collect();
+        servers.iter().for_each(|&node| scene.isolate(&[node]));
+        let new = [(); 3].map(|()| scene.world().add_server(None));
+        scene.world().form_cluster(&new);
+        scene.cut(&new, &servers);
+        scene.wait(outage);
+        scene.world().address = MovingAddress::to(new[0]);
+        scene.ask(B, STOCK);
+        scene.wait(PAST_DOUBT);
+        let holds = scene.holds.lock().clone();
+        let overlap = holds.get(&B).filter(|it| it.start < holds[&A].end);
+        overlaps.extend(overlap.map(|it| (outage, holds[&A].end - it.start)));
+    }
+    assert!(overlaps.is_empty(), "two holders: {overlaps:?}");
 }
 
 #[test]

@@ -31,6 +31,8 @@ pub(super) struct Member {
     old_address: Option<Host>,
     /// Whether it lists nodes by their host names.
     prefers_names: bool,
+    /// Whether it refuses all keys because some slot's primary has failed.
+    lacks_coverage: bool,
     started: Time,
 }
 
@@ -86,6 +88,7 @@ impl World {
             unaddressed,
             old_address,
             prefers_names: false,
+            lacks_coverage: false,
             started,
         };
         self.servers.values_mut().for_each(|it| _ = it.cluster.get_or_insert(member.clone()));
@@ -270,7 +273,10 @@ impl World {
             _ if keys.iter().any(|key| slot_of(key) != slot) => {
                 Some("CROSSSLOT Keys don't hash to the same slot".into())
             }
-            _ if 2 * reachable <= primaries.len() || self.now - member.started < WARM_UP => {
+            _ if member.lacks_coverage
+                || 2 * reachable <= primaries.len()
+                || self.now - member.started < WARM_UP =>
+            {
                 Some("CLUSTERDOWN The cluster is down".into())
             }
             (owner, Some((moving, target))) if owner == host && moving == range && missing > 0 => {
@@ -401,6 +407,13 @@ impl World {
     #[cfg(test)]
     pub fn prefer_names(&mut self, host: Host) {
         self.member(host).prefers_names = true;
+    }
+
+    /// What `cluster-require-full-coverage` does to a node from when a primary is marked as failed until
+    /// that has returned or been replaced.
+    #[cfg(test)]
+    pub fn set_lacks_coverage(&mut self, host: Host, lacks_coverage: bool) {
+        self.member(host).lacks_coverage = lacks_coverage;
     }
 
     /// A primary with no slots yet.
