@@ -34,6 +34,8 @@ pub(super) struct Node {
     pub(super) watchdog_connection: ConnectionSlot,
     pub(super) subscriptions: Subscriptions,
     pub(super) subscriber: Mailbox<Channel>,
+    /// In a quorum, the highest of this client's entries that it may have got, and when it last got any.
+    pub(super) latest_entry: Mutex<(u64, Instant)>,
     close: Mutex<Option<oneshot::Sender<()>>>,
     closed: Shared<oneshot::Receiver<()>>,
 }
@@ -64,6 +66,7 @@ impl Node {
             watchdog_connection,
             subscriptions,
             subscriber,
+            latest_entry: Mutex::new((0, Instant::ZERO)),
             close,
             closed,
         })

@@ -14,7 +14,9 @@ use crate::Error;
 use crate::clock::Instant;
 use crate::protocol::{Action, Answer, Failure, HoldSpec, Op, Outcome, Release};
 use crate::runtime::{Lane, until};
-use crate::topology::quorum::{self, Progress, Tally, is_busy, is_granted};
+use crate::topology::quorum::{
+    self, Progress, Tally, is_answer, is_busy, is_granted, may_have_run,
+};
 use crate::transport::{Answers, Batch, Interest, Request, Work};
 
 /// How long the slower members get once the refusals are an answer.
@@ -25,6 +27,8 @@ struct Vote<'a> {
     driver: &'a Arc<Driver>,
     members: &'a [Arc<Node>],
     lane: Lane,
+    /// The entry that the operation may make or extend.
+    entry: Option<u64>,
     pending: FuturesUnordered<BoxFuture<'static, (usize, Answer)>>,
     tally: Tally,
     /// Whether a request that was answered after the decision had to be sent again.
@@ -59,7 +63,7 @@ impl Driver {
         let Some(op) = batch.requests.first().and_then(Request::as_op).cloned() else {
             return batch.fail(&Failure::not_run(Error::bad_input("a quorum cannot run this")));
         };
-        let (sent, mut vote) = (self.now(), Vote::new(self, members, lane));
+        let (sent, mut vote) = (self.now(), Vote::new(self, members, lane, &op));
         vote.ask(&op, 0..members.len());
         let outcome = match &op.action {
             Action::Acquire { spec, .. } => vote.acquire(&op, spec, sent).await,
@@ -114,6 +118,8 @@ impl Driver {
             }
             Action::Leave(Release::Repeat) => {
                 vote.tally.count(|it| matches!(it, Outcome::Failed(it) if it.may_have_run)) > 0
+                    || vote.has_missed_holder_of(op.entry.number)
+                        && !self.read(|machine, _| machine.is_closed())
             }
             // A slow member may have run it before the acquire that it ends.
             Action::Leave(_) => {
@@ -143,12 +149,13 @@ impl Drop for Vote<'_> {
 }
 
 impl<'a> Vote<'a> {
-    fn new(driver: &'a Arc<Driver>, members: &'a [Arc<Node>], lane: Lane) -> Self {
+    fn new(driver: &'a Arc<Driver>, members: &'a [Arc<Node>], lane: Lane, op: &Op) -> Self {
         driver.open_votes.fetch_add(1, SeqCst);
         Self {
             driver,
             members,
             lane,
+            entry: (!matches!(op.action, Action::Leave(_))).then_some(op.entry.number),
             pending: FuturesUnordered::new(),
             tally: Tally::new(members.len()),
             was_resent: false,
@@ -175,7 +182,7 @@ impl<'a> Vote<'a> {
                 Progress::Doubtful | Progress::Open => {}
             }
             select_biased! {
-                (member, answer) = self.pending.select_next_some() => self.tally.add(member, answer),
+                (member, answer) = self.pending.select_next_some() => self.add(member, answer),
                 () = grace => return,
             }
         }
@@ -202,8 +209,26 @@ impl<'a> Vote<'a> {
     async fn hear_one(&mut self) -> bool {
         let Some((member, answer)) = self.pending.next().await else { return false };
         self.was_resent |= answer.was_resent;
-        self.tally.add(member, answer);
+        self.add(member, answer);
         true
+    }
+
+    fn add(&mut self, member: usize, answer: Answer) {
+        if let Some(entry) = self.entry.filter(|_| may_have_run(&answer.outcome)) {
+            let mut latest = self.members[member].latest_entry.lock();
+            *latest = (entry.max(latest.0), answer.sent.max(latest.1));
+        }
+        self.tally.add(member, answer);
+    }
+
+    /// Whether a release has missed a member that may have its entry. One that has been dead since
+    /// before the entry was made does not count, or every release would be repeated.
+    fn has_missed_holder_of(&self, entry: u64) -> bool {
+        let (now, lease) = (self.driver.now(), self.driver.settings.lease);
+        self.tally.members_that(|it| !is_answer(&it.outcome)).into_iter().any(|member| {
+            let (latest, at) = *self.members[member].latest_entry.lock();
+            entry <= latest && now < at + lease
+        })
     }
 
     async fn take(&mut self, sent: Instant) -> Outcome {
@@ -224,7 +249,7 @@ impl<'a> Vote<'a> {
             token: grant.token,
             reserve: grant.reserved as u16,
         };
-        let mut second = Self::new(self.driver, self.members, self.lane);
+        let mut second = Self::new(self.driver, self.members, self.lane, op);
         second.ask(&Op { action, ..op.clone() }, 0..self.members.len());
         second.count(is_granted, |_| false).await;
         self.pending.extend(std::mem::take(&mut second.pending));

@@ -69,7 +69,9 @@ impl Tally {
     ) -> Progress {
         let (votes, most_have_answered) =
             (self.count(is_vote), self.count(is_answer) >= self.majority());
+        let deferred = self.count(|it| matches!(it, Outcome::Deferred(_)));
         if votes >= self.majority()
+            || self.members - deferred < self.majority()
             || pending == 0
             || most_have_answered && votes + pending < self.majority()
         {

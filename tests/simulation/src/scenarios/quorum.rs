@@ -147,3 +147,34 @@ fn contenders_go_on_taking_turns_while_a_member_is_silent() {
     let pause = grants.windows(2).map(|it| it[1] - it[0]).max().unwrap_or_default();
     assert!(pause < Duration::from_secs(1), "{pause:?}, and {} grants", grants.len());
 }
+
+/// The member is down at the release, and comes back with the hold.
+#[test]
+fn a_release_reaches_a_member_that_was_away_for_a_while() {
+    let (mut scene, [away, second, _]) = Scene::new(Topology::Quorum, 0);
+    scene.lease = Duration::from_secs(120);
+    let executor = scene.executor.clone();
+    scene.start(A, move |locks| async move {
+        let guard = locks.mutex(STOCK).lock().await.expect("it is free");
+        executor.sleep(Duration::from_secs(10)).await;
+        guard.release().await.expect("it is held");
+    });
+    scene.wait(6);
+    scene.world().stop(away, State::Crashed);
+    scene.wait(20);
+    scene.world().restart_server(away, Restored::Everything);
+    scene.wait(45);
+    scene.isolate(&[second]);
+    let pause = scene.take(B, STOCK);
+    assert!(pause < Duration::from_secs(1), "{pause:?}");
+}
+
+/// Its first attempt comes before any member's first heartbeat.
+#[test]
+fn a_new_client_does_not_wait_for_a_silent_member() {
+    let (scene, [silent]) = Scene::new(Topology::Quorum, 0);
+    scene.take(A, "other");
+    scene.isolate(&[silent]);
+    let pause = scene.take(B, STOCK);
+    assert!(pause < Duration::from_millis(500), "{pause:?}");
+}
