@@ -76,8 +76,9 @@ impl Facts {
     /// Takes in another handshake with the same process. Its replicas are left as the last heartbeat
     /// found them, since a record must never be revised by an older look than its own.
     pub(super) fn refresh(&mut self, newer: Self) {
-        (self.wait_refusal, self.connecting_took) = (newer.wait_refusal, newer.connecting_took);
+        self.connecting_took = newer.connecting_took;
         if !newer.info.is_replica {
+            self.wait_refusal = newer.wait_refusal;
             self.connected_at = self.connected_at.max(newer.connected_at);
         }
     }
