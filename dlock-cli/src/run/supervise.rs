@@ -1,5 +1,6 @@
 //! Keeping a command inside the life of its lock.
 
+use std::convert::Infallible;
 use std::io;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
@@ -17,6 +18,9 @@ const SHORT_NOTICE: Duration = Duration::from_secs(1);
 const SHORT_MARGIN: Duration = Duration::from_millis(250);
 /// How long before TERM the server is asked whether it is still there.
 const LAST_CHECK: Duration = Duration::from_millis(500);
+/// On a lone server the library renews every 10 s. TERM comes 4 s before the hold ends, so at that pace
+/// a job would not outlast as long a restart as its lock does.
+const RENEW_EVERY: Duration = Duration::from_secs(3);
 
 /// How the end of a hold is used: TERM, the notice, KILL, and a margin.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,9 +45,10 @@ impl Timing {
         max_hold: Option<Duration>,
     ) -> Self {
         let span = lease.min(horizon);
+        // Two thirds are left when a renewal is due, and it needs time to be retried. By default, TERM
+        // waits for as long as the hold itself could outlast a failover.
+        let notice = grace.map_or(span / 10, |it| it.min(span / 3));
         let grace = grace.unwrap_or(span / 6).min(*dlock::limits::LEASE.end());
-        // Two thirds are left when a renewal is due, and it needs time to be retried.
-        let notice = grace.min(span / 3);
         Self { span, grace, notice, max_hold, margin: (span / 20).min(Duration::from_secs(1)) }
     }
 
@@ -101,7 +106,11 @@ pub async fn run(
         Err(_) if deadline.remaining().is_zero() => return Ending::Lost,
         Err(error) => return Ending::NotStarted(error),
     };
-    let ending = watch(&mut job, held, (timing, first), signals).await;
+    let ending = tokio::select! {
+        biased;
+        ending = watch(&mut job, held, (timing, first), signals) => ending,
+        never = keep_fresh(held) => match never {},
+    };
     // These block, which is safe: the lock is renewed on a thread of its own.
     let is_gone = match ending {
         Ending::Exited(_) | Ending::Stopped(_) => {
@@ -114,6 +123,14 @@ pub async fn run(
         exit::warn("a process of the command's has survived KILL");
     }
     ending
+}
+
+async fn keep_fresh(held: &Held) -> Infallible {
+    loop {
+        sleep(RENEW_EVERY).await;
+        // A failure shows in the deadline.
+        let _ = held.renew().await;
+    }
 }
 
 /// Sends TERM, and KILL after the grace period or before the hold ends. Returns whether the group is gone.
@@ -215,4 +232,20 @@ async fn renew(job: &mut Job, held: &Held, timing: Timing) {
     // A failure shows in the deadline.
     let _ = timeout(job.time_left().min(timing.margin), held.renew()).await;
     job.postpone(timing.deadline(held));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A hold outlasts a failover only with 4 s left, so TERM need not wait for longer than that.
+    #[test]
+    fn term_waits_for_a_failover_unless_a_grace_is_given() {
+        let lease = Duration::from_secs(30);
+        let term_before_end = |grace: Option<u64>| {
+            let timing = Timing::new(lease, lease, grace.map(Duration::from_secs), None);
+            (timing.notice + timing.margin).as_secs()
+        };
+        assert_eq!([None, Some(5), Some(60)].map(term_before_end), [4, 6, 11]);
+    }
 }

@@ -45,6 +45,20 @@ fn a_job_goes_on_through_a_restart() {
     job.finish().exits(0).prints("started\n");
 }
 
+/// The outage starts just before the library would renew, and is within the manual's 19 s.
+#[test]
+fn a_job_goes_on_through_a_slow_restart() {
+    let site = Site::single();
+    let job = site.start(&format!("exec dlock run x {UNTIL_TOLD}"));
+    job.await_start();
+    sleep(Duration::from_secs(8));
+    site.server().kill().unwrap();
+    sleep(Duration::from_millis(18_500));
+    site.server().restart().unwrap();
+    site.sh("touch done");
+    job.finish().exits(0).prints("started\n");
+}
+
 #[test]
 fn a_pause_is_waited_out() {
     let site = Site::single();
