@@ -15,12 +15,14 @@ use crate::clock::Instant;
 use crate::protocol::{Action, Answer, Failure, HoldSpec, Op, Outcome, Release};
 use crate::runtime::{Lane, until};
 use crate::topology::quorum::{
-    self, Progress, Tally, is_answer, is_busy, is_granted, may_have_run,
+    self, Progress, Tally, is_answer, is_busy, is_deferred, is_granted, may_have_run,
 };
 use crate::transport::{Answers, Batch, Interest, Request, Work};
 
 /// How long the slower members get once the refusals are an answer.
 const STRAGGLER_GRACE: Duration = Duration::from_millis(50);
+/// How soon a member that could not be asked yet is asked again.
+const ASK_DEFERRED_AFTER: Duration = Duration::from_millis(20);
 
 /// One operation, while the members answer.
 struct Vote<'a> {
@@ -67,9 +69,9 @@ impl Driver {
         vote.ask(&op, 0..members.len());
         let outcome = match &op.action {
             Action::Acquire { spec, .. } => vote.acquire(&op, spec, sent).await,
-            Action::TakeForeign { .. } => vote.take(sent).await,
+            Action::TakeForeign { .. } => vote.take(&op, sent).await,
             Action::Keep { .. } => vote.renew(&op).await,
-            _ => vote.release().await,
+            _ => vote.release(&op).await,
         };
         let is_refused = op.action.admits() && !is_granted(&outcome);
         if is_refused {
@@ -170,8 +172,13 @@ impl<'a> Vote<'a> {
         }
     }
 
-    async fn count(&mut self, is_vote: fn(&Outcome) -> bool, is_refusal: fn(&Outcome) -> bool) {
-        let mut grace = Fuse::terminated();
+    async fn count(
+        &mut self,
+        op: &Op,
+        is_vote: fn(&Outcome) -> bool,
+        is_refusal: fn(&Outcome) -> bool,
+    ) {
+        let (mut grace, mut ask_again) = (Fuse::terminated(), Fuse::terminated());
         loop {
             match self.tally.progress(self.pending.len(), is_vote, is_refusal) {
                 Progress::Decided => return,
@@ -181,9 +188,13 @@ impl<'a> Vote<'a> {
                 }
                 Progress::Doubtful | Progress::Open => {}
             }
+            if ask_again.is_terminated() && self.tally.count(is_deferred) > 0 {
+                ask_again = self.driver.lanes.runtime(self.lane).sleep(ASK_DEFERRED_AFTER).fuse();
+            }
             select_biased! {
                 (member, answer) = self.pending.select_next_some() => self.add(member, answer),
                 () = grace => return,
+                () = ask_again => self.ask_deferred(op),
             }
         }
     }
@@ -231,15 +242,22 @@ impl<'a> Vote<'a> {
         })
     }
 
-    async fn take(&mut self, sent: Instant) -> Outcome {
-        self.count(is_granted, is_busy).await;
+    /// A member's term may be known a moment later. With no second request, a silent one would decide.
+    fn ask_deferred(&mut self, op: &Op) {
+        let deferred = self.tally.members_that(|it| is_deferred(&it.outcome));
+        deferred.iter().for_each(|member| self.tally.remove(*member));
+        self.ask(op, deferred);
+    }
+
+    async fn take(&mut self, op: &Op, sent: Instant) -> Outcome {
+        self.count(op, is_granted, is_busy).await;
         let random = || fastrand::Rng::with_seed(self.driver.lanes.random()).f32();
         let refusal = || self.tally.refusal(self.driver.now() - sent, random);
         self.tally.grant().map_or_else(refusal, Outcome::Granted)
     }
 
     async fn acquire(&mut self, op: &Op, spec: &HoldSpec, sent: Instant) -> Outcome {
-        let grant = match self.take(sent).await {
+        let grant = match self.take(op, sent).await {
             Outcome::Granted(grant) => grant,
             refusal => return refusal,
         };
@@ -250,17 +268,18 @@ impl<'a> Vote<'a> {
             reserve: grant.reserved as u16,
         };
         let mut second = Self::new(self.driver, self.members, self.lane, op);
-        second.ask(&Op { action, ..op.clone() }, 0..self.members.len());
-        second.count(is_granted, |_| false).await;
+        let install = Op { action, ..op.clone() };
+        second.ask(&install, 0..self.members.len());
+        second.count(&install, is_granted, |_| false).await;
         self.pending.extend(std::mem::take(&mut second.pending));
         second.tally.grant().map_or_else(|| second.tally.failure(), |_| Outcome::Granted(grant))
     }
 
     async fn renew(&mut self, op: &Op) -> Outcome {
-        self.count(is_granted, |it| *it == Outcome::Gone).await;
+        self.count(op, is_granted, |it| *it == Outcome::Gone).await;
         if self.tally.grant().is_none() && self.tally.renewal_outcome() != Outcome::Gone {
             self.install_where_gone(op);
-            self.count(is_granted, |_| false).await;
+            self.count(op, is_granted, |_| false).await;
         }
         self.tally.renewal_outcome()
     }
@@ -284,8 +303,8 @@ impl<'a> Vote<'a> {
         !lacking.is_empty()
     }
 
-    async fn release(&mut self) -> Outcome {
-        self.count(|it| *it == Outcome::Done, |it| *it == Outcome::Gone).await;
+    async fn release(&mut self, op: &Op) -> Outcome {
+        self.count(op, |it| *it == Outcome::Done, |it| *it == Outcome::Gone).await;
         self.tally.release_outcome()
     }
 }

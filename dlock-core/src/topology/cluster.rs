@@ -125,8 +125,13 @@ impl Cluster {
     }
 
     /// A node does not vote for itself: a deposed one would, and so would its successor. One with no
-    /// peers is in the position of a server behind a plain URL.
-    pub(super) fn word_for(&self, node: &Address) -> Word {
+    /// peers is in the position of a server behind a plain URL. `in_term_at` says when a node was last
+    /// seen in a term of its own.
+    pub(super) fn word_for(
+        &self,
+        node: &Address,
+        in_term_at: impl Fn(&Address) -> Instant,
+    ) -> Word {
         let (named, asked_at) = &self.named_by_url;
         match self.peers_of(node).count() {
             0 => Word::of(
@@ -136,9 +141,15 @@ impl Cluster {
             voters => {
                 // One that has lost its slots has no vote in a failover either.
                 let view_of = |peer| self.views.get(peer).filter(|it| it.primaries.contains(peer));
-                let views = self.peers_of(node).filter_map(view_of);
-                let naming = views.filter(|it| it.names(node, &self.views[node]));
-                Word::of(naming.map(|it| it.asked_at).collect(), voters)
+                let views = self.peers_of(node).filter_map(|peer| Some((peer, view_of(peer)?)));
+                let naming = views.filter(|(_, it)| it.names(node, &self.views[node]));
+                let (times, times_in_term) = naming
+                    .map(|(peer, it)| (it.asked_at, it.asked_at.min(in_term_at(peer))))
+                    .unzip();
+                // P is replaced. Q's replica misses that, takes over from Q, and names P again. No
+                // majority agrees with it, so it has no term, and without one it cannot make up half.
+                let word = Word::of(times, voters);
+                Word { half: word.majority.max(Word::of(times_in_term, voters).half), ..word }
             }
         }
     }
@@ -171,7 +182,7 @@ mod tests {
             let mut cluster = Cluster::default();
             cluster.add(node(1), view(&[(100, 1), (16383, 2)]), false);
             cluster.add(node(2), view(of_peer), false);
-            cluster.word_for(&node(1)).half
+            cluster.word_for(&node(1), |_| Instant(7)).half
         };
         assert_eq!(word(&[(99, 1), (16383, 2)]), Instant(7));
         assert_eq!(word(&[(99, 1), (100, 3), (16383, 2)]), Instant(7));

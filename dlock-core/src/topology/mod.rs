@@ -239,7 +239,9 @@ impl Topology {
     fn word_for(&self, address: &Address) -> Word {
         match self.deployment() {
             Deployment::Sentinel => self.sentinels.word_for(address),
-            Deployment::Cluster => self.cluster.word_for(address),
+            Deployment::Cluster => self.cluster.word_for(address, |peer| {
+                self.servers.get(peer).map_or(Instant::ZERO, |it| it.times.contact)
+            }),
             Deployment::Plain | Deployment::Quorum => {
                 let facts = self.servers.get(address).and_then(|server| server.facts.as_ref());
                 Word::of(facts.iter().map(|facts| facts.connected_at).collect(), 1)

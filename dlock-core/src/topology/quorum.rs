@@ -36,13 +36,17 @@ impl Tally {
 
     /// Replaces the member's earlier answer. A server that two URLs have come to share has one vote.
     pub(crate) fn add(&mut self, member: usize, answer: Answer) {
-        self.ballots.retain(|(other, _)| *other != member);
+        self.remove(member);
         let term = |answer: &Answer| answer.trust.map(|trust| trust.term);
         if term(&answer).is_none()
             || self.ballots.iter().all(|(_, other)| term(other) != term(&answer))
         {
             self.ballots.push((member, answer));
         }
+    }
+
+    pub(crate) fn remove(&mut self, member: usize) {
+        self.ballots.retain(|(other, _)| *other != member);
     }
 
     fn majority(&self) -> usize {
@@ -69,7 +73,7 @@ impl Tally {
     ) -> Progress {
         let (votes, most_have_answered) =
             (self.count(is_vote), self.count(is_answer) >= self.majority());
-        let deferred = self.count(|it| matches!(it, Outcome::Deferred(_)));
+        let deferred = self.count(is_deferred);
         if votes >= self.majority()
             || self.members - deferred < self.majority()
             || pending == 0
@@ -198,6 +202,10 @@ pub(crate) fn is_granted(outcome: &Outcome) -> bool {
 
 pub(crate) fn is_busy(outcome: &Outcome) -> bool {
     matches!(outcome, Outcome::Busy { .. })
+}
+
+pub(crate) fn is_deferred(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Deferred(_))
 }
 
 pub(crate) fn is_answer(outcome: &Outcome) -> bool {

@@ -141,11 +141,15 @@ fn contenders_go_on_taking_turns_while_a_member_is_silent() {
     }
     scene.wait(2);
     scene.isolate(&[silent]);
+    // Split votes wait for the member until its heartbeat is overdue.
+    let noticed = scene.now() + Duration::from_secs(2);
     scene.wait(25);
     let mut grants = grants.lock().clone();
     grants.push(scene.now());
-    let pause = grants.windows(2).map(|it| it[1] - it[0]).max().unwrap_or_default();
-    assert!(pause < Duration::from_secs(1), "{pause:?}, and {} grants", grants.len());
+    for pair in grants.windows(2) {
+        let (pause, most) = (pair[1] - pair[0], if pair[0] < noticed { 2 } else { 1 });
+        assert!(pause < Duration::from_secs(most), "{pause:?}, and {} grants", grants.len());
+    }
 }
 
 /// The member is down at the release, and comes back with the hold.
@@ -177,4 +181,19 @@ fn a_new_client_does_not_wait_for_a_silent_member() {
     scene.isolate(&[silent]);
     let pause = scene.take(B, STOCK);
     assert!(pause < Duration::from_millis(500), "{pause:?}");
+}
+
+/// The client attempts as soon as it knows one member's term, and the other's is a moment behind.
+#[test]
+fn a_member_that_is_not_ready_yet_does_not_leave_the_vote_to_a_silent_one() {
+    let pause_with = |delay_ms: u64| {
+        let (scene, [silent, further]) = Scene::new(Topology::Quorum, 0);
+        scene.take(A, "other");
+        scene.isolate(&[silent]);
+        let delay = Impairment::Delay(Duration::from_millis(delay_ms));
+        scene.world().network.impairments.push((further, B, delay));
+        scene.take(B, STOCK)
+    };
+    let pauses = [1, 5, 20, 80].map(pause_with);
+    assert!(pauses.iter().all(|it| *it < Duration::from_millis(1500)), "{pauses:?}");
 }

@@ -270,3 +270,30 @@ fn a_node_that_has_become_a_replica_does_not_vouch_for_a_deposed_primary() {
     scene.world().ask_for_votes(heir);
     scene.assert_is_handed_over(A, B);
 }
+
+/// A host with a primary and another shard's replica is cut off, and the primary is replaced. The replica
+/// later reaches all but the successor and takes over its own shard, so the two agree on an old layout.
+#[test]
+fn a_promoted_replica_that_has_missed_a_failover_does_not_vouch_for_a_deposed_primary() {
+    let (scene, primaries) = Scene::new::<3>(Topology::Cluster, 1);
+    let range = crate::world::range_of(format!("{PREFIX}lock:{STOCK}").as_bytes());
+    let old = scene.world().owner_of(range);
+    let other = primaries.into_iter().find(|it| *it != old).expect("there are three");
+    let (heir, unaware) = (scene.replica_of(old), scene.replica_of(other));
+    scene.take(C, "other");
+    scene.isolate(&[B, old, unaware]);
+    scene.world().ask_for_votes(heir);
+    scene.wait(PAST_DOUBT);
+    scene.take_confirmed(A);
+
+    scene.heal(unaware);
+    scene.cut(&[unaware], &[heir]);
+    scene.wait(5);
+    scene.world().ask_for_votes(unaware);
+    assert!(scene.world().primaries().contains(&unaware), "it was not elected");
+    scene.ask(B, STOCK);
+    scene.wait(PAST_DOUBT);
+    if scene.holds.lock().contains_key(&B) {
+        scene.assert_no_overlap(A, B);
+    }
+}
