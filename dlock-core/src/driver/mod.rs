@@ -14,6 +14,7 @@ mod revocations;
 mod routing;
 mod sweeper;
 mod verdict;
+mod vote;
 mod wake_ups;
 mod watchdog;
 
