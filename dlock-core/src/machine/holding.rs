@@ -101,6 +101,9 @@ impl Machine {
             Outcome::Gone | Outcome::Queued { .. } if is_new_term && !is_claim => {
                 self.reclaim(now, id, turn)
             }
+            // The caller's own renewal finds the hold gone, and the watchdog claims it back before that
+            // answer is read.
+            Outcome::Gone if sent < turn.validity.in_term_since => self.set_due(id, now),
             Outcome::Gone | Outcome::Busy { .. } => self.take_back(now, id, LossReason::Gone),
             _ => self.set_due(id, now + TAKE_OVER_AFTER),
         }

@@ -12,6 +12,8 @@ pub(super) struct Validity {
     /// It never moves back.
     pub(super) until: Instant,
     pub(super) term: TermId,
+    /// When the server of that term first answered that it had the hold.
+    pub(super) in_term_since: Instant,
     latest: Extension,
     /// A renewal may be answered while a heartbeat is on its way, every time, and that heartbeat
     /// then confirms the one before.
@@ -42,7 +44,8 @@ impl Extension {
 
 impl Validity {
     pub(super) fn new(latest: Extension, trust: &Trust) -> Self {
-        Self { until: latest.end().min(trust.until), term: trust.term, latest, earlier: latest }
+        let until = latest.end().min(trust.until);
+        Self { until, term: trust.term, in_term_since: latest.answered, latest, earlier: latest }
     }
 
     /// Whether the hold may go on in the term that `trust` is about.
@@ -56,8 +59,9 @@ impl Validity {
 
     pub(super) fn extend(&mut self, renewal: Extension, trust: &Trust) {
         let renewed = Self::new(renewal, trust);
-        let earlier = if trust.term == self.term { self.latest } else { renewed.latest };
-        *self = Self { until: self.until.max(renewed.until), earlier, ..renewed };
+        let Self { latest: earlier, in_term_since, .. } =
+            if trust.term == self.term { *self } else { renewed };
+        *self = Self { until: self.until.max(renewed.until), earlier, in_term_since, ..renewed };
     }
 
     /// Heartbeats extend a hold with no renewal, as far as the server already keeps it.

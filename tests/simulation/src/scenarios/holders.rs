@@ -166,3 +166,37 @@ fn shared_holders_claim_back_beside_stale_ones() {
         }
     }
 }
+
+/// `A` calls `renew` as a new term begins, and its executor is then busy for a moment. So it reads that
+/// the hold is gone only after the watchdog has claimed that back.
+#[test]
+fn a_renewal_that_a_claim_has_overtaken_does_not_end_the_hold() {
+    let mut lost = Vec::new();
+    for micros in (0..2000).step_by(250) {
+        let (scene, [server]) = Scene::new(Topology::Plain, 0);
+        let (go, is_time) = futures::channel::oneshot::channel();
+        let (executor, is_held) = (scene.executor.clone(), Arc::new(Mutex::new(None)));
+        let outcome = is_held.clone();
+        scene.start(A, move |locks| async move {
+            let guard = locks.mutex(STOCK).lock().await.expect("it is free");
+            is_time.await.expect("the scene goes on");
+            let _ = guard.renew().await;
+            executor.sleep(Duration::from_secs(1)).await;
+            *outcome.lock() = Some(guard.is_held());
+        });
+        scene.wait(6);
+        scene.world().flush(server);
+        while scene.record(server).is_empty() {
+            scene.wait_for(Duration::from_micros(100));
+        }
+        scene.wait_for(Duration::from_micros(micros));
+        go.send(()).expect("`A` waits");
+        scene.wait_for(Duration::from_micros(100));
+        scene.world().processes[A].blocks += 1;
+        scene.wait_for(Duration::from_millis(20));
+        scene.world().processes[A].blocks -= 1;
+        scene.wait(3);
+        lost.extend((*is_held.lock() != Some(true)).then_some(micros));
+    }
+    assert!(lost.is_empty(), "{lost:?}");
+}
