@@ -106,8 +106,9 @@ impl Driver {
             }
             _ => is_refused && has_stragglers && vote.tally.may_have_run(),
         };
-        if is_held && vote.tally.count(is_busy) > 0 {
-            self.update(|machine, now| machine.handle_partial_hold(now, op.entry.number));
+        if is_held && vote.tally.count(is_granted) < members.len() {
+            let was_busy = vote.tally.count(is_busy) > 0;
+            self.update(|machine, now| machine.handle_partial_hold(now, op.entry.number, was_busy));
         }
         if is_unfinished {
             self.update(|machine, now| machine.handle_unfinished_release(now, &op, is_refused));

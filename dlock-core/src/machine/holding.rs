@@ -109,13 +109,16 @@ impl Machine {
         }
     }
 
-    /// A member of a quorum had another's attempt in this hold's place. If a second one fell silent,
-    /// waiters would keep the first so busy that no renewal could install the hold there.
-    pub(crate) fn handle_partial_hold(&mut self, now: Instant, entry: u64) {
+    /// A member of a quorum may lack this hold. If a second one fell silent, waiters would keep the first
+    /// so busy that no renewal could install the hold there. `was_busy` if it had another's attempt.
+    pub(crate) fn handle_partial_hold(&mut self, now: Instant, entry: u64, was_busy: bool) {
         let Some(&id) = self.queues_by_entry.get(&entry) else { return };
         let queue = &self.queues[id];
-        if matches!(queue.phase, Phase::Held(_)) && queue.due != Instant::NEVER {
-            self.set_due(id, queue.due.min(now + COMPLETE_HOLD_AFTER));
+        let Phase::Held(turn) = queue.phase else { return };
+        // One that did not answer may be dead, so the wait doubles each time.
+        let wait = if was_busy { Duration::ZERO } else { now - turn.since };
+        if queue.due != Instant::NEVER {
+            self.set_due(id, queue.due.min(now + wait.max(COMPLETE_HOLD_AFTER)));
         }
     }
 

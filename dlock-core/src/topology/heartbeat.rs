@@ -49,7 +49,9 @@ impl Topology {
         let id = self.random.u64(..);
         let wanted = self.wanted_record(now, address, id);
         let word = self.word_for(address).half;
-        let server = self.servers.get(address).ok_or_else(|| no_longer_primary(address))?;
+        let server = self.servers.get_mut(address).ok_or_else(|| no_longer_primary(address))?;
+        server.schedule.had_no_word = word.max(server.times.word) == Instant::ZERO;
+        let server = &self.servers[address];
         let facts = server.facts.as_ref().ok_or_else(|| no_longer_primary(address))?;
         // The time of the arbiter's word, so that a deposed primary cannot keep its replicas fresh.
         let mut stamped = word.max(server.times.word);

@@ -68,7 +68,10 @@ impl Topology {
         // By the next idle heartbeat the word would be too old to begin a term, and with no term the
         // new primary would look stale a minute later.
         let is_idle = now > self.busy_until && !(schedule.can_begin && schedule.error.is_none());
+        // If all clients exit before their next heartbeat, the stamp ages and every replica looks stale.
+        let has_first_word = schedule.had_no_word && server.times.word > Instant::ZERO;
         let gap = match schedule.unfinished {
+            _ if has_first_word && schedule.error.is_none() => Duration::ZERO,
             _ if word_wanted_after > schedule.heartbeat_at => LEAST_GAP,
             0 if schedule.has_work || schedule.is_suspect => 4 * LEAST_GAP,
             0 | 8.. if is_idle => IDLE_HEARTBEAT_EVERY,

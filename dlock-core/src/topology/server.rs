@@ -98,6 +98,8 @@ pub(super) struct Schedule {
     pub(super) outage_since: Option<Instant>,
     /// The record is to be changed, or another node waits to hear of this one.
     pub(super) has_work: bool,
+    /// The last heartbeat went before any word, and so left the stamp as it was.
+    pub(super) had_no_word: bool,
     /// It has no term, and the client could begin one or take one on.
     pub(super) can_begin: bool,
     /// Something has happened that the next heartbeat may explain.

@@ -174,3 +174,38 @@ fn a_term_that_is_written_late_does_not_open_early() {
         scene.assert_is_handed_over(A, B);
     }
 }
+
+/// Each job writes its node's record before the other primaries have answered, and exits once released.
+#[test]
+fn a_node_is_in_step_though_all_clients_are_brief_and_its_peers_are_further_away() {
+    let pause_with = |delay_ms: u64| {
+        let (scene, primaries) = Scene::new::<3>(Topology::Cluster, 1);
+        let range = crate::world::range_of(format!("{PREFIX}lock:{STOCK}").as_bytes());
+        let primary = scene.world().owner_of(range);
+        for peer in primaries.into_iter().filter(|it| *it != primary) {
+            let delay = Impairment::Delay(Duration::from_millis(delay_ms));
+            scene.world().network.impairments.push((peer, A, delay));
+        }
+        for _ in 0..20 {
+            let (done, mut is_done) = futures::channel::oneshot::channel();
+            scene.start(A, |locks| async move {
+                let guard = locks.mutex(STOCK).lock().await.expect("it is free");
+                guard.release().await.expect("it is held");
+                let _ = done.send(());
+            });
+            while is_done.try_recv() == Ok(None) {
+                scene.wait_for(Duration::from_millis(1));
+            }
+            scene.world().stop(A, State::Off);
+            scene.wait(5);
+            scene.world().start(A);
+        }
+        let heir = scene.replica_of(primary);
+        scene.world().ask_for_votes(heir);
+        // Until all nodes have heard, the time is the servers' own.
+        scene.wait(1);
+        scene.take(B, STOCK)
+    };
+    let pauses = [0, 1, 2, 3, 5, 8, 20].map(pause_with);
+    assert!(pauses.iter().all(|it| *it < Duration::from_secs(5)), "{pauses:?}");
+}

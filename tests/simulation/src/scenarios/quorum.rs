@@ -120,6 +120,26 @@ fn the_winner_of_a_split_vote_keeps_its_lock_when_a_member_falls_silent() {
     assert!(lost.is_empty(), "{lost:?}");
 }
 
+/// A new client wins before it knows the furthest member's term, and then a nearer one falls silent.
+#[test]
+fn a_winner_that_could_not_ask_a_member_keeps_its_lock_when_another_falls_silent() {
+    let keeps_its_lock = |delay_ms: u64| {
+        let (scene, [silent, _, further]) = Scene::new(Topology::Quorum, 0);
+        scene.take(D, "other");
+        let delay = Impairment::Delay(Duration::from_millis(delay_ms));
+        scene.world().network.impairments.push((further, A, delay));
+        scene.take(A, STOCK);
+        [B, C, B, C].into_iter().for_each(|it| scene.ask(it, STOCK));
+        scene.wait(5);
+        scene.isolate(&[silent]);
+        scene.wait(27);
+        scene.valid_for(A) > Duration::ZERO
+    };
+    let mut lost = vec![5, 200];
+    lost.retain(|it| !keeps_its_lock(*it));
+    assert!(lost.is_empty(), "{lost:?}");
+}
+
 #[test]
 fn contenders_go_on_taking_turns_while_a_member_is_silent() {
     let (scene, [silent]) = Scene::new(Topology::Quorum, 0);
