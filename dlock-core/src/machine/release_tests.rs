@@ -33,7 +33,6 @@ fn answer(outcome: Outcome, sent: Instant) -> Answer {
         old_grants_until: START,
         pause: None,
         can_fail_over: false,
-        is_lone: true,
         may_seem_deposed: false,
     };
     Answer { trust: Some(trust), ..Answer::new(outcome, sent) }

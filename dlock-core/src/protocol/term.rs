@@ -225,8 +225,6 @@ pub(crate) struct Trust {
     pub(crate) pause: Option<Pause>,
     /// Whether another server could take over with a recent copy.
     pub(crate) can_fail_over: bool,
-    /// Whether none could with any copy, however old.
-    pub(crate) is_lone: bool,
     /// Whether the next term may have to allow for an old primary that still grants.
     pub(crate) may_seem_deposed: bool,
 }

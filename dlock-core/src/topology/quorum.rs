@@ -191,7 +191,6 @@ pub(crate) fn trust(sent: Instant, horizon: Duration) -> Trust {
         old_grants_until: Instant::ZERO,
         pause: None,
         can_fail_over: false,
-        is_lone: true,
         may_seem_deposed: false,
     }
 }

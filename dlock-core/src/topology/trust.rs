@@ -107,7 +107,6 @@ impl Topology {
             },
             old_grants_until: clock.reaches(record.old_grants_until_ms),
             pause: (now < pause.until).then_some(pause),
-            is_lone: self.is_lone(server),
             // After a backup, even a lone server restarts from its snapshot looking promoted.
             may_seem_deposed: !self.is_lone(server) || server.facts.as_ref()?.has_served_a_sync(),
             can_fail_over: self.deployment() != Deployment::Quorum
@@ -260,10 +259,9 @@ impl Conditions {
     pub(crate) fn vet(&self, op: &Op, outcome: Outcome, now: Instant) -> Outcome {
         let is_grant = matches!(outcome, Outcome::Granted(_)) && op.action.may_grant();
         // A quorum trusts each vote for the horizon, so a member that may have been deposed has none.
-        let is_stale_vote = matches!(outcome, Outcome::Granted(_))
-            && op.lock.is_on_quorum()
-            && !self.is_fresh
-            && self.trust().is_some_and(|it| !it.is_lone);
+        // Even a lone one may have gained a replica since its last heartbeat, and been replaced by that.
+        let is_stale_vote =
+            matches!(outcome, Outcome::Granted(_)) && op.lock.is_on_quorum() && !self.is_fresh;
         // Waiters must not go on waiting on a server that will never grant.
         let is_hopeless =
             op.action.may_grant() && self.objection.as_ref().is_some_and(|it| !it.is_transient());

@@ -217,3 +217,27 @@ fn a_member_that_is_not_ready_yet_does_not_leave_the_vote_to_a_silent_one() {
     let pauses = [1, 5, 20, 80].map(pause_with);
     assert!(pauses.iter().all(|it| *it < Duration::from_millis(1500)), "{pauses:?}");
 }
+
+/// While `A` is suspended, a lone member gains a replica, which takes over. `A` then renews on its old
+/// connection, before a heartbeat has shown that the member had a replica.
+#[test]
+fn a_member_that_was_lone_at_the_last_heartbeat_does_not_vote_long_after_it() {
+    for asleep in 24..28 {
+        let (scene, [old, _, third]) = Scene::new(Topology::Quorum, 0);
+        scene.take_confirmed(A);
+        while scene.valid_for(A) < Duration::from_millis(29_500) {
+            scene.wait_for(LOOK_EVERY);
+        }
+        scene.world().processes[A].pauses += 1;
+        let heir = scene.world().add_server(Some(old));
+        scene.wait(2);
+        scene.cut(&[A], &[heir, third]);
+        scene.world().promote(heir);
+        scene.lead_to(old, heir);
+        scene.ask(B, STOCK);
+        scene.wait(asleep - 2);
+        scene.world().processes[A].pauses -= 1;
+        scene.await_grant(B);
+        scene.assert_no_overlap(A, B);
+    }
+}
