@@ -79,7 +79,11 @@ impl Machine {
         let turn = *turn;
         let (is_new_term, is_claim) =
             (turn.validity.term != trust.term, matches!(op.action, Action::Reclaim { .. }));
+        let is_overtaken = sent < turn.validity.in_term_since;
         match *outcome {
+            // The caller reads the answer to its own renewal after the hold has left that term. If the
+            // hold went back to it, a loss in the present term would be taken for a cause to claim.
+            _ if is_new_term && is_overtaken => self.set_due(id, now),
             // It keeps what validity it has, and then lapses, unless a heartbeat shortens the pause.
             _ if !turn.validity.carries_over_to(trust) => self.set_due(id, turn.validity.until),
             Outcome::Granted(grant) => {
@@ -103,7 +107,7 @@ impl Machine {
             }
             // The caller's own renewal finds the hold gone, and the watchdog claims it back before that
             // answer is read.
-            Outcome::Gone if sent < turn.validity.in_term_since => self.set_due(id, now),
+            Outcome::Gone if is_overtaken => self.set_due(id, now),
             Outcome::Gone | Outcome::Busy { .. } => self.take_back(now, id, LossReason::Gone),
             _ => self.set_due(id, now + TAKE_OVER_AFTER),
         }

@@ -200,3 +200,38 @@ fn a_renewal_that_a_claim_has_overtaken_does_not_end_the_hold() {
     }
     assert!(lost.is_empty(), "{lost:?}");
 }
+
+/// `A` leaves a `renew` unpolled while its hold moves to a new term. There the lock is deleted, and `B`
+/// gets it. A claim would take the semaphore over its limit.
+#[test]
+fn a_late_answer_from_an_earlier_term_does_not_hide_a_loss() {
+    let (scene, [server]) = Scene::new(Topology::Plain, 0);
+    let (go, is_time) = futures::channel::oneshot::channel();
+    let guards = Arc::new(Mutex::new(Vec::<dlock::Guard>::new()));
+    let are_held = || guards.lock().iter().map(|it| it.is_held()).collect::<Vec<_>>();
+    let taken = guards.clone();
+    scene.start(A, move |locks| async move {
+        let seat = locks.semaphore(STOCK, 1).acquire().await.expect("it is free");
+        let held = seat.held();
+        taken.lock().push(seat);
+        let mut renewal = std::pin::pin!(held.renew());
+        assert!(renewal.as_mut().now_or_never().is_none());
+        is_time.await.expect("the scene goes on");
+        let _ = renewal.await;
+    });
+    scene.wait(6);
+    scene.world().flush(server);
+    scene.wait(45);
+    let key = format!("{PREFIX}lock:{STOCK}");
+    scene.world().run_in_engine(server, &[b"DEL", key.as_bytes()]);
+    let taken = guards.clone();
+    scene.start(B, move |locks| async move {
+        let seat = locks.semaphore(STOCK, 1).acquire().await.expect("it is free");
+        taken.lock().push(seat);
+    });
+    scene.wait_for(Duration::from_millis(200));
+    assert_eq!(are_held(), [true, true], "`A` has renewed since");
+    go.send(()).expect("`A` waits");
+    scene.wait(PAST_DOUBT);
+    assert_eq!(are_held(), [false, true]);
+}

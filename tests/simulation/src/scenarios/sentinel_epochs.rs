@@ -118,3 +118,22 @@ fn a_holder_follows_sentinels_that_are_pointed_at_an_empty_server() {
         assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
     }
 }
+
+/// The others have been given the present primary meanwhile. Their jump to its epoch looks like a
+/// failover there and back, so new locks pause.
+#[test]
+fn a_holder_outlasts_a_sentinel_that_returns_with_the_old_epoch() {
+    let (scene, [primary, _]) = after_two_failovers(A);
+    let [away, ..] = scene.sentinels();
+    scene.world().stop(away, State::Crashed);
+    scene.wait(PAST_DOUBT);
+    let kept = scene.world().sentinels.remove(&away).expect("it is a Sentinel");
+    scene.world().restart_sentinels_afresh(primary);
+    scene.world().sentinels.insert(away, kept);
+    scene.wait(PAST_DOUBT);
+    scene.world().restart_sentinel(away);
+    scene.wait(5);
+    let pause = scene.take(B, "other");
+    assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
+    assert!(pause < Duration::from_secs(30), "{pause:?}");
+}
