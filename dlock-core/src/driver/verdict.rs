@@ -94,7 +94,7 @@ impl Driver {
                             trust,
                         )
                     } else {
-                        (conditions.vet(&op, outcome, now), trust)
+                        (conditions.vet(&op, outcome, *sent, now), trust)
                     };
                     if sender.is_none() && op.waits_after(&outcome) {
                         waiting.push((op.lock.clone(), op.entry.number));

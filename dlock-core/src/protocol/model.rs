@@ -290,6 +290,7 @@ impl Open<'_> {
 
     /// Makes this the only entry, with a token that was drawn elsewhere.
     fn install(&mut self, op: &Op, spec: &HoldSpec, token: u64) -> Outcome {
+        let earlier_deadline = self.find(op.entry).map_or(0, |at| self.entries[at].deadline);
         self.entries = vec![Entry {
             id: op.entry,
             role: Role::Holding,
@@ -301,7 +302,9 @@ impl Open<'_> {
             reserved: 1,
             overdrawn: None,
         }];
-        self.report(0)
+        let outcome = self.report(0);
+        self.entries[0].deadline = self.entries[0].deadline.max(earlier_deadline);
+        outcome
     }
 
     fn admit(&mut self, at: usize, latest_deadline: u64) {

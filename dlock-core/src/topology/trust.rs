@@ -37,6 +37,8 @@ pub(crate) struct Conditions {
     /// Why it may not grant, apart from a pause.
     objection: Option<Error>,
     pub(super) is_fresh: bool,
+    /// Until when its heartbeats so far let it grant.
+    fresh_until: Instant,
     pub(crate) durability: Durability,
 }
 
@@ -55,7 +57,9 @@ impl Topology {
         let facts = server.and_then(|server| server.facts.as_ref());
         let standing = server.filter(|it| !it.is_outdated && it.successor.is_none());
         let term = standing.and_then(|it| Some((it.term.clone()?, self.trust(now, it)?)));
-        let is_fresh = standing.is_some_and(|it| now + LEAST_VALIDITY < self.grants_until(it));
+        let fresh_until =
+            standing.map_or(Instant::ZERO, |it| self.grants_until(it) - LEAST_VALIDITY);
+        let is_fresh = now < fresh_until;
         let why_not = || {
             server
                 .map_or_else(|| no_longer_primary(address), |it| self.why_not_trusted(address, it))
@@ -79,6 +83,7 @@ impl Topology {
             objection: objection.or_else(|| (!is_fresh).then(why_not)),
             term: term.ok_or_else(why_not),
             is_fresh,
+            fresh_until,
         }
     }
 
@@ -256,12 +261,14 @@ impl Conditions {
     }
 
     /// What an outcome counts for, given the conditions after its reply.
-    pub(crate) fn vet(&self, op: &Op, outcome: Outcome, now: Instant) -> Outcome {
+    pub(crate) fn vet(&self, op: &Op, outcome: Outcome, sent: Instant, now: Instant) -> Outcome {
         let is_grant = matches!(outcome, Outcome::Granted(_)) && op.action.may_grant();
         // A quorum trusts each vote for the horizon, so a member that may have been deposed has none.
         // Even a lone one may have gained a replica since its last heartbeat, and been replaced by that.
-        let is_stale_vote =
-            matches!(outcome, Outcome::Granted(_)) && op.lock.is_on_quorum() && !self.is_fresh;
+        // The horizon counts from the sending, so a slow reply does no harm.
+        let is_stale_vote = matches!(outcome, Outcome::Granted(_))
+            && op.lock.is_on_quorum()
+            && self.fresh_until <= sent;
         // Waiters must not go on waiting on a server that will never grant.
         let is_hopeless =
             op.action.may_grant() && self.objection.as_ref().is_some_and(|it| !it.is_transient());
@@ -274,7 +281,14 @@ impl Conditions {
             }
             _ => None,
         };
-        error.map_or(outcome, |error| Outcome::Failed(Failure::unknown(error)))
+        match error {
+            // It may count after the next heartbeat. A failure would leave the vote to a silent member.
+            Some(error) if is_stale_vote && matches!(op.action, Action::Keep { .. }) => {
+                Outcome::Deferred(error)
+            }
+            Some(error) => Outcome::Failed(Failure::unknown(error)),
+            None => outcome,
+        }
     }
 
     /// The same, for replies that cannot be shown to come from the term.

@@ -227,6 +227,9 @@ local function install_entry(index, id, arguments, reserve, token)
   draw_tokens(1)
   mark = math.max(mark, token + reserve - 1)
   add_holder(index, id, arguments, token, now)
+  if entry and entry.deadline > get(id).deadline then
+    set_holder_deadline(id, get(id), entry.deadline)
+  end
 end
 
 local function leave(index, id, arguments)

@@ -61,7 +61,9 @@ while op_index <= total do
       local taken = THIN .. id .. stamp .. arguments_at[arguments + 1]
       if shortcut > TAKE and try('HSET', key, STATE, taken) == 0
         or shortcut == TAKE and try('HSETNX', key, STATE, taken) == 1 then
-        has_run = call('PEXPIRE', key, arguments_at[arguments])
+        -- An install that comes late must not undo an extension.
+        has_run = shortcut == OVERWRITE and call('PTTL', key) > arguments_at[arguments] + 0
+          or call('PEXPIRE', key, arguments_at[arguments])
       end
     elseif shortcut > TAKE and call('DEL', key) or try('PTTL', key) == -2 then
       if bare_arguments ~= arguments then

@@ -7,14 +7,15 @@
 -- whoever follows a holder of dlock's leaves it free for that long. We poll while they have it.
 local ROUND_MS, GAP_MS, POLL_MS = 1250, 260, 25
 
-local function install_thin(id, arguments, token)
+-- A request that comes late must not undo an extension, so the hold keeps what it has `left`.
+local function install_thin(id, arguments, token, left)
   local who = ARGV[arguments + 1]
   if is_plain then
     call('SET', key, plain_text(id, { role = HOLDING, token = token, since = now, who = who }))
   else
     call('HSET', key, STATE, thin_text(id, token, now, who))
   end
-  call('PEXPIRE', key, ARGV[arguments])
+  call('PEXPIRE', key, math.max(tonumber(ARGV[arguments]), left))
 end
 
 -- Whoever listens on the channel and not on its twin is Java.
@@ -48,7 +49,7 @@ local function take_foreign(index, id, arguments, courtesy, token)
   if wait then
     report(index, BUSY, now + wait, ours and 1 or 0)
   else
-    install_thin(id, arguments, token)
+    install_thin(id, arguments, token, left)
   end
 end
 
@@ -64,11 +65,18 @@ end
 
 -- Records a hold that a majority has granted, with its token, unless another holds this server.
 local function install(index, id, arguments, reserve, token)
-  local state = call('HGET', key, STATE)
-  if state and not is_thin_hold(state, id) and call('HDEL', key, id) == 0 then
-    return report(index, BUSY, NEVER)
+  local state, left = call('HGET', key, STATE), 0
+  if is_thin_hold(state, id) then
+    left = call('PTTL', key)
+  elseif state then
+    local text = call('HGET', key, id)
+    if not text then
+      return report(index, BUSY, NEVER)
+    end
+    left = read_entry(text).deadline - now
+    call('HDEL', key, id)
   end
   draw_tokens(1)
   mark = math.max(mark, token + reserve - 1)
-  install_thin(id, arguments, token)
+  install_thin(id, arguments, token, left)
 end

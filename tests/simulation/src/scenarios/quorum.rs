@@ -241,3 +241,70 @@ fn a_member_that_was_lone_at_the_last_heartbeat_does_not_vote_long_after_it() {
         scene.assert_no_overlap(A, B);
     }
 }
+
+/// `A` wins on its watchdog's connections, and extends the hold on its own. That overtakes the install
+/// on a slow member, which is then one of the two that have the extension.
+#[test]
+fn a_late_install_does_not_undo_an_extension() {
+    let (scene, [_, second, slow]) = Scene::new(Topology::Quorum, 0);
+    scene.take(C, "other");
+    scene.start(D, |locks| async move {
+        let guard = locks.mutex(STOCK).lock().fixed_lease(Duration::from_millis(2500)).await;
+        std::mem::forget(guard.expect("it is free"));
+    });
+    scene.wait(1);
+    scene.isolate(&[D]);
+    let (executor, holds) = (scene.executor.clone(), scene.holds.clone());
+    scene.start(A, move |locks| async move {
+        let guard = locks.mutex(STOCK).lock().fixed_lease(Duration::from_secs(5)).await;
+        let (guard, since) = (guard.expect("it runs out"), executor.now());
+        executor.world.lock().network.impairments = vec![(A, second, Impairment::Cut)];
+        guard.extend(Duration::from_secs(60)).await.expect("most members answer");
+        while guard.is_held() {
+            holds.lock().insert(A, since..executor.now() + guard.valid_for());
+            executor.sleep(LOOK_EVERY).await;
+        }
+    });
+    scene.wait_for(Duration::from_millis(1300));
+    let delay = Impairment::Delay(Duration::from_millis(500));
+    scene.world().network.impairments.push((A, slow, delay));
+    scene.await_grant(A);
+    scene.wait(1);
+    scene.isolate(&[A]);
+    scene.assert_is_handed_over(A, B);
+}
+
+/// `A` is back in reach with 1.5 s left. A renewal is answered before its member's heartbeat, and so
+/// is no vote yet.
+#[test]
+fn a_holder_that_is_back_in_reach_does_not_leave_its_renewal_to_a_silent_member() {
+    let keeps_its_lock = |phase: u64| {
+        let (scene, [silent]) = Scene::new(Topology::Quorum, 0);
+        scene.take_confirmed(A);
+        scene.world().stop(silent, State::Off);
+        scene.wait_for(Duration::from_millis(10_000 + 1370 * phase));
+        scene.isolate(&[A]);
+        scene.wait_for(scene.valid_for(A) - Duration::from_millis(1500));
+        scene.heal(A);
+        scene.wait(8);
+        scene.valid_for(A) > Duration::ZERO
+    };
+    let lost: Vec<_> = (0..10).filter(|it| !keeps_its_lock(*it)).collect();
+    assert!(lost.is_empty(), "{lost:?}");
+}
+
+/// Every request is answered within its timeout, but a heartbeat is then nearly 4 s old before the next is.
+#[test]
+fn a_holder_keeps_its_lock_while_all_members_answer_slowly() {
+    let keeps_its_lock = |delay_ms: u64| {
+        let (scene, members) = Scene::new::<3>(Topology::Quorum, 0);
+        scene.take_confirmed(A);
+        let delay = Impairment::Delay(Duration::from_millis(delay_ms));
+        scene.world().network.impairments.extend(members.map(|member| (member, A, delay)));
+        scene.wait(600);
+        scene.valid_for(A) > Duration::ZERO
+    };
+    let mut lost = vec![1880, 1920, 1970, 1990];
+    lost.retain(|it| !keeps_its_lock(*it));
+    assert!(lost.is_empty(), "{lost:?}");
+}
