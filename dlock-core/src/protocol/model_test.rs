@@ -185,6 +185,11 @@ impl Table {
         else {
             unreachable!("only requests are remembered")
         };
+        // A renewal or an install can be overtaken by one with a longer lease.
+        let spec = match verb {
+            14 | 17 => HoldSpec { lease: Duration::from_millis(LONG_LEASES_MS[pick % 2]), ..spec },
+            _ => spec,
+        };
         op.action = match verb {
             7..=11 => Action::Leave(Release::First),
             12..=14 => {
@@ -319,8 +324,12 @@ impl Table {
             let is_copy = matches!(op.action, Action::Leave(_))
                 && released.replace(op.entry) == Some(op.entry)
                 && real == Outcome::Done;
+            // A thin hold's renewal is not told of a deadline beyond its lease.
+            let is_understated = matches!((&op.action, &real, &expected),
+                (Action::Keep { spec, .. }, Outcome::Granted(real), Outcome::Granted(expected))
+                    if real.lease_left == spec.lease && spec.lease < expected.lease_left);
             prop_assert!(
-                is_copy || agree(&real, &expected),
+                is_copy || is_understated || agree(&real, &expected),
                 "{op:?} gave {real:?}, not {expected:?}"
             );
             if let (Outcome::Granted(Grant { token, reserved, .. }), Action::Acquire { .. }) =

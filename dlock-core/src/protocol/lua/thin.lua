@@ -18,6 +18,12 @@ local thin_token, thin_reserved, shared_stamp = 0, 0, nil
 local bare_arguments, bare_header, bare_entry
 local id_at = no_ttl == 1 and HEADER_BYTES + 1 or 3
 
+-- A renewal or an install that comes late must not undo an extension.
+local function ttl_of_at_least(key, lease)
+  local left = call('PTTL', key)
+  return left > lease + 0 and left or lease
+end
+
 local op_index, key_index = 1, 1
 while op_index <= total do
   local _, shortcut, id, arguments, last, reserve, token =
@@ -39,7 +45,7 @@ while op_index <= total do
   end
 
   if shortcut == RENEW then
-    has_run = call('PEXPIRE', key, arguments_at[arguments])
+    has_run = call('PEXPIRE', key, ttl_of_at_least(key, arguments_at[arguments]))
   elseif shortcut == FREE then
     has_run = call('DEL', key)
     if arguments > 0 then
@@ -61,9 +67,8 @@ while op_index <= total do
       local taken = THIN .. id .. stamp .. arguments_at[arguments + 1]
       if shortcut > TAKE and try('HSET', key, STATE, taken) == 0
         or shortcut == TAKE and try('HSETNX', key, STATE, taken) == 1 then
-        -- An install that comes late must not undo an extension.
-        has_run = shortcut == OVERWRITE and call('PTTL', key) > arguments_at[arguments] + 0
-          or call('PEXPIRE', key, arguments_at[arguments])
+        local lease = arguments_at[arguments]
+        has_run = call('PEXPIRE', key, shortcut == OVERWRITE and ttl_of_at_least(key, lease) or lease)
       end
     elseif shortcut > TAKE and call('DEL', key) or try('PTTL', key) == -2 then
       if bare_arguments ~= arguments then
