@@ -78,6 +78,17 @@ impl Driver {
         vote.finish().await;
         let is_held = is_granted(&answer.outcome);
         let is_unfinished = match op.action {
+            // The install on a near member has made a majority before a far one said that it lacks the
+            // hold too. Another may have had the lock on those two.
+            Action::Keep { .. } if is_held && vote.tally.is_gone() => {
+                let loss = Answer { outcome: Outcome::Gone, ..answer.clone() };
+                self.update(|machine, now| {
+                    // If the hold was released meanwhile, this has it released again.
+                    machine.handle_answer(now, &op, answer);
+                    machine.handle_answer(now, &op, loss);
+                });
+                false
+            }
             // Members that restart one by one would otherwise wear the majority away.
             Action::Keep { .. } if is_held && vote.install_where_gone(&op) => {
                 vote.finish().await;

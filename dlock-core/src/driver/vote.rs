@@ -68,7 +68,14 @@ impl<'a> Vote<'a> {
 
     pub(super) fn ask(&mut self, op: &Op, members: impl IntoIterator<Item = usize>) {
         for member in members {
-            let (request, answer) = Request::op(op.clone());
+            let mut op = op.clone();
+            // A member would count a fixed lease from its own install, which may be long after the grant.
+            if let Action::Keep { spec, held_for, .. } = &mut op.action
+                && spec.is_fixed
+            {
+                (spec.lease, spec.is_fixed) = (spec.lease.saturating_sub(*held_for), false);
+            }
+            let (request, answer) = Request::op(op);
             self.members[member].send(self.driver, self.lane, vec![request]);
             self.pending.push(answer.map(move |answer| (member, answer)).boxed());
         }

@@ -16,6 +16,8 @@ const LEAST_JITTER: Duration = Duration::from_millis(8);
 pub(crate) struct Tally {
     members: usize,
     ballots: Vec<(usize, Answer)>,
+    /// Those that lacked the hold, with no loss of data to explain it, whatever they said to an install.
+    lacking: Vec<usize>,
 }
 
 /// What to do about the members that have yet to answer.
@@ -31,7 +33,7 @@ pub(crate) enum Progress {
 
 impl Tally {
     pub(crate) fn new(members: usize) -> Self {
-        Self { members, ballots: Vec::with_capacity(members) }
+        Self { members, ballots: Vec::with_capacity(members), lacking: Vec::new() }
     }
 
     /// Replaces the member's earlier answer. A server that two URLs have come to share has one vote.
@@ -41,6 +43,9 @@ impl Tally {
         if term(&answer).is_none()
             || self.ballots.iter().all(|(_, other)| term(other) != term(&answer))
         {
+            let lacks_it = answer.outcome == Outcome::Gone
+                && answer.trust.is_some_and(|it| it.pause.is_none());
+            self.lacking.extend((lacks_it && !self.lacking.contains(&member)).then_some(member));
             self.ballots.push((member, answer));
         }
     }
@@ -133,11 +138,8 @@ impl Tally {
     }
 
     /// Whether so many members lack the hold, with no loss of data to explain it, that it has no majority.
-    fn is_gone(&self) -> bool {
-        let lacks_it = |it: &Answer| {
-            it.outcome == Outcome::Gone && it.trust.is_some_and(|it| it.pause.is_none())
-        };
-        self.members - self.members_that(lacks_it).len() < self.majority()
+    pub(crate) fn is_gone(&self) -> bool {
+        self.members - self.lacking.len() < self.majority()
     }
 
     pub(crate) fn renewal_outcome(&self) -> Outcome {

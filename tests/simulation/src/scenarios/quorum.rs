@@ -308,3 +308,63 @@ fn a_holder_keeps_its_lock_while_all_members_answer_slowly() {
     lost.retain(|it| !keeps_its_lock(*it));
     assert!(lost.is_empty(), "{lost:?}");
 }
+
+/// The lock is deleted on two members, and one of them answers `A` after the others have.
+#[test]
+fn a_deletion_is_noticed_though_one_member_that_shows_it_is_far_away() {
+    let is_noticed = |delay_ms: u64, next_keeps_it: bool| {
+        let (scene, [_, near, far]) = Scene::new(Topology::Quorum, 0);
+        let delay = Impairment::Delay(Duration::from_millis(delay_ms));
+        scene.world().network.impairments.push((far, A, delay));
+        let guards = Arc::new(Mutex::new(Vec::new()));
+        let taken = guards.clone();
+        scene.start(A, move |locks| async move {
+            let guard = locks.mutex(STOCK).lock().await.expect("it is free");
+            taken.lock().push(guard);
+        });
+        scene.wait(20);
+        while guards.lock()[0].valid_for() < Duration::from_secs(29) {
+            scene.wait_for(LOOK_EVERY);
+        }
+        let key = format!("{PREFIX}lock:{STOCK}");
+        for member in [near, far] {
+            scene.world().run_in_engine(member, &[b"DEL", key.as_bytes()]);
+        }
+        let taken = guards.clone();
+        scene.start(B, move |locks| async move {
+            let guard = locks.mutex(STOCK).lock().await.expect("most members are free");
+            taken.lock().push(guard);
+        });
+        scene.wait(2);
+        let next = guards.lock().remove(1);
+        let _kept = next_keeps_it.then_some(next);
+        scene.wait(12);
+        !guards.lock()[0].is_held()
+    };
+    let mut missed = vec![(1, true), (1, false), (80, true), (80, false)];
+    missed.retain(|&(delay_ms, next_keeps_it)| !is_noticed(delay_ms, next_keeps_it));
+    assert!(missed.is_empty(), "{missed:?}");
+}
+
+/// The members restart one by one, and get the hold back. Then its holder dies.
+#[test]
+fn a_fixed_lease_does_not_start_again_on_members_that_get_it_back() {
+    let (scene, [first, second, _]) = Scene::new(Topology::Quorum, 0);
+    scene.take(C, "other");
+    let (lease, started) = (Duration::from_secs(300), scene.now());
+    scene.start(A, move |locks| async move {
+        let _guard = locks.mutex(STOCK).lock().fixed_lease(lease).await.expect("it is free");
+        std::future::pending::<()>().await;
+    });
+    for member in [first, second] {
+        scene.wait(100);
+        scene.world().stop(member, State::Crashed);
+        scene.world().restart_server(member, Restored::Nothing);
+    }
+    scene.wait(PAST_DOUBT);
+    scene.world().stop(A, State::Crashed);
+    scene.wait(15);
+    scene.take(B, STOCK);
+    let took = scene.now() - started;
+    assert!(lease <= took && took < lease + Duration::from_secs(3), "{took:?}");
+}
