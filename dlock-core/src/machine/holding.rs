@@ -127,6 +127,7 @@ impl Machine {
     }
 
     fn reclaim(&mut self, now: Instant, id: QueueId, turn: Turn) {
+        self.queues[id].claim_expires = self.end_of_doubt(now);
         let queue = &mut self.queues[id];
         queue.unanswered_copies = queue.unanswered_copies.saturating_add(1);
         let action = Action::Reclaim {

@@ -55,6 +55,8 @@ pub(super) struct LocalQueue {
     pub(super) unanswered_copies: u16,
     /// Until this, a claim that got no reply may still arrive and make the entry again.
     pub(super) in_doubt_until: Instant,
+    /// Until this, the server would accept a copy of the last claim, answered or not.
+    pub(super) claim_expires: Instant,
     /// Its last attempt was not sent, and is worth making again after a heartbeat.
     pub(super) is_deferred: bool,
     pub(super) pause: Option<Pause>,
@@ -114,6 +116,7 @@ impl Machine {
                 streak_since: None,
                 unanswered_copies: 0,
                 in_doubt_until: Instant::ZERO,
+                claim_expires: Instant::ZERO,
                 is_deferred: false,
                 pause: None,
             });

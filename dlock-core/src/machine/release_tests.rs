@@ -176,3 +176,25 @@ fn a_hold_that_a_slow_member_installs_after_its_release_is_released_again_at_onc
     machine.handle_timeout(START);
     assert!(matches!(sent(&mut machine)[..], [Op { action: Action::Leave(_), .. }]));
 }
+
+#[test]
+fn a_detach_waits_until_no_copy_of_a_claim_can_arrive() {
+    let (mut machine, now) = (Machine::new([0; 16], Settings::default()), START + LEASE / 2);
+    let in_next_term = |outcome| {
+        let answer = answer(outcome, now);
+        Answer { trust: answer.trust.map(|it| Trust { term: 2, ..it }), ..answer }
+    };
+    let claim = held(&mut machine, Deployment::Plain);
+    machine.handle_timeout(now);
+    let renewal = sent(&mut machine).remove(0);
+    machine.handle_answer(now, &renewal, in_next_term(Outcome::Gone));
+    let reclaim = sent(&mut machine).remove(0);
+    assert!(matches!(reclaim.action, Action::Reclaim { .. }));
+    machine.handle_answer(now, &reclaim, in_next_term(GRANTED));
+
+    machine.handle_detach(now, &claim, None, oneshot::channel().0);
+    machine.handle_timeout(now + Settings::default().response_timeout);
+    assert!(sent(&mut machine).is_empty());
+    machine.handle_timeout(machine.end_of_doubt(now));
+    assert!(matches!(sent(&mut machine)[..], [Op { action: Action::Detach(_), .. }]));
+}

@@ -45,7 +45,7 @@ pub(super) struct PendingRelease {
     in_doubt_until: Instant,
     /// Whether such an acquire is still unanswered, so that a process must not end before then.
     is_in_doubt: bool,
-    /// Until this, the holder may still be at work.
+    /// Until this, the holder may still be at work, or its claim on its way.
     not_before: Instant,
     still_at_work: BTreeSet<u64>,
     /// By then the entry has expired anyway.
@@ -93,7 +93,12 @@ impl Machine {
         let (action, lane, not_before, still_at_work) = match how {
             Ending::Release(lane) => (leave, lane, Instant::ZERO, BTreeSet::new()),
             Ending::ReleaseAt(at, claims) => (leave, Lane::Watchdog, at, claims),
-            Ending::Detach(action) => (action, Lane::Foreground, Instant::ZERO, BTreeSet::new()),
+            // A's claim is delayed, A detaches, and B resumes the ticket. The claim then finds its own
+            // token under another id, and would displace B as stale. The same goes for a `once` record.
+            Ending::Detach(action) => {
+                let not_before = queue.claim_expires.max(queue.in_doubt_until);
+                (action, Lane::Foreground, not_before, BTreeSet::new())
+            }
         };
         let (key, lease) = ((queue.lock.digest, queue.entry), queue.spec.lease);
         let is_detach = action.detaches();
