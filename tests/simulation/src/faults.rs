@@ -283,14 +283,15 @@ impl Striker<'_> {
             _ if self.world.primaries().contains(&upstream) && self.random.bool() => {
                 self.world.add_server(Some(upstream));
                 self.then(move |world| {
-                    let is_needed = world.primaries().contains(&replica);
+                    let is_needed =
+                        world.primaries().contains(&replica) || world.is_last_in_url(replica);
                     if !is_needed && world.servers[&replica].upstream == Some(upstream) {
                         world.retire(replica);
                     }
                 });
             }
             _ => {
-                self.world.is_up(replica).then_some(())?;
+                (self.world.is_up(replica) && !self.world.is_last_in_url(replica)).then_some(())?;
                 self.world.retire(replica);
                 self.then(move |world| {
                     let is_cluster = world.deployment.topology == Topology::Cluster;

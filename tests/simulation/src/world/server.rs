@@ -12,6 +12,7 @@ use dlock_workload::clock::Time;
 use super::cluster::{Member, WARM_UP};
 use super::replication::{Link, Stream, Uplink};
 use super::{Host, State, World, ip_of};
+use crate::plan::{Deployment, Topology};
 
 /// The servers' clocks start here, since the Unix epoch.
 const FIRST_MOMENT: Duration = Duration::from_secs(1_800_000_000);
@@ -198,6 +199,15 @@ impl World {
     pub fn retire(&mut self, host: Host) {
         self.stop(host, State::Crashed);
         self.server(host).is_retired = true;
+    }
+
+    /// Whether no other of a Cluster's first nodes is left. Without it, a client that is cut off while
+    /// all the nodes that it knows are replaced would have no way to find the Cluster again.
+    pub fn is_last_in_url(&self, host: Host) -> bool {
+        let Deployment { topology, primaries, replicas, .. } = self.deployment;
+        let first_nodes = self.servers.iter().take(primaries * (1 + replicas));
+        topology == Topology::Cluster
+            && first_nodes.filter(|(_, it)| !it.is_retired).map(|(it, _)| *it).eq([host])
     }
 
     /// Gives the address to an empty server that has long been up.
