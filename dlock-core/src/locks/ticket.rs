@@ -163,7 +163,10 @@ impl Part {
         {
             let answer =
                 client.driver().run_op(&Op { lock: claim.lock.clone(), entry, action }).await?;
+            let carries_over =
+                |trust| client.driver().read(|machine, _| machine.carries_over_to(claim, &trust));
             if !matches!(answer.outcome, Outcome::Granted(_) | Outcome::Done)
+                || !answer.trust.is_none_or(carries_over)
                 || self.valid_for().is_zero()
             {
                 return Err(claim.lock.lost());

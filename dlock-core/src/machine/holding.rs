@@ -277,6 +277,12 @@ impl Machine {
         self.queue_held_by(claim).map(|id| self.queues[id].spec.clone())
     }
 
+    /// Whether the hold may go on in the term that `trust` is about.
+    pub(crate) fn carries_over_to(&self, claim: &Claim, trust: &Trust) -> bool {
+        let phase = self.queue_held_by(claim).map(|id| self.queues[id].phase);
+        matches!(phase, Some(Phase::Held(turn)) if turn.validity.carries_over_to(trust))
+    }
+
     pub(crate) fn is_reclaiming(&self, claim: &Claim) -> bool {
         self.queue_held_by(claim).is_some_and(|id| self.queues[id].unanswered_copies > 0)
     }

@@ -9,9 +9,9 @@ use futures::channel::oneshot;
 use super::queue::Phase;
 use super::terms::UnconfirmedRelease;
 use super::timers::{Alarm, Timer};
+use super::validity::Validity;
 use super::{Claim, Lane, Machine, QueueId, TAKE_OVER_AFTER};
 use crate::clock::{Instant, back_off, drift_allowance};
-use crate::protocol::term::TermId;
 use crate::protocol::{Action, Answer, Failure, Lock, Op, Outcome, Release, WAITER_LEASE};
 
 /// The lock's digest, so that one lock's releases can be found, and the entry's number.
@@ -31,8 +31,8 @@ pub(super) struct PendingRelease {
     lock: Arc<Lock>,
     action: Action,
     receipt: Option<Receipt>,
-    /// The term in which the server last had the hold. Only there does "no such entry" mean a loss.
-    term: Option<TermId>,
+    /// That of the hold as it ended. Only in its term does "no such entry" mean a loss.
+    validity: Option<Validity>,
     /// Until the server has done it once.
     is_pending: bool,
     /// While a copy is unanswered or may have run, "no such entry" may be that copy's doing.
@@ -60,7 +60,7 @@ impl PendingRelease {
             lock,
             action,
             receipt: None,
-            term: None,
+            validity: None,
             is_pending: true,
             unanswered: 0,
             may_have_run: false,
@@ -105,12 +105,11 @@ impl Machine {
         if is_detach && queue.unanswered_copies > 0 {
             self.spare_copies.insert(queue.entry, queue.unanswered_copies);
         }
-        let term =
-            if let Phase::Held(turn) = queue.phase { Some(turn.validity.term) } else { None };
+        let validity = if let Phase::Held(turn) = queue.phase { Some(turn.validity) } else { None };
         let in_doubt_until = if is_detach { Instant::ZERO } else { queue.in_doubt_until };
         let release = PendingRelease {
             receipt,
-            term,
+            validity,
             in_doubt_until,
             is_in_doubt: now < in_doubt_until,
             not_before,
@@ -118,10 +117,25 @@ impl Machine {
             ..PendingRelease::new(now, queue.lock.clone(), action, lease)
         };
         self.releases.insert(key, release);
-        if now < not_before {
-            self.set_release_due(key, not_before);
-        } else {
-            self.send_release(now, key, lane);
+        if now >= not_before {
+            return self.send_release(now, key, lane);
+        }
+        self.set_release_due(key, not_before);
+        if is_detach {
+            self.keep_until_detached(now, id, not_before - now);
+        }
+    }
+
+    /// Nothing renews a hold whose detach is held back for `wait`, so a short lease has to cover that.
+    fn keep_until_detached(&mut self, now: Instant, id: QueueId, wait: Duration) {
+        let Phase::Held(turn) = self.queues[id].phase else { return };
+        let Op { lock, entry, mut action } = self.keep_op(now, id);
+        if let Action::Keep { spec, .. } = &mut action {
+            let needed = wait + spec.lease.min(self.settings.response_timeout);
+            if turn.validity.lease_left(now) < needed {
+                (spec.lease, spec.is_fixed) = (needed, false);
+                self.send(Lane::Watchdog, lock, entry.number, action);
+            }
         }
     }
 
@@ -163,7 +177,7 @@ impl Machine {
         if let Some(earlier) = self.releases.remove(&key) {
             release.in_doubt_until = release.in_doubt_until.max(earlier.in_doubt_until);
             release.is_in_doubt |= earlier.is_in_doubt;
-            release.term = earlier.term;
+            release.validity = earlier.validity;
             release.alarm = earlier.alarm;
             release.receipt = earlier.receipt;
             release.receipt_due = earlier.receipt_due;
@@ -389,9 +403,12 @@ impl Machine {
         }
 
         let term = answer.trust.map(|trust| trust.term);
-        let may_be_own_doing =
-            is_release && (release.may_have_run || term.is_none() || term != release.term);
-        let was_lost = answer.outcome == Outcome::Gone && !may_be_own_doing;
+        let is_same_term = term.is_some() && term == release.validity.map(|it| it.term);
+        let may_be_own_doing = is_release && (release.may_have_run || !is_same_term);
+        // A detaches on the new primary, its hold runs out on the old one, and that grants it to B.
+        let is_left_behind = !is_release
+            && release.validity.zip(answer.trust).is_some_and(|(it, to)| !it.carries_over_to(&to));
+        let was_lost = answer.outcome == Outcome::Gone && !may_be_own_doing || is_left_behind;
         if was_lost && release.receipt.is_some() && release.unanswered > 0 {
             return;
         }

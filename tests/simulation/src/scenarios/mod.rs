@@ -17,6 +17,7 @@ mod returning_replicas;
 mod rollbacks;
 mod sentinel_epochs;
 mod successors;
+mod tickets;
 mod undated_events;
 mod unsynced_heirs;
 
