@@ -94,11 +94,12 @@ impl Machine {
             Ending::Release(lane) => (leave, lane, Instant::ZERO, BTreeSet::new()),
             Ending::ReleaseAt(at, claims) => (leave, Lane::Watchdog, at, claims),
             // A's claim is delayed, A detaches, and B resumes the ticket. The claim then finds its own
-            // token under another id, and would displace B as stale. The same goes for a `once` record.
-            Ending::Detach(action) => {
+            // token under another id, and would displace B as stale.
+            Ending::Detach(action @ Action::Detach(_)) => {
                 let not_before = queue.claim_expires.max(queue.in_doubt_until);
                 (action, Lane::Foreground, not_before, BTreeSet::new())
             }
+            Ending::Detach(record) => (record, Lane::Foreground, Instant::ZERO, BTreeSet::new()),
         };
         let (key, lease) = ((queue.lock.digest, queue.entry), queue.spec.lease);
         let is_detach = action.detaches();

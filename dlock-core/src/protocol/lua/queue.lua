@@ -183,7 +183,8 @@ local function displace(wanted_form, weight, limit, token)
   local in_the_way = {}
   for id, entry in pairs(entries) do
     if entry and (form ~= wanted_form or entry.role ~= WAITING and entry.weight + weight > limit) then
-      if entry.token > token then
+      -- A record with the claim's own token is of its own run, which has ended since.
+      if entry.token > token or id == RECORD and entry.token == token then
         return false
       end
       in_the_way[id] = entry

@@ -74,3 +74,32 @@ fn a_reader_is_detached_only_if_its_hold_carries_on() {
         assert_eq!(detach().is_ok(), carries_on, "{failover}");
     }
 }
+
+/// The network repeats some requests, so a copy of `A`'s claim may follow its record.
+#[test]
+fn a_run_that_ends_just_after_its_claim_is_recorded_for_good() {
+    let hour = Duration::from_secs(3600);
+    for phase in 0..100 {
+        let (scene, [server]) = Scene::new(Topology::Plain, 0);
+        let ((go, is_time), (done, mut is_remembered)) = (oneshot::channel(), oneshot::channel());
+        let executor = scene.executor.clone();
+        scene.start(A, move |locks| async move {
+            let once = locks.once(STOCK, hour).lease(Duration::from_secs(1));
+            let Ok(dlock::OnceStart::Yours(run)) = once.start().await else { panic!("it is due") };
+            is_time.await.expect("the scene goes on");
+            run.finish().await.expect("the hold was claimed back");
+            executor.sleep(Duration::from_secs(35)).await;
+            let _ = done.send(matches!(once.start().await, Ok(dlock::OnceStart::DoneBefore)));
+        });
+        scene.wait_for(Duration::from_millis(5000 + 47 * phase));
+        scene.world().network.impairments.push((A, server, Impairment::Repeats));
+        scene.world().flush(server);
+        while scene.record(server).is_empty() {
+            scene.wait_for(LOOK_EVERY);
+        }
+        scene.wait_for(LOOK_EVERY);
+        go.send(()).expect("it waits");
+        scene.wait(40);
+        assert_eq!(is_remembered.try_recv(), Ok(Some(true)), "{phase}");
+    }
+}
