@@ -42,6 +42,9 @@ impl Driver {
             return batch.fail(&Failure::not_run(Error::bad_input("a quorum cannot run this")));
         };
         let (sent, mut vote) = (self.now(), Vote::new(self, members, lane, &op));
+        let was_valid_until = matches!(op.action, Action::Keep { .. })
+            .then(|| self.read(|machine, _| machine.valid_until(op.entry.number)))
+            .flatten();
         vote.ask(&op, 0..members.len());
         let outcome = match &op.action {
             Action::Acquire { spec, .. } => vote.acquire(&op, spec, sent).await,
@@ -75,12 +78,17 @@ impl Driver {
             }
         }
         let answered = self.now();
+        // Past that time the hold may just have run out on a slow member, with another in its place.
+        if let Some(end) = was_valid_until.filter(|it| answered < *it && vote.has_stragglers()) {
+            until(self.lanes.runtime(lane).sleep(end - answered), vote.finish()).await;
+        }
+        let was_gone = vote.tally.is_gone();
         vote.finish().await;
         let is_held = is_granted(&answer.outcome);
         let is_unfinished = match op.action {
             // The install on a near member has made a majority before a far one said that it lacks the
             // hold too. Another may have had the lock on those two.
-            Action::Keep { .. } if is_held && vote.tally.is_gone() => {
+            Action::Keep { .. } if is_held && was_gone => {
                 let loss = Answer { outcome: Outcome::Gone, ..answer.clone() };
                 self.update(|machine, now| {
                     // If the hold was released meanwhile, this has it released again.

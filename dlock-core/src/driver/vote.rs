@@ -138,7 +138,9 @@ impl<'a> Vote<'a> {
     }
 
     fn add(&mut self, member: usize, answer: Answer) {
-        if let Some(entry) = self.entry.filter(|_| may_have_run(&answer.outcome)) {
+        // One that was not sent has no trust. Any other has run, and is only no vote yet.
+        let is_early = is_deferred(&answer.outcome) && answer.trust.is_some();
+        if let Some(entry) = self.entry.filter(|_| is_early || may_have_run(&answer.outcome)) {
             let mut latest = self.members[member].latest_entry.lock();
             *latest = (entry.max(latest.0), answer.sent.max(latest.1));
         }

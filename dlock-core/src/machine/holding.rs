@@ -126,6 +126,13 @@ impl Machine {
         }
     }
 
+    /// Until when the answers so far let this entry's hold be trusted.
+    pub(crate) fn valid_until(&self, entry: u64) -> Option<Instant> {
+        let id = *self.queues_by_entry.get(&entry)?;
+        let Phase::Held(turn) = self.queues[id].phase else { return None };
+        Some(turn.validity.until)
+    }
+
     fn reclaim(&mut self, now: Instant, id: QueueId, turn: Turn) {
         self.queues[id].claim_expires = self.end_of_doubt(now);
         let queue = &mut self.queues[id];

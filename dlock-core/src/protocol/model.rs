@@ -132,6 +132,9 @@ impl Open<'_> {
             (Action::Install { .. }, None, _) if !self.entries.is_empty() => {
                 Outcome::Busy { retry_in: Duration::MAX, used: 0 }
             }
+            (Action::Install { .. }, Some(at), _) if self.entries[at].role == Role::Revoked => {
+                Outcome::Gone
+            }
             (Action::TakeForeign { .. }, None, _) if !self.entries.is_empty() => self.busy(),
             (Action::Install { spec, token, reserve }, ..) => {
                 *self.mark = (*self.mark).max(token + u64::from(*reserve) - 1);

@@ -283,9 +283,7 @@ impl Conditions {
         };
         match error {
             // It may count after the next heartbeat. A failure would leave the vote to a silent member.
-            Some(error) if is_stale_vote && matches!(op.action, Action::Keep { .. }) => {
-                Outcome::Deferred(error)
-            }
+            Some(error) if is_stale_vote && !op.action.admits() => Outcome::Deferred(error),
             Some(error) => Outcome::Failed(Failure::unknown(error)),
             None => outcome,
         }

@@ -10,10 +10,6 @@ local function detached_entry(weight, limit, token, who)
   }
 end
 
-local function is_revoked(entry)
-  return entry.role == DETACHED and entry.reserved == REVOKED
-end
-
 local function detach(index, id, duration)
   local entry = get_live(id)
   if not entry or entry.role == WAITING or is_revoked(entry) then

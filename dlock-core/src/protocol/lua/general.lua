@@ -21,8 +21,10 @@ local function run_key(lock_key, from, last, state)
         install(index, id, arguments, reserve, amount)
       elseif code == EVICT then
         evict_foreign(index, arguments)
+      elseif code == INSTALL then
+        install_plain(index, id, arguments, amount)
       else
-        take_foreign(index, id, arguments, code == INSTALL and 0 or reserve, amount)
+        take_foreign(index, id, arguments, reserve, amount)
       end
     else
       if not is_open then

@@ -1,7 +1,7 @@
 -- The weighted FIFO queue under the mutex, the read-write lock and the semaphore.
 --
 -- Takes  store, with a key open
--- Gives  promote, take_form, and a function for each operation on a queue
+-- Gives  promote, take_form, is_revoked, and a function for each operation on a queue
 
 local function admit(id, entry, deadline)
   entry.role, entry.since = HOLDING, now
@@ -58,6 +58,10 @@ local function get_live(id)
     return false
   end
   return entry
+end
+
+local function is_revoked(entry)
+  return entry.role == DETACHED and entry.reserved == REVOKED
 end
 
 local function report_entry(index, id, entry)
@@ -219,7 +223,9 @@ end
 -- What `install` does, for a key with no TTL.
 local function install_entry(index, id, arguments, reserve, token)
   local entry = get_live(id)
-  if entry then
+  if entry and is_revoked(entry) then
+    return report(index, GONE)
+  elseif entry then
     remove(id, entry)
   end
   if form == LATCH_FORM or holders + waiters > 0 then

@@ -1,7 +1,7 @@
 -- Holds that have no queue: one on another library's key, and a quorum's hold on one server.
 --
--- Takes  store's `key` and `is_plain`; the key must not be open
--- Gives  take_foreign, evict_foreign and install
+-- Takes  store's `key` and `is_plain`, and queue's `is_revoked`; the key must not be open
+-- Gives  take_foreign, evict_foreign, install and install_plain
 
 -- The others poll a plain lock, by default at most 250 ms apart. So once in each round of the clock,
 -- whoever follows a holder of dlock's leaves it free for that long. We poll while they have it.
@@ -73,10 +73,23 @@ local function install(index, id, arguments, reserve, token)
     if not text then
       return report(index, BUSY, NEVER)
     end
-    left = read_entry(text).deadline - now
+    local entry = read_entry(text)
+    -- A renewal finds a revoked hold gone, and must not undo the forced unlock by putting it back.
+    if is_revoked(entry) and not has_expired(entry) then
+      return report(index, GONE)
+    end
+    left = entry.deadline - now
     call('HDEL', key, id)
   end
   draw_tokens(1)
   mark = math.max(mark, token + reserve - 1)
   install_thin(id, arguments, token, left)
+end
+
+local function install_plain(index, id, arguments, token)
+  local holder, entry = plain_entry(key, call('GET', key))
+  if holder == id and is_revoked(entry) then
+    return report(index, GONE)
+  end
+  take_foreign(index, id, arguments, 0, token)
 end

@@ -368,3 +368,79 @@ fn a_fixed_lease_does_not_start_again_on_members_that_get_it_back() {
     let took = scene.now() - started;
     assert!(lease <= took && took < lease + Duration::from_secs(3), "{took:?}");
 }
+
+/// `B` cannot reach one member, and `A` another. If `A` listens for forced unlocks on either, only its
+/// renewal meets the revoked entry.
+#[test]
+fn a_renewal_does_not_undo_a_forced_unlock_that_its_holder_has_not_heard_of() {
+    let is_unlocked = |order: usize, is_plain: bool| {
+        let (scene, mut members) = Scene::new::<3>(Topology::Quorum, 0);
+        members.rotate_left(order);
+        let [unrevoked, away, _] = members;
+        let stock = move |locks: Client| match is_plain {
+            true => locks.plain_lock(STOCK),
+            false => locks.mutex(STOCK),
+        };
+        let guard = Arc::new(Mutex::new(None));
+        let taken = guard.clone();
+        scene.start(A, move |locks| async move {
+            let guard = stock(locks).lock().await.expect("it is free");
+            *taken.lock() = Some(guard);
+        });
+        scene.wait(7);
+        scene.cut(&[A], &[away]);
+        scene.cut(&[B], &[unrevoked]);
+        scene.start(B, move |locks| async move {
+            let _ = stock(locks).force_unlock().await;
+        });
+        scene.wait(35);
+        let guard = guard.lock().take();
+        !guard.expect("it was granted").is_held()
+    };
+    let cases = (0..3).flat_map(|order| [(order, false), (order, true)]);
+    let kept: Vec<_> = cases.filter(|&(order, is_plain)| !is_unlocked(order, is_plain)).collect();
+    assert!(kept.is_empty(), "{kept:?}");
+}
+
+/// The hold has run out on a member, which is back in reach with 1.5 s left. The install is answered
+/// before that member's heartbeat.
+#[test]
+fn an_install_that_is_no_vote_yet_does_not_leave_the_renewal_to_a_silent_member() {
+    let keeps_its_lock = |phase: u64| {
+        let (scene, [silent, away, _]) = Scene::new(Topology::Quorum, 0);
+        scene.take_confirmed(A);
+        scene.cut(&[A], &[away]);
+        scene.wait_for(Duration::from_millis(80_000 + 1370 * phase));
+        scene.world().stop(silent, State::Off);
+        scene.wait(1);
+        scene.wait_for(scene.valid_for(A) - Duration::from_millis(1500 + 150 * phase));
+        scene.heal(A);
+        scene.wait(8);
+        scene.valid_for(A) > Duration::ZERO
+    };
+    let lost: Vec<_> = (0..8).filter(|it| !keeps_its_lock(*it)).collect();
+    assert!(lost.is_empty(), "{lost:?}");
+}
+
+/// One member lacks the hold, and another stalls. The first gets it back just in time. It then runs out
+/// on the second, which says so to that same renewal.
+#[test]
+fn a_hold_that_runs_out_on_a_stalled_member_after_its_renewal_is_not_lost() {
+    let keeps_its_lock = |phase: u64| {
+        let (scene, [stalled, away, _]) = Scene::new(Topology::Quorum, 0);
+        scene.take_confirmed(A);
+        scene.cut(&[A], &[away]);
+        scene.wait_for(Duration::from_millis(40_000 + 1370 * phase));
+        scene.world().processes[stalled].pauses += 1;
+        scene.wait(1);
+        scene.wait_for(scene.valid_for(A) - Duration::from_millis(700 + 150 * phase));
+        scene.heal(A);
+        scene.wait_for(scene.valid_for(A) + Duration::from_millis(400));
+        assert!(scene.valid_for(A) > Duration::ZERO, "it is renewed in time");
+        scene.world().processes[stalled].pauses -= 1;
+        scene.wait(35);
+        scene.valid_for(A) > Duration::ZERO
+    };
+    let lost: Vec<_> = (0..6).filter(|it| !keeps_its_lock(*it)).collect();
+    assert!(lost.is_empty(), "{lost:?}");
+}
