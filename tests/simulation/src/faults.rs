@@ -334,7 +334,7 @@ impl Striker<'_> {
                 .keys()
                 .copied()
                 .skip(spared)
-                .filter(|&it| self.world.is_up(it))
+                .filter(|&it| self.world.is_up(it) && self.world.can_spare_sentinel(it))
                 .collect(),
         )?;
         self.world.stop(old, State::Crashed);

@@ -102,7 +102,9 @@ impl World {
         let words: Vec<&[u8]> =
             [command.name().as_bytes()].into_iter().chain(command.arguments()).collect();
         let Some(server) = self.servers.get(&host) else {
-            return Some(self.ask_sentinel(host, &words));
+            let reply = self.ask_sentinel(host, &words);
+            self.trace(id, &words, &reply);
+            return Some(reply);
         };
         let (is_asking, offset_before) =
             (std::mem::take(&mut session.is_asking), server.stream.offset);

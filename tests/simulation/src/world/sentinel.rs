@@ -123,6 +123,13 @@ impl World {
             .for_each(|it| it.peers.retain(|peer, _| !retired.contains(peer)));
     }
 
+    /// Whether another knows of every failover that this one does. Otherwise the old Sentinels and
+    /// the new would name different servers under one epoch, and never agree.
+    pub fn can_spare_sentinel(&self, host: Host) -> bool {
+        let mut others = self.sentinels.iter().filter(|(it, _)| **it != host);
+        others.any(|(_, it)| !it.is_retired && it.epoch >= self.sentinels[&host].epoch)
+    }
+
     pub(super) fn primary_by_sentinels(&self) -> Host {
         self.sentinels.values().max_by_key(|it| it.epoch).expect("there are Sentinels").primary
     }
