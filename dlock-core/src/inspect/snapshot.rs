@@ -99,32 +99,33 @@ impl Handle {
             .await
     }
 
-    /// What most of a majority say, preferring a holder to none.
+    /// What most of a majority say, preferring a holder to none. Each member draws a token of its own
+    /// before it is told the holder's, so a token counts only if a majority may have it.
     async fn ask_quorum(&self, call: &Call) -> Result<Snapshot> {
         let driver = self.client.driver();
         let (members, majority) = (driver.addresses(), driver.majority());
         let mut replies: FuturesUnordered<_> =
             members.iter().map(|member| driver.call_server(member, call.clone())).collect();
         let (mut views, mut error) = (Vec::<Snapshot>::new(), Error::ShutDown);
-        let holder = |view: &Snapshot| view.status.holders.first().map(|holder| holder.id.clone());
+        let holder =
+            |view: &Snapshot| view.status.holders.first().map(|it| (it.id.clone(), it.token));
+        let agreeing = |views: &[Snapshot], view: &Snapshot| {
+            views.iter().filter(|it| holder(it) == holder(view)).count()
+        };
         while let Some(reply) = replies.next().await {
             match reply.and_then(|reply| self.parse(&reply)) {
-                Ok(view)
-                    if views.iter().filter(|it| holder(it) == holder(&view)).count() + 1
-                        >= majority =>
-                {
-                    return Ok(view);
-                }
+                Ok(view) if agreeing(&views, &view) + 1 >= majority => return Ok(view),
                 Ok(view) => views.push(view),
                 Err(cause) => error = cause,
             }
         }
-        let has_majority = views.len() >= majority;
-        views
-            .into_iter()
-            .max_by_key(|it| it.status.is_locked())
-            .filter(|_| has_majority)
-            .ok_or(error)
+        let likeliest = views.iter().max_by_key(|it| (it.status.is_locked(), agreeing(&views, it)));
+        let mut view = likeliest.filter(|_| views.len() >= majority).ok_or(error)?.clone();
+        let unheard = members.len() - views.len();
+        if agreeing(&views, &view) + unheard < majority {
+            view.status.holders.iter_mut().for_each(|it| it.token = None);
+        }
+        Ok(view)
     }
 
     fn parse(&self, reply: &Value) -> Result<Snapshot> {

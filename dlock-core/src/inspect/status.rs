@@ -58,7 +58,8 @@ pub struct Participant {
     pub age: Duration,
     /// How long until the server forgets it, if it is not heard from.
     pub lease_left: Duration,
-    /// A holder's fencing token. Where tasks take turns, it is that of the first for 50 ms.
+    /// A holder's fencing token. Where tasks take turns, it is that of the first for 50 ms. On a
+    /// quorum there is none until a majority has agreed on it.
     pub token: Option<u64>,
     /// Whether the hold was [detached](crate::Guard::detach), as a ticket or a finished `once`.
     pub is_detached: bool,

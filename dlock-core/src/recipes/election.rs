@@ -96,7 +96,8 @@ impl Election {
 
     /// Who leads now, if anyone.
     pub async fn leader(&self) -> Result<Option<Participant>> {
-        Ok(self.mutex.status().await?.holders.into_iter().next())
+        // One with no token is a candidate on a quorum, and may still lose.
+        Ok(self.mutex.status().await?.holders.into_iter().find(|it| it.token.is_some()))
     }
 
     /// Who leads now, and then each change. It looks four times a second, so it may miss a shorter

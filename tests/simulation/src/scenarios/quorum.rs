@@ -1,5 +1,7 @@
 //! Members of a quorum that are replaced, fall silent, or come back with stale data.
 
+use futures::StreamExt;
+
 use super::*;
 
 impl Scene {
@@ -443,4 +445,45 @@ fn a_hold_that_runs_out_on_a_stalled_member_after_its_renewal_is_not_lost() {
     };
     let lost: Vec<_> = (0..6).filter(|it| !keeps_its_lock(*it)).collect();
     assert!(lost.is_empty(), "{lost:?}");
+}
+
+/// Each member draws a token of its own, and gets the leader's only with the second round trip.
+#[test]
+fn an_observer_sees_a_leader_once_and_with_its_token() {
+    let sees_only_that = |order: usize, delays_ms: [u64; 3]| {
+        let (scene, mut members) = Scene::new::<3>(Topology::Quorum, 0);
+        members.rotate_left(order);
+        for (member, delay_ms) in members.into_iter().zip(delays_ms) {
+            let delay = Impairment::Delay(Duration::from_millis(delay_ms));
+            scene.world().network.impairments.push((A, member, delay));
+        }
+        // The observer hears the member that is furthest from the leader among the first two.
+        for (member, delay_ms) in [(members[0], 20), (members[2], 10)] {
+            let delay = Impairment::Delay(Duration::from_millis(delay_ms));
+            scene.world().network.impairments.push((member, B, delay));
+        }
+        let (token, seen) = (Arc::new(Mutex::new(None)), Arc::new(Mutex::new(Vec::new())));
+        let (won, noted) = (token.clone(), seen.clone());
+        scene.start(B, move |locks| async move {
+            let mut leaders = locks.election(STOCK).observe();
+            while let Some(leader) = leaders.next().await {
+                noted.lock().push(leader.expect("all members answer").map(|it| it.token));
+            }
+        });
+        let executor = scene.executor.clone();
+        scene.start(A, move |locks| async move {
+            // Every member can vote by the time of the campaign.
+            let _other = locks.mutex("other").lock().await.expect("it is free");
+            executor.sleep(Duration::from_secs(5)).await;
+            let leadership = locks.election(STOCK).campaign("a").await.expect("it is alone");
+            *won.lock() = Some(leadership.token());
+            std::future::pending::<()>().await;
+        });
+        scene.wait(20);
+        *seen.lock() == [None, Some(*token.lock())]
+    };
+    let delays = [[1, 300, 600], [300, 350, 400]];
+    let cases = (0..3).flat_map(|order| delays.map(|it| (order, it)));
+    let misled: Vec<_> = cases.filter(|&(order, delays)| !sees_only_that(order, delays)).collect();
+    assert!(misled.is_empty(), "{misled:?}");
 }
