@@ -170,6 +170,14 @@ impl Topology {
         }
     }
 
+    /// A node has sent a request on to `address`, which is importing its slot. If that is its first, only
+    /// a client that stays connected would notice a restart.
+    pub(crate) fn handle_import(&mut self, now: Instant, address: &Address) {
+        if let Some(server) = self.servers.get_mut(address).filter(|it| it.slots.is_empty()) {
+            server.kept_until = now + self.settings.horizon;
+        }
+    }
+
     pub(super) fn set_primary(&mut self, primary: &Address) {
         let whole = Shard { first_slot: 0, last_slot: SLOTS as u16 - 1, primary: primary.clone() };
         self.set_layout(&[whole], [primary.clone()].into());

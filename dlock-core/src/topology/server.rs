@@ -32,6 +32,8 @@ pub(super) struct Server {
     pub(super) importing: Slots,
     /// Until then it is kept even if no node lists it, since a request has been sent on to it.
     pub(super) kept_until: Instant,
+    /// If it has restarted as it imported its first slot: when the holds that it lost have run out.
+    pub(super) lost_imports_until: Instant,
     /// The copies of its record, by slot, as the latest heartbeat found them.
     pub(super) copies: BTreeMap<u16, StoredRecord>,
     /// Whether that heartbeat looked at the ends of the slots as they were a moment before. In a
@@ -121,6 +123,7 @@ impl Server {
             relisted_at: Instant::ZERO,
             importing: Slots::default(),
             kept_until: Instant::ZERO,
+            lost_imports_until: Instant::ZERO,
             copies: BTreeMap::new(),
             was_searched: false,
             term: None,

@@ -60,7 +60,7 @@ pub(super) struct Evidence<'a> {
     pub(super) imported_elsewhere: Vec<&'a Slots>,
     /// In a Cluster, when the last pause of any other primary ends, on this server's clock.
     pub(super) peers_open_ms: u64,
-    /// The slots of nodes that have vanished, and when their holds have run out.
+    /// The slots whose keys were lost with no term to show it, and when their holds have run out.
     pub(super) abandoned: Vec<(&'a Slots, u64)>,
     pub(super) void_terms: &'a [TermId],
     /// A term whose server has been seen to be a replica since, and its count of syncs then.

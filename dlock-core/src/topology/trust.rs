@@ -219,8 +219,8 @@ impl Conditions {
 
     /// Whether a release in this slot may hand its lock to the next waiter.
     pub(crate) fn is_open(&self, slot: u16) -> bool {
-        self.trust().is_some_and(|trust| trust.pause.is_none())
-            && self.gained_slots.as_ref().is_none_or(|(slots, _)| !slots.contains(slot))
+        (self.term.as_ref())
+            .is_ok_and(|(term, trust)| trust.pause.is_none() && term.record.slots.contains(slot))
     }
 
     /// What to answer in place of a grant in this slot, unless one may be made.

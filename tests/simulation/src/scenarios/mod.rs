@@ -4,6 +4,7 @@
 mod empty_nodes;
 mod holders;
 mod idle_clients;
+mod interrupted_moves;
 mod late_records;
 mod long_resharding;
 mod lost_replicas;

@@ -1,0 +1,97 @@
+//! One of the two nodes of a migration loses data, a client reaches both throughout, and the migration
+//! is finished afterwards.
+
+use super::resharding::{cluster, cluster_in_use};
+use super::*;
+use crate::world::range_of;
+
+/// In the slot of [`STOCK`], whose key has no hash tag.
+const BESIDE_STOCK: &str = "{test:lock:stock}";
+
+impl Scene {
+    /// As [`Scene::ask`], for the only permit of a semaphore.
+    fn ask_for_permit(&self, client: Host) {
+        let (executor, holds) = (self.executor.clone(), self.holds.clone());
+        self.start(client, move |locks| async move {
+            let guard = locks.semaphore(STOCK, 1).acquire().await.expect("it waits");
+            let since = executor.now();
+            while guard.is_held() {
+                holds.lock().insert(client, since..executor.now() + guard.valid_for());
+                executor.sleep(LOOK_EVERY).await;
+            }
+        });
+    }
+}
+
+/// `D` holds a lock in the same slot, so its renewals keep it connected to the target.
+fn target_restarts_empty(is_a_new_node: bool) {
+    let (scene, range, [source, other, _]) = cluster_in_use(0);
+    assert_eq!(range_of(format!("{PREFIX}lock:{BESIDE_STOCK}").as_bytes()), range);
+    scene.take(D, BESIDE_STOCK);
+    let target = if is_a_new_node { scene.world().add_node() } else { other };
+    scene.wait(5);
+    scene.world().start_resharding(range, source, target);
+    scene.wait(19);
+    scene.isolate(&[A]);
+    scene.world().stop(target, State::Crashed);
+    scene.world().restart_server(target, Restored::Nothing);
+    scene.wait(5);
+    scene.world().finish_resharding(range, source, target);
+    scene.assert_is_handed_over(A, B);
+}
+
+#[test]
+fn a_node_with_slots_that_restarts_empty_as_it_imports_another_waits() {
+    target_restarts_empty(false);
+}
+
+#[test]
+fn a_new_node_that_restarts_empty_as_it_imports_its_first_slot_waits() {
+    target_restarts_empty(true);
+}
+
+/// `A` holds and `B` waits. Their node goes back 8 s, so `A`'s entry runs out while `A` still trusts it.
+/// `A` is out of reach until just after that. If `moves`, the slot is half moved at that moment.
+fn entry_runs_out_in_a_pause(ask: impl Fn(&Scene, Host), moves: bool) -> Scene {
+    let (scene, range, [source, target, _]) = cluster(0);
+    scene.take(C, "other");
+    scene.wait(35);
+    ask(&scene, A);
+    scene.wait(3);
+    ask(&scene, B);
+    scene.wait(2);
+    let restart = scene.snapshot(source);
+    scene.wait(8);
+    scene.isolate(&[A]);
+    restart();
+    scene.wait(19);
+    if moves {
+        scene.world().start_resharding(range, source, target);
+    }
+    scene.wait(4);
+    if moves {
+        scene.world().finish_resharding(range, source, target);
+    }
+    scene.heal(A);
+    scene.wait(30);
+    scene
+}
+
+#[test]
+fn a_waiter_is_not_let_in_to_a_semaphore_while_its_slot_moves_out_of_a_pause() {
+    for moves in [false, true] {
+        let scene = entry_runs_out_in_a_pause(Scene::ask_for_permit, moves);
+        let holds = scene.holds.lock().clone();
+        assert!(scene.valid_for(A) > Duration::ZERO, "{moves}: `A` has lost its permit");
+        assert!(!holds.contains_key(&B), "{moves}: two holders: {holds:?}");
+    }
+}
+
+#[test]
+fn a_holder_claims_its_mutex_back_after_its_slot_has_moved_out_of_a_pause() {
+    for moves in [false, true] {
+        let scene = entry_runs_out_in_a_pause(|scene, client| scene.ask(client, STOCK), moves);
+        let holds = scene.holds.lock().clone();
+        assert!(scene.valid_for(A) > Duration::ZERO, "{moves}: `A` has lost its lock: {holds:?}");
+    }
+}
