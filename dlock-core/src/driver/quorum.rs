@@ -47,8 +47,8 @@ impl Driver {
             .flatten();
         vote.ask(&op, 0..members.len());
         let outcome = match &op.action {
-            Action::Acquire { spec, .. } => vote.acquire(&op, spec, sent).await,
-            Action::TakeForeign { .. } => vote.take(&op, sent).await,
+            Action::Acquire { spec, .. } => vote.acquire(&op, spec).await,
+            Action::TakeForeign { .. } => vote.take(&op).await,
             Action::Keep { .. } => vote.renew(&op).await,
             _ => vote.release(&op).await,
         };

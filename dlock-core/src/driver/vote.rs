@@ -10,7 +10,6 @@ use futures::{FutureExt, StreamExt, select_biased};
 
 use super::Driver;
 use super::node::Node;
-use crate::clock::Instant;
 use crate::protocol::{Action, Answer, HoldSpec, Op, Outcome};
 use crate::runtime::Lane;
 use crate::topology::quorum::{
@@ -164,15 +163,13 @@ impl<'a> Vote<'a> {
         self.ask(op, deferred);
     }
 
-    pub(super) async fn take(&mut self, op: &Op, sent: Instant) -> Outcome {
+    pub(super) async fn take(&mut self, op: &Op) -> Outcome {
         self.count(op, is_granted, is_busy).await;
-        let random = || fastrand::Rng::with_seed(self.driver.lanes.random()).f32();
-        let refusal = || self.tally.refusal(self.driver.now() - sent, random);
-        self.tally.grant().map_or_else(refusal, Outcome::Granted)
+        self.tally.grant().map_or_else(|| self.tally.refusal(), Outcome::Granted)
     }
 
-    pub(super) async fn acquire(&mut self, op: &Op, spec: &HoldSpec, sent: Instant) -> Outcome {
-        let grant = match self.take(op, sent).await {
+    pub(super) async fn acquire(&mut self, op: &Op, spec: &HoldSpec) -> Outcome {
+        let grant = match self.take(op).await {
             Outcome::Granted(grant) => grant,
             refusal => return refusal,
         };
@@ -204,12 +201,10 @@ impl<'a> Vote<'a> {
         let Action::Keep { spec, token, held_for, .. } = &renewal.action else { return false };
         // A member restarts from a snapshot that shows an earlier holder, and an install would yield
         // to that. Outside a pause a lower token may be a later attempt's, which is not final yet.
-        if !renewal.lock.kind.is_foreign() {
-            let is_paused = |it: &Answer| it.trust.is_some_and(|it| it.pause.is_some());
-            let paused = self.tally.members_that(|it| it.outcome == Outcome::Gone && is_paused(it));
-            let action = Action::Reclaim { spec: spec.clone(), token: *token, held_for: *held_for };
-            self.ask(&Op { action, ..renewal.clone() }, paused);
-        }
+        let is_paused = |it: &Answer| it.trust.is_some_and(|it| it.pause.is_some());
+        let paused = self.tally.members_that(|it| it.outcome == Outcome::Gone && is_paused(it));
+        let action = Action::Reclaim { spec: spec.clone(), token: *token, held_for: *held_for };
+        self.ask(&Op { action, ..renewal.clone() }, paused);
         let lease = if spec.is_fixed { spec.lease.saturating_sub(*held_for) } else { spec.lease };
         let action =
             Action::Install { spec: HoldSpec { lease, ..spec.clone() }, token: *token, reserve: 1 };

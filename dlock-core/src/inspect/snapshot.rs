@@ -121,9 +121,10 @@ impl Handle {
         }
         let likeliest = views.iter().max_by_key(|it| (it.status.is_locked(), agreeing(&views, it)));
         let mut view = likeliest.filter(|_| views.len() >= majority).ok_or(error)?.clone();
-        let unheard = members.len() - views.len();
-        if agreeing(&views, &view) + unheard < majority {
-            view.status.holders.iter_mut().for_each(|it| it.token = None);
+        let may_have_majority = agreeing(&views, &view) + members.len() - views.len() >= majority;
+        for holder in &mut view.status.holders {
+            let is_past_its_vote = holder.age > driver.settings.response_timeout;
+            holder.token = holder.token.filter(|_| may_have_majority && is_past_its_vote);
         }
         Ok(view)
     }

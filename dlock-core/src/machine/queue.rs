@@ -27,6 +27,8 @@ const REFRESH_ALONE_EVERY: Duration = Duration::from_millis(1800);
 const MANY_QUEUES: usize = 1000;
 /// A pushed grant with less than this left is extended before anyone is told of it.
 const LEAST_PUSHED_LEASE: Duration = Duration::from_secs(1);
+/// Contenders that split a quorum's vote try again at a random time within this, or within a few votes.
+const LEAST_JITTER: Duration = Duration::from_millis(8);
 /// A single attempt waits out a pause that is no longer than this.
 const SHORT_PAUSE: Duration = Duration::from_secs(5);
 
@@ -51,6 +53,8 @@ pub(super) struct LocalQueue {
     pub(super) ours_since: Option<Instant>,
     /// On a quorum: since when this client has had turn after turn.
     pub(super) streak_since: Option<Instant>,
+    /// On a quorum: until when it stands back, after an attempt that won only some members.
+    pub(super) backs_off_until: Instant,
     /// Resumes and claims, which are the only requests for a hold that are ever sent twice.
     pub(super) unanswered_copies: u16,
     /// Until this, a claim that got no reply may still arrive and make the entry again.
@@ -114,6 +118,7 @@ impl Machine {
                 trouble: None,
                 informed_up_to: 0,
                 streak_since: None,
+                backs_off_until: Instant::ZERO,
                 unanswered_copies: 0,
                 in_doubt_until: Instant::ZERO,
                 claim_expires: Instant::ZERO,
@@ -163,8 +168,12 @@ impl Machine {
     /// Something suggests that this entry's lock is free, or that a push to it was missed.
     pub(crate) fn handle_hint(&mut self, now: Instant, entry: u64) {
         let Some(&id) = self.queues_by_entry.get(&entry) else { return };
-        match self.queues[id].phase {
-            Phase::Resting if self.queues[id].heeds_hints() => self.join(now, id, Lane::Foreground),
+        let queue = &self.queues[id];
+        match queue.phase {
+            Phase::Resting if queue.heeds_hints() && now < queue.backs_off_until => {
+                self.set_due(id, queue.due.min(queue.backs_off_until))
+            }
+            Phase::Resting if queue.heeds_hints() => self.join(now, id, Lane::Foreground),
             Phase::Waiting { .. } => self.keep(now, id, Lane::Foreground),
             Phase::Resting | Phase::Joining { .. } | Phase::Held(_) => {}
         }
@@ -214,8 +223,8 @@ impl Machine {
         let queue = &self.queues[id];
         let (token, held_for, replaces_token) = match queue.phase {
             Phase::Held(turn) => {
-                let unlisted = turn.unlisted_token().filter(|_| turn.is_over(now));
-                (unlisted.unwrap_or(turn.last_token), now - turn.since, unlisted.is_some())
+                let is_unlisted = turn.unlisted_token().is_some() && turn.is_over(now);
+                (turn.token(), now - turn.since, is_unlisted)
             }
             _ => (0, Duration::ZERO, false),
         };
@@ -283,6 +292,9 @@ impl Machine {
             && op.action.admits()
             && matches!(answer.outcome, Outcome::Busy { .. } | Outcome::Paused(_))
         {
+            // Three waiters win a member each, undo that, and so wake each other for the same again.
+            let jitter = LEAST_JITTER.max((now - answer.sent) * 4).min(REFRESH_EVERY);
+            queue.backs_off_until = now + jitter.mul_f32(self.random.f32());
             let lease = queue.spec.lease;
             self.withdraw(now, Lane::Foreground, op.lock.clone(), op.entry.number, lease, false);
         }
@@ -360,8 +372,9 @@ impl Machine {
             Outcome::Busy { retry_in, used } if queue.mode.waits() => {
                 queue.phase = Phase::Resting;
                 queue.note_busy(sent, used);
+                let from = now.max(queue.backs_off_until);
                 self.note_contact(now, id);
-                self.set_due(id, now + retry_in.clamp(Duration::from_millis(1), REFRESH_EVERY));
+                self.set_due(id, from + retry_in.clamp(Duration::from_millis(1), REFRESH_EVERY));
             }
             _ => {
                 queue.phase = Phase::Resting;

@@ -39,7 +39,7 @@ pub(super) struct Turn {
     /// How many tasks have had it.
     pub(super) passes: u64,
     first_token: u64,
-    pub(super) last_token: u64,
+    last_token: u64,
     /// Readers share one token.
     is_shared: bool,
     /// The token under which the server lists the hold.

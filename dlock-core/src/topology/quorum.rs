@@ -9,9 +9,6 @@ use crate::error::Reason;
 use crate::protocol::term::{Pause, Trust};
 use crate::protocol::{Answer, Failure, Grant, Outcome};
 
-/// Contenders that split the vote try again at a random time within this, or within a few votes.
-const LEAST_JITTER: Duration = Duration::from_millis(8);
-
 /// One operation's answers so far, with the members that gave them.
 pub(crate) struct Tally {
     members: usize,
@@ -105,8 +102,8 @@ impl Tally {
         common.filter(|_| self.count(is_granted) >= self.majority())
     }
 
-    /// Of an attempt that took `took` and found no majority. `random` is from 0 to 1.
-    pub(crate) fn refusal(&self, took: Duration, random: impl FnOnce() -> f32) -> Outcome {
+    /// Of an attempt that found no majority.
+    pub(crate) fn refusal(&self) -> Outcome {
         let retry_in = |it: &Outcome| {
             if let Outcome::Busy { retry_in, .. } = it { Some(*retry_in) } else { None }
         };
@@ -120,9 +117,7 @@ impl Tally {
             .filter(|_| self.count(is_answer) >= self.majority())
         {
             Some(retry_in) if is_taken => Outcome::Busy { retry_in, used },
-            Some(_) => {
-                Outcome::Busy { retry_in: LEAST_JITTER.max(took * 4).mul_f32(random()), used }
-            }
+            Some(_) => Outcome::Busy { retry_in: Duration::ZERO, used },
             None => self.pause().map_or_else(|| self.failure(), Outcome::Paused),
         }
     }

@@ -12,6 +12,8 @@ mod node_addresses;
 mod outages;
 mod pauses;
 mod quorum;
+mod quorum_contention;
+mod quorum_status;
 mod removed_nodes;
 mod resharding;
 mod returning_replicas;

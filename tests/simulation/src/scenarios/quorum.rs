@@ -1,7 +1,5 @@
 //! Members of a quorum that are replaced, fall silent, or come back with stale data.
 
-use futures::StreamExt;
-
 use super::*;
 
 impl Scene {
@@ -73,6 +71,42 @@ fn a_holder_displaces_an_earlier_one_that_members_have_restored() {
     assert!(lost.is_empty(), "{lost:?}");
 }
 
+/// All members restart from snapshots that show the holder before `A`. A mutex survives that.
+#[test]
+fn a_plain_locks_holder_displaces_an_earlier_one_that_members_have_restored() {
+    let keeps_its_lock = |topology: Topology, is_plain: bool| {
+        let (scene, []) = Scene::new(topology, 0);
+        let stock = move |locks: Client| match is_plain {
+            true => locks.plain_lock(STOCK),
+            false => locks.mutex(STOCK),
+        };
+        scene.take(D, "other");
+        let (executor, guard) = (scene.executor.clone(), Arc::new(Mutex::new(None)));
+        scene.start(C, move |locks| async move {
+            let guard = stock(locks).lock().await.expect("it is free");
+            executor.sleep(Duration::from_millis(200)).await;
+            guard.release().await.expect("it is held");
+        });
+        scene.wait_for(Duration::from_millis(150));
+        let servers = scene.world().primaries();
+        let snapshots: Vec<_> = servers.into_iter().map(|it| scene.snapshot(it)).collect();
+        let taken = guard.clone();
+        scene.start(A, move |locks| async move {
+            let guard = stock(locks).lock().await.expect("it is released");
+            *taken.lock() = Some(guard);
+        });
+        scene.wait(3);
+        snapshots.into_iter().for_each(|restart| restart());
+        scene.wait(60);
+        let guard = guard.lock().take();
+        guard.expect("it was granted").is_held()
+    };
+    let mut lost =
+        vec![(Topology::Plain, true), (Topology::Quorum, false), (Topology::Quorum, true)];
+    lost.retain(|&(topology, is_plain)| !keeps_its_lock(topology, is_plain));
+    assert!(lost.is_empty(), "{lost:?}");
+}
+
 /// After a backup, a member restarts from its snapshot looking promoted.
 #[test]
 fn members_that_were_backed_up_and_restart_65_s_apart_cause_no_pause() {
@@ -87,91 +121,6 @@ fn members_that_were_backed_up_and_restart_65_s_apart_cause_no_pause() {
     }
     let pause = scene.take(A, STOCK);
     assert!(pause < Duration::from_secs(1), "{pause:?}");
-}
-
-/// The winner of a split vote has two members of three, and then one of those falls silent.
-#[test]
-fn the_winner_of_a_split_vote_keeps_its_lock_when_a_member_falls_silent() {
-    let key = format!("{PREFIX}lock:{STOCK}");
-    let mut lost = Vec::new();
-    for phase in 0..4 {
-        let (scene, members) = Scene::new::<3>(Topology::Quorum, 0);
-        let executor = scene.executor.clone();
-        scene.start(D, move |locks| async move {
-            let guard = locks.mutex(STOCK).lock().await.expect("it is free");
-            executor.sleep(Duration::from_millis(2000 + 70 * phase)).await;
-            guard.release().await.expect("it is held");
-        });
-        scene.wait(1);
-        [A, B, C].into_iter().cycle().take(12).for_each(|it| scene.ask(it, STOCK));
-        scene.wait(6);
-        let (winner, hold) = scene.holds.lock().clone().pop_first().expect("one has it");
-        let has_it = |member: &Host| {
-            matches!(
-                scene.world().run_in_engine(*member, &[b"PTTL", key.as_bytes()]),
-                Value::Int(0..)
-            )
-        };
-        let silent = members.into_iter().find(has_it).expect("most have it");
-        scene.isolate(&[silent]);
-        scene.wait(28);
-        let holds = scene.holds.lock().clone();
-        let is_kept = holds[&winner].start == hold.start && holds[&winner].end > scene.now();
-        lost.extend((!is_kept).then_some(phase));
-    }
-    assert!(lost.is_empty(), "{lost:?}");
-}
-
-/// A new client wins before it knows the furthest member's term, and then a nearer one falls silent.
-#[test]
-fn a_winner_that_could_not_ask_a_member_keeps_its_lock_when_another_falls_silent() {
-    let keeps_its_lock = |delay_ms: u64| {
-        let (scene, [silent, _, further]) = Scene::new(Topology::Quorum, 0);
-        scene.take(D, "other");
-        let delay = Impairment::Delay(Duration::from_millis(delay_ms));
-        scene.world().network.impairments.push((further, A, delay));
-        scene.take(A, STOCK);
-        [B, C, B, C].into_iter().for_each(|it| scene.ask(it, STOCK));
-        scene.wait(5);
-        scene.isolate(&[silent]);
-        scene.wait(27);
-        scene.valid_for(A) > Duration::ZERO
-    };
-    let mut lost = vec![5, 200];
-    lost.retain(|it| !keeps_its_lock(*it));
-    assert!(lost.is_empty(), "{lost:?}");
-}
-
-#[test]
-fn contenders_go_on_taking_turns_while_a_member_is_silent() {
-    let (scene, [silent]) = Scene::new(Topology::Quorum, 0);
-    scene.take(A, "other");
-    let grants = Arc::new(Mutex::new(Vec::new()));
-    for client in [B, C, D].into_iter().cycle().take(16) {
-        let (executor, grants) = (scene.executor.clone(), grants.clone());
-        scene.start(client, move |locks| async move {
-            loop {
-                if let Ok(guard) = locks.mutex(STOCK).lock().await {
-                    grants.lock().push(executor.now());
-                    executor.sleep(Duration::from_millis(300)).await;
-                    let _ = guard.release().await;
-                }
-                executor.sleep(LOOK_EVERY).await;
-            }
-        });
-        scene.wait_for(Duration::from_millis(13));
-    }
-    scene.wait(2);
-    scene.isolate(&[silent]);
-    // Split votes wait for the member until its heartbeat is overdue.
-    let noticed = scene.now() + Duration::from_secs(2);
-    scene.wait(25);
-    let mut grants = grants.lock().clone();
-    grants.push(scene.now());
-    for pair in grants.windows(2) {
-        let (pause, most) = (pair[1] - pair[0], if pair[0] < noticed { 2 } else { 1 });
-        assert!(pause < Duration::from_secs(most), "{pause:?}, and {} grants", grants.len());
-    }
 }
 
 /// The member is down at the release, and comes back with the hold.
@@ -445,45 +394,4 @@ fn a_hold_that_runs_out_on_a_stalled_member_after_its_renewal_is_not_lost() {
     };
     let lost: Vec<_> = (0..6).filter(|it| !keeps_its_lock(*it)).collect();
     assert!(lost.is_empty(), "{lost:?}");
-}
-
-/// Each member draws a token of its own, and gets the leader's only with the second round trip.
-#[test]
-fn an_observer_sees_a_leader_once_and_with_its_token() {
-    let sees_only_that = |order: usize, delays_ms: [u64; 3]| {
-        let (scene, mut members) = Scene::new::<3>(Topology::Quorum, 0);
-        members.rotate_left(order);
-        for (member, delay_ms) in members.into_iter().zip(delays_ms) {
-            let delay = Impairment::Delay(Duration::from_millis(delay_ms));
-            scene.world().network.impairments.push((A, member, delay));
-        }
-        // The observer hears the member that is furthest from the leader among the first two.
-        for (member, delay_ms) in [(members[0], 20), (members[2], 10)] {
-            let delay = Impairment::Delay(Duration::from_millis(delay_ms));
-            scene.world().network.impairments.push((member, B, delay));
-        }
-        let (token, seen) = (Arc::new(Mutex::new(None)), Arc::new(Mutex::new(Vec::new())));
-        let (won, noted) = (token.clone(), seen.clone());
-        scene.start(B, move |locks| async move {
-            let mut leaders = locks.election(STOCK).observe();
-            while let Some(leader) = leaders.next().await {
-                noted.lock().push(leader.expect("all members answer").map(|it| it.token));
-            }
-        });
-        let executor = scene.executor.clone();
-        scene.start(A, move |locks| async move {
-            // Every member can vote by the time of the campaign.
-            let _other = locks.mutex("other").lock().await.expect("it is free");
-            executor.sleep(Duration::from_secs(5)).await;
-            let leadership = locks.election(STOCK).campaign("a").await.expect("it is alone");
-            *won.lock() = Some(leadership.token());
-            std::future::pending::<()>().await;
-        });
-        scene.wait(20);
-        *seen.lock() == [None, Some(*token.lock())]
-    };
-    let delays = [[1, 300, 600], [300, 350, 400]];
-    let cases = (0..3).flat_map(|order| delays.map(|it| (order, it)));
-    let misled: Vec<_> = cases.filter(|&(order, delays)| !sees_only_that(order, delays)).collect();
-    assert!(misled.is_empty(), "{misled:?}");
 }

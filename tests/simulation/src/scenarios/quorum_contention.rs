@@ -1,0 +1,120 @@
+//! Contenders that split the vote of a quorum, or cannot ask all its members.
+
+use super::*;
+
+/// The winner of a split vote has two members of three, and then one of those falls silent.
+#[test]
+fn the_winner_of_a_split_vote_keeps_its_lock_when_a_member_falls_silent() {
+    let key = format!("{PREFIX}lock:{STOCK}");
+    let mut lost = Vec::new();
+    for phase in 0..4 {
+        let (scene, members) = Scene::new::<3>(Topology::Quorum, 0);
+        let executor = scene.executor.clone();
+        scene.start(D, move |locks| async move {
+            let guard = locks.mutex(STOCK).lock().await.expect("it is free");
+            executor.sleep(Duration::from_millis(2000 + 70 * phase)).await;
+            guard.release().await.expect("it is held");
+        });
+        scene.wait(1);
+        [A, B, C].into_iter().cycle().take(12).for_each(|it| scene.ask(it, STOCK));
+        scene.wait(6);
+        let (winner, hold) = scene.holds.lock().clone().pop_first().expect("one has it");
+        let has_it = |member: &Host| {
+            matches!(
+                scene.world().run_in_engine(*member, &[b"PTTL", key.as_bytes()]),
+                Value::Int(0..)
+            )
+        };
+        let silent = members.into_iter().find(has_it).expect("most have it");
+        scene.isolate(&[silent]);
+        scene.wait(28);
+        let holds = scene.holds.lock().clone();
+        let is_kept = holds[&winner].start == hold.start && holds[&winner].end > scene.now();
+        lost.extend((!is_kept).then_some(phase));
+    }
+    assert!(lost.is_empty(), "{lost:?}");
+}
+
+/// A new client wins before it knows the furthest member's term, and then a nearer one falls silent.
+#[test]
+fn a_winner_that_could_not_ask_a_member_keeps_its_lock_when_another_falls_silent() {
+    let keeps_its_lock = |delay_ms: u64| {
+        let (scene, [silent, _, further]) = Scene::new(Topology::Quorum, 0);
+        scene.take(D, "other");
+        let delay = Impairment::Delay(Duration::from_millis(delay_ms));
+        scene.world().network.impairments.push((further, A, delay));
+        scene.take(A, STOCK);
+        [B, C, B, C].into_iter().for_each(|it| scene.ask(it, STOCK));
+        scene.wait(5);
+        scene.isolate(&[silent]);
+        scene.wait(27);
+        scene.valid_for(A) > Duration::ZERO
+    };
+    let mut lost = vec![5, 200];
+    lost.retain(|it| !keeps_its_lock(*it));
+    assert!(lost.is_empty(), "{lost:?}");
+}
+
+#[test]
+fn contenders_go_on_taking_turns_while_a_member_is_silent() {
+    let (scene, [silent]) = Scene::new(Topology::Quorum, 0);
+    scene.take(A, "other");
+    let grants = Arc::new(Mutex::new(Vec::new()));
+    for client in [B, C, D].into_iter().cycle().take(16) {
+        let (executor, grants) = (scene.executor.clone(), grants.clone());
+        scene.start(client, move |locks| async move {
+            loop {
+                if let Ok(guard) = locks.mutex(STOCK).lock().await {
+                    grants.lock().push(executor.now());
+                    executor.sleep(Duration::from_millis(300)).await;
+                    let _ = guard.release().await;
+                }
+                executor.sleep(LOOK_EVERY).await;
+            }
+        });
+        scene.wait_for(Duration::from_millis(13));
+    }
+    scene.wait(2);
+    scene.isolate(&[silent]);
+    // Split votes wait for the member until its heartbeat is overdue.
+    let noticed = scene.now() + Duration::from_secs(2);
+    scene.wait(25);
+    let mut grants = grants.lock().clone();
+    grants.push(scene.now());
+    for pair in grants.windows(2) {
+        let (pause, most) = (pair[1] - pair[0], if pair[0] < noticed { 2 } else { 1 });
+        assert!(pause < Duration::from_secs(most), "{pause:?}, and {} grants", grants.len());
+    }
+}
+
+/// Three regions have a member and a waiter each. Every waiter wins its own member and finds the other
+/// two busy, so none sees a split vote, and all try again together.
+#[test]
+fn a_free_lock_is_granted_to_one_of_three_waiters_in_three_regions() {
+    let is_granted = |each_way_ms: u64| {
+        let (scene, members) = Scene::new::<3>(Topology::Quorum, 0);
+        let delay = Impairment::Delay(Duration::from_millis(each_way_ms));
+        for (client, near) in [A, B, C].into_iter().zip(members) {
+            for far in members.into_iter().filter(|it| *it != near) {
+                let both_ways = [(client, far, delay), (far, client, delay)];
+                scene.world().network.impairments.extend(both_ways);
+            }
+        }
+        let executor = scene.executor.clone();
+        scene.start(D, move |locks| async move {
+            let guard = locks.mutex(STOCK).lock().await.expect("it is free");
+            executor.sleep(Duration::from_secs(3)).await;
+            guard.release().await.expect("it is held");
+        });
+        scene.wait(4);
+        for client in [A, B, C] {
+            scene.ask(client, STOCK);
+            scene.wait_for(Duration::from_millis(130));
+        }
+        scene.wait(60);
+        !scene.holds.lock().is_empty()
+    };
+    let mut stuck = vec![0, 20, 40];
+    stuck.retain(|it| !is_granted(*it));
+    assert!(stuck.is_empty(), "{stuck:?}");
+}
