@@ -189,7 +189,7 @@ impl Driver {
 /// Answers the requests that may not be sent now.
 fn refuse_barred(batch: &mut Batch, conditions: &Conditions, now: Instant) {
     let bar = |request: &Request| match request.as_op() {
-        Some(op) => conditions.bar_to_sending(op),
+        Some(op) => conditions.bar_to_sending(op, request.route.hops > 0),
         None => conditions
             .term
             .as_ref()

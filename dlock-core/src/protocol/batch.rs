@@ -92,6 +92,9 @@ pub(crate) fn encode<'a>(ops: &[&'a Op], envelope: &Envelope<'_>) -> Command {
             && (envelope.may_grant || matches!(op.action, Action::Install { .. }))
     };
     let has_mark = ops.iter().any(needs_mark);
+    // Such a call only asks where its slot went. If the node has the slot after all, it is turned away.
+    let must_not_admit = !envelope.may_grant && ops.iter().any(|op| op.action.admits());
+    let not_after_ms = if must_not_admit { 0 } else { envelope.not_after_ms };
 
     let size = key_bytes + ops.len() * OP_BYTES + 128;
     let mut command = script::LOCK.call(locks + usize::from(has_mark), size);
@@ -107,7 +110,7 @@ pub(crate) fn encode<'a>(ops: &[&'a Op], envelope: &Envelope<'_>) -> Command {
             _ => 1,
         };
         out.extend((envelope.nonce as f64).to_le_bytes());
-        out.extend((envelope.not_after_ms as f64).to_le_bytes());
+        out.extend((not_after_ms as f64).to_le_bytes());
         out.extend((ops.len() as u16).to_le_bytes());
         out.extend((if has_mark { locks as u16 + 1 } else { 0 }).to_le_bytes());
         out.extend(ops.iter().map(reserve).max().unwrap_or(1).to_le_bytes());

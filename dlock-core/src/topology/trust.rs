@@ -241,8 +241,9 @@ impl Conditions {
             && (self.has_no_slots || self.term.as_ref().is_ok_and(lacks_slot))
     }
 
-    /// What to answer without sending the operation, unless it may be sent.
-    pub(crate) fn bar_to_sending(&self, op: &Op) -> Option<Outcome> {
+    /// What to answer without sending the operation, unless it may be sent. `is_sent_on` if another
+    /// node has redirected it.
+    pub(crate) fn bar_to_sending(&self, op: &Op, is_sent_on: bool) -> Option<Outcome> {
         match (&op.action, &self.term) {
             (Action::Leave(_) | Action::Peek(_) | Action::Evict(_), _) => None,
             (Action::TakeForeign { .. }, _) if self.refuses_ttls => {
@@ -251,8 +252,11 @@ impl Conditions {
             // A node that has lost the slot has to be asked, to say where it went.
             (action, _) if action.admits() => self.bar_to_grant(None).or_else(|| {
                 let slot = op.lock.slot;
-                let (_, pause) = self.gained_slots.as_ref().filter(|(it, _)| it.contains(slot))?;
-                pause.map(Outcome::Paused).or_else(|| self.bar_to_grant(Some(slot)))
+                match self.gained_slots.as_ref().filter(|(it, _)| it.contains(slot)) {
+                    Some((_, Some(pause))) => Some(Outcome::Paused(*pause)),
+                    None if !is_sent_on => None,
+                    _ => self.bar_to_grant(Some(slot)),
+                }
             }),
             _ if self.is_renewal_in_new_slot(op) => None,
             (_, Err(error)) => Some(Outcome::Deferred(error.clone())),

@@ -8,6 +8,7 @@ mod interrupted_moves;
 mod late_records;
 mod long_resharding;
 mod lost_replicas;
+mod moving_slots;
 mod node_addresses;
 mod outages;
 mod pauses;
@@ -135,8 +136,9 @@ impl Scene {
             let guard = loop {
                 match locks.mutex(name).lock().await {
                     Ok(guard) => break guard,
-                    Err(_) => executor.sleep(LOOK_EVERY).await,
+                    Err(error) => assert!(error.is_transient(), "{client}: {error}"),
                 }
+                executor.sleep(LOOK_EVERY).await;
             };
             let since = executor.now();
             while guard.is_held() {
