@@ -117,12 +117,15 @@ impl Machine {
     /// so busy that no renewal could install the hold there. `was_busy` if it had another's attempt.
     pub(crate) fn handle_partial_hold(&mut self, now: Instant, entry: u64, was_busy: bool) {
         let Some(&id) = self.queues_by_entry.get(&entry) else { return };
-        let queue = &self.queues[id];
-        let Phase::Held(turn) = queue.phase else { return };
+        let queue = &mut self.queues[id];
+        let Phase::Held(turn) = &mut queue.phase else { return };
+        // One that has missed the install still has the token that it drew itself.
+        turn.listed_token = 0;
         // One that did not answer may be dead, so the wait doubles each time.
         let wait = if was_busy { Duration::ZERO } else { now - turn.since };
-        if queue.due != Instant::NEVER {
-            self.set_due(id, queue.due.min(now + wait.max(COMPLETE_HOLD_AFTER)));
+        let due = queue.due;
+        if due != Instant::NEVER {
+            self.set_due(id, due.min(now + wait.max(COMPLETE_HOLD_AFTER)));
         }
     }
 

@@ -42,7 +42,7 @@ pub(super) struct Turn {
     last_token: u64,
     /// Readers share one token.
     is_shared: bool,
-    /// The token under which the server lists the hold.
+    /// The token under which the server lists the hold, or 0 if the members of a quorum may differ.
     pub(super) listed_token: u64,
 }
 

@@ -112,3 +112,42 @@ fn a_status_shows_the_holders_token_after_members_have_got_the_hold_back() {
     let (held, shown) = tokens.lock().expect("it has looked");
     assert_eq!(held, shown);
 }
+
+/// The install never reaches one member, which keeps the token that it drew itself. Another then dies.
+#[test]
+fn a_member_that_missed_the_install_learns_the_token_from_a_renewal() {
+    let (scene, [first, second, missed]) = Scene::new(Topology::Quorum, 0);
+    scene.take(D, "other");
+    let delay = |ms| Impairment::Delay(Duration::from_millis(ms));
+    scene.world().network.impairments.extend([(A, first, delay(100)), (A, second, delay(100))]);
+    let (executor, held) = (scene.executor.clone(), Arc::new(Mutex::new(None)));
+    let noted = held.clone();
+    scene.start(A, move |locks| async move {
+        let _other = locks.mutex("third").lock().await.expect("it is free");
+        executor.sleep(Duration::from_secs(2)).await;
+        let guard = locks.mutex(STOCK).lock().await.expect("it is free");
+        *noted.lock() = Some(guard.token());
+        std::future::pending::<()>().await;
+    });
+    let key = format!("{PREFIX}lock:{STOCK}");
+    while scene.world().run_in_engine(missed, &[b"EXISTS", key.as_bytes()]) == Value::Int(0) {
+        scene.wait_for(Duration::from_millis(10));
+    }
+    scene.cut(&[A], &[missed]);
+    scene.wait(1);
+    scene.world().reset_connections(missed);
+    scene.wait(3);
+    scene.heal(missed);
+    scene.world().network.impairments.push((missed, B, delay(10)));
+    scene.wait(PAST_DOUBT);
+    scene.world().stop(first, State::Crashed);
+    let shown = Arc::new(Mutex::new(None));
+    let noted = shown.clone();
+    scene.start(B, move |locks| async move {
+        let status = locks.mutex(STOCK).status().await.expect("most members answer");
+        *noted.lock() = Some(status.holders[0].token);
+    });
+    scene.wait(10);
+    let (held, shown) = (*held.lock(), shown.lock().expect("it has looked"));
+    assert_eq!(shown, held);
+}
