@@ -45,17 +45,32 @@ impl Driver {
         let was_valid_until = matches!(op.action, Action::Keep { .. })
             .then(|| self.read(|machine, _| machine.valid_until(op.entry.number)))
             .flatten();
-        vote.ask(&op, 0..members.len());
-        let outcome = match &op.action {
-            Action::Acquire { spec, .. } => vote.acquire(&op, spec).await,
-            Action::TakeForeign { .. } => vote.take(&op).await,
-            Action::Keep { .. } => vote.renew(&op).await,
+        let spared = (op.action.admits())
+            .then(|| self.read(|machine, _| machine.spared_members(op.entry.number)))
+            .flatten();
+        let early_refusal = match spared {
+            Some(spared) => vote.ask_in_steps(&op, &spared).await,
+            None => {
+                vote.ask(&op, 0..members.len());
+                None
+            }
+        };
+        let has_asked_all = early_refusal.is_none();
+        let outcome = match (early_refusal, &op.action) {
+            (Some(refusal), _) => refusal,
+            (_, Action::Acquire { spec, .. }) => vote.acquire(&op, spec).await,
+            (_, Action::TakeForeign { .. }) => vote.take(&op).await,
+            (_, Action::Keep { .. }) => vote.renew(&op).await,
             _ => vote.release(&op).await,
         };
         let is_refused = op.action.admits() && !is_granted(&outcome);
         if is_refused {
             // The caller may exit next, and nothing would undo a slower member's grant then.
             until(self.lanes.runtime(lane).sleep(STRAGGLER_GRACE), vote.hear_the_living()).await;
+        }
+        if has_asked_all && op.waits_after(&outcome) {
+            let spared = vote.tally.lacked_by_holder();
+            self.update(|machine, _| machine.spare_members(op.entry.number, spared));
         }
         let (is_partial, has_stragglers) = (vote.tally.may_have_run(), vote.has_stragglers());
         let trust = Some(quorum::trust(sent, self.settings.horizon));

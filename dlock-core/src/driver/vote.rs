@@ -11,14 +11,16 @@ use futures::{FutureExt, StreamExt, select_biased};
 use super::Driver;
 use super::node::Node;
 use crate::protocol::{Action, Answer, HoldSpec, Op, Outcome};
-use crate::runtime::Lane;
+use crate::runtime::{Lane, until};
 use crate::topology::quorum::{
-    Progress, Tally, is_answer, is_busy, is_deferred, is_granted, may_have_run,
+    Progress, Tally, first_to_ask, is_answer, is_busy, is_deferred, is_granted, may_have_run,
 };
 use crate::transport::Request;
 
 /// How long the slower members get once the refusals are an answer.
 pub(super) const STRAGGLER_GRACE: Duration = Duration::from_millis(50);
+/// The same for a waiter's later attempts, which ask the members in two steps.
+const RETRY_GRACE: Duration = Duration::from_millis(400);
 /// How soon a member that could not be asked yet is asked again.
 const ASK_DEFERRED_AFTER: Duration = Duration::from_millis(20);
 
@@ -30,6 +32,7 @@ pub(super) struct Vote<'a> {
     /// The entry that the operation may make or extend.
     entry: Option<u64>,
     pending: FuturesUnordered<BoxFuture<'static, (usize, Answer)>>,
+    grace: Duration,
     pub(super) tally: Tally,
     /// Whether a request that was answered after the decision had to be sent again.
     pub(super) was_resent: bool,
@@ -60,6 +63,7 @@ impl<'a> Vote<'a> {
             lane,
             entry: (!matches!(op.action, Action::Leave(_))).then_some(op.entry.number),
             pending: FuturesUnordered::new(),
+            grace: STRAGGLER_GRACE,
             tally: Tally::new(members.len()),
             was_resent: false,
         }
@@ -80,6 +84,36 @@ impl<'a> Vote<'a> {
         }
     }
 
+    /// Asks just enough members to be refused, and returns that refusal. Otherwise it asks the rest.
+    ///
+    /// If all waiters asked all members, a member that the holder lacks would never be free for it, and
+    /// with one member away the other two would seldom go to the same waiter.
+    pub(super) async fn ask_in_steps(&mut self, op: &Op, spared: &[usize]) -> Option<Outcome> {
+        let first = first_to_ask(self.members.len(), self.voters(), spared);
+        self.grace = RETRY_GRACE;
+        self.ask(op, first.iter().copied());
+        let timeout = self.driver.lanes.runtime(self.lane).sleep(RETRY_GRACE);
+        let hear_refusals =
+            async { while self.tally.count(|it| !is_busy(it)) == 0 && self.hear_one().await {} };
+        until(timeout, hear_refusals).await;
+        let refusal = self.tally.busy().filter(|_| self.tally.count(is_busy) == first.len());
+        if refusal.is_none() {
+            self.ask(op, (0..self.members.len()).filter(|it| !first.contains(it)));
+        }
+        refusal
+    }
+
+    /// The members that are neither silent nor in a pause.
+    fn voters(&self) -> Vec<usize> {
+        let (now, topology) = (self.driver.now(), self.driver.topology.lock());
+        let can_vote = |member: &usize| {
+            let address = self.members[*member].address();
+            !topology.is_silent(now, address)
+                && topology.conditions(now, address).bar_to_grant(None).is_none()
+        };
+        (0..self.members.len()).filter(can_vote).collect()
+    }
+
     async fn count(
         &mut self,
         op: &Op,
@@ -92,7 +126,7 @@ impl<'a> Vote<'a> {
                 Progress::Decided => return,
                 Progress::Doubtful if self.awaits_only_the_silent() => return,
                 Progress::Doubtful if grace.is_terminated() => {
-                    grace = self.driver.lanes.runtime(self.lane).sleep(STRAGGLER_GRACE).fuse()
+                    grace = self.driver.lanes.runtime(self.lane).sleep(self.grace).fuse()
                 }
                 Progress::Doubtful | Progress::Open => {}
             }

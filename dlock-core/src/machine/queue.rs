@@ -55,6 +55,8 @@ pub(super) struct LocalQueue {
     pub(super) streak_since: Option<Instant>,
     /// On a quorum: until when it stands back, after an attempt that won only some members.
     pub(super) backs_off_until: Instant,
+    /// On a quorum, once it has been refused: the members that it asks last, since the holder lacks them.
+    pub(super) spared_members: Option<Box<[usize]>>,
     /// Resumes and claims, which are the only requests for a hold that are ever sent twice.
     pub(super) unanswered_copies: u16,
     /// Until this, a claim that got no reply may still arrive and make the entry again.
@@ -119,6 +121,7 @@ impl Machine {
                 informed_up_to: 0,
                 streak_since: None,
                 backs_off_until: Instant::ZERO,
+                spared_members: None,
                 unanswered_copies: 0,
                 in_doubt_until: Instant::ZERO,
                 claim_expires: Instant::ZERO,
@@ -176,6 +179,16 @@ impl Machine {
             Phase::Resting if queue.heeds_hints() => self.join(now, id, Lane::Foreground),
             Phase::Waiting { .. } => self.keep(now, id, Lane::Foreground),
             Phase::Resting | Phase::Joining { .. } | Phase::Held(_) => {}
+        }
+    }
+
+    pub(crate) fn spared_members(&self, entry: u64) -> Option<Box<[usize]>> {
+        self.queues[*self.queues_by_entry.get(&entry)?].spared_members.clone()
+    }
+
+    pub(crate) fn spare_members(&mut self, entry: u64, members: Vec<usize>) {
+        if let Some(&id) = self.queues_by_entry.get(&entry) {
+            self.queues[id].spared_members = Some(members.into());
         }
     }
 

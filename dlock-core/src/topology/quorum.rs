@@ -102,24 +102,28 @@ impl Tally {
         common.filter(|_| self.count(is_granted) >= self.majority())
     }
 
-    /// Of an attempt that found no majority.
-    pub(crate) fn refusal(&self) -> Outcome {
+    /// What the busy members have in common, if there are any.
+    pub(crate) fn busy(&self) -> Option<Outcome> {
         let retry_in = |it: &Outcome| {
             if let Outcome::Busy { retry_in, .. } = it { Some(*retry_in) } else { None }
         };
         let is_ours = |it: &Outcome| matches!(it, Outcome::Busy { used: 1.., .. });
         let used = (self.count(is_ours) > 0).into();
         let is_taken = self.count(is_busy) >= self.majority() || self.count(is_granted) == 0;
-        match self
-            .outcomes()
-            .filter_map(retry_in)
-            .min()
-            .filter(|_| self.count(is_answer) >= self.majority())
-        {
-            Some(retry_in) if is_taken => Outcome::Busy { retry_in, used },
-            Some(_) => Outcome::Busy { retry_in: Duration::ZERO, used },
-            None => self.pause().map_or_else(|| self.failure(), Outcome::Paused),
-        }
+        let retry_in = self.outcomes().filter_map(retry_in).min()?;
+        Some(Outcome::Busy { retry_in: if is_taken { retry_in } else { Duration::ZERO }, used })
+    }
+
+    /// Of an attempt that found no majority.
+    pub(crate) fn refusal(&self) -> Outcome {
+        let busy = self.busy().filter(|_| self.count(is_answer) >= self.majority());
+        busy.or_else(|| self.pause().map(Outcome::Paused)).unwrap_or_else(|| self.failure())
+    }
+
+    /// The members that were free though a majority was busy. The holder has yet to get those.
+    pub(crate) fn lacked_by_holder(&self) -> Vec<usize> {
+        let has_holder = self.count(is_busy) >= self.majority();
+        self.members_that(|it| has_holder && is_granted(&it.outcome))
     }
 
     /// The pause after which a majority can vote, if that is all that is missing.
@@ -190,6 +194,14 @@ pub(crate) fn trust(sent: Instant, horizon: Duration) -> Trust {
         can_fail_over: false,
         may_seem_deposed: false,
     }
+}
+
+/// The fewest `voters` whose refusal rules out a majority. They are the same for all waiters, but that
+/// each leaves its `spared` ones for last. There are none if no majority can vote.
+pub(crate) fn first_to_ask(members: usize, mut voters: Vec<usize>, spared: &[usize]) -> Vec<usize> {
+    voters.sort_by_key(|member| spared.contains(member));
+    voters.truncate((voters.len() + 1).saturating_sub(majority_of(members)));
+    voters
 }
 
 pub(crate) fn is_granted(outcome: &Outcome) -> bool {

@@ -118,3 +118,81 @@ fn a_free_lock_is_granted_to_one_of_three_waiters_in_three_regions() {
     stuck.retain(|it| !is_granted(*it));
     assert!(stuck.is_empty(), "{stuck:?}");
 }
+
+impl Scene {
+    /// `A`, `B` and `C` are each beside one member. The delays are each way: A-B, B-C and A-C.
+    fn spread(&self, members: [Host; 3], delays_ms: [u64; 3]) {
+        for ((one, other), delay_ms) in [(0, 1), (1, 2), (0, 2)].into_iter().zip(delays_ms) {
+            let delay = Impairment::Delay(Duration::from_millis(delay_ms));
+            for (client, far) in [(one, members[other]), (other, members[one])] {
+                self.world()
+                    .network
+                    .impairments
+                    .extend([(client, far, delay), (far, client, delay)]);
+            }
+        }
+    }
+
+    fn await_any_grant(&self) -> (Host, Range<Time>) {
+        for _ in 0..2400 {
+            if let Some(first) = self.holds.lock().clone().pop_first() {
+                return first;
+            }
+            self.wait_for(LOOK_EVERY);
+        }
+        panic!("nobody gets the lock");
+    }
+}
+
+/// The waiters all ask while `D` has the lock, and `D` releases it as this returns.
+fn released_to(waiters: usize, before: impl FnOnce(&Scene, [Host; 3])) -> (Scene, [Host; 3]) {
+    let (scene, members) = Scene::new::<3>(Topology::Quorum, 0);
+    scene.spread(members, [40, 75, 110]);
+    scene.start_idle(D);
+    scene.wait(5);
+    let executor = scene.executor.clone();
+    scene.start(D, move |locks| async move {
+        let guard = locks.mutex(STOCK).lock().await.expect("it is free");
+        executor.sleep(Duration::from_secs(5)).await;
+        guard.release().await.expect("it is held");
+    });
+    let released = scene.now() + Duration::from_secs(5);
+    scene.wait(1);
+    for client in [A, B, C].into_iter().cycle().take(waiters) {
+        scene.ask(client, STOCK);
+        scene.wait_for(Duration::from_millis(13));
+    }
+    before(&scene, members);
+    scene.wait_for(released - scene.now());
+    (scene, members)
+}
+
+/// The other two members must go to the same waiter.
+#[test]
+fn a_member_that_restarts_causes_no_pause_among_many_waiters() {
+    let pause_among = |waiters: usize| {
+        let (scene, _) = released_to(waiters, |scene, [_, member, _]| {
+            scene.world().stop(member, State::Crashed);
+            scene.world().restart_server(member, Restored::Nothing);
+        });
+        let released = scene.now();
+        scene.await_any_grant();
+        scene.now() - released
+    };
+    let pauses = [3, 30].map(pause_among);
+    assert!(pauses.iter().all(|it| *it < Duration::from_secs(1)), "{pauses:?}");
+}
+
+/// The winner has two members. If waiters took the third in turn, no install would find it free.
+#[test]
+fn a_holder_with_many_waiters_keeps_its_lock_when_a_member_falls_silent() {
+    for silent in 0..3 {
+        let (scene, members) = released_to(30, |_, _| {});
+        let (winner, hold) = scene.await_any_grant();
+        scene.wait(5);
+        scene.isolate(&[members[silent]]);
+        scene.wait(31);
+        let last = scene.holds.lock()[&winner].clone();
+        assert!(last.start == hold.start && last.end > scene.now(), "member {silent}");
+    }
+}
