@@ -48,8 +48,8 @@ impl Driver {
         let spared = (op.action.admits())
             .then(|| self.read(|machine, _| machine.spared_members(op.entry.number)))
             .flatten();
-        let early_refusal = match spared {
-            Some(spared) => vote.ask_in_steps(&op, &spared).await,
+        let early_refusal = match &spared {
+            Some(spared) => vote.ask_in_steps(&op, spared).await,
             None => {
                 vote.ask(&op, 0..members.len());
                 None
@@ -69,7 +69,7 @@ impl Driver {
             until(self.lanes.runtime(lane).sleep(STRAGGLER_GRACE), vote.hear_the_living()).await;
         }
         if has_asked_all && op.waits_after(&outcome) {
-            let spared = vote.tally.lacked_by_holder();
+            let spared = vote.tally.lacked_by_holder(&spared.unwrap_or_default());
             self.update(|machine, _| machine.spare_members(op.entry.number, spared));
         }
         let (is_partial, has_stragglers) = (vote.tally.may_have_run(), vote.has_stragglers());

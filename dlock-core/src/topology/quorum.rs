@@ -120,10 +120,14 @@ impl Tally {
         busy.or_else(|| self.pause().map(Outcome::Paused)).unwrap_or_else(|| self.failure())
     }
 
-    /// The members that were free though a majority was busy. The holder has yet to get those.
-    pub(crate) fn lacked_by_holder(&self) -> Vec<usize> {
-        let has_holder = self.count(is_busy) >= self.majority();
-        self.members_that(|it| has_holder && is_granted(&it.outcome))
+    /// The members that were free though a majority was busy, after those that were found so `earlier`.
+    /// The holder has yet to get them.
+    pub(crate) fn lacked_by_holder(&self, earlier: &[usize]) -> Vec<usize> {
+        let free = self.members_that(|it| is_granted(&it.outcome));
+        if free.is_empty() || self.count(is_busy) < self.majority() {
+            return Vec::new();
+        }
+        earlier.iter().filter(|it| !free.contains(it)).chain(&free).copied().collect()
     }
 
     /// The pause after which a majority can vote, if that is all that is missing.
@@ -199,7 +203,7 @@ pub(crate) fn trust(sent: Instant, horizon: Duration) -> Trust {
 /// The fewest `voters` whose refusal rules out a majority. They are the same for all waiters, but that
 /// each leaves its `spared` ones for last. There are none if no majority can vote.
 pub(crate) fn first_to_ask(members: usize, mut voters: Vec<usize>, spared: &[usize]) -> Vec<usize> {
-    voters.sort_by_key(|member| spared.contains(member));
+    voters.sort_by_key(|member| spared.iter().position(|it| it == member));
     voters.truncate((voters.len() + 1).saturating_sub(majority_of(members)));
     voters
 }
