@@ -236,8 +236,8 @@ mod tests {
     use super::*;
     use crate::protocol::Outcome::{Done, Gone};
 
-    fn release_of_three(outcomes: &[Outcome]) -> Outcome {
-        let mut tally = Tally::new(3);
+    fn tally_of(members: usize, outcomes: &[Outcome]) -> Tally {
+        let mut tally = Tally::new(members);
         for (member, outcome) in outcomes.iter().enumerate() {
             let trust = Trust { term: member as u64, ..trust(Instant::ZERO, Duration::ZERO) };
             tally.add(
@@ -245,7 +245,24 @@ mod tests {
                 Answer { trust: Some(trust), ..Answer::new(outcome.clone(), Instant::ZERO) },
             );
         }
-        tally.release_outcome()
+        tally
+    }
+
+    fn release_of_three(outcomes: &[Outcome]) -> Outcome {
+        tally_of(3, outcomes).release_outcome()
+    }
+
+    #[test]
+    fn a_waiter_leaves_alone_all_members_that_the_holder_lacks() {
+        let attempt_that_wins = |member: usize| {
+            let mut outcomes = vec![Outcome::Busy { retry_in: Duration::MAX, used: 1 }; 5];
+            outcomes[member] =
+                Outcome::Granted(Grant { token: 1, reserved: 1, lease_left: Duration::MAX });
+            tally_of(5, &outcomes)
+        };
+        let spared = attempt_that_wins(0).lacked_by_holder(&[]);
+        let spared = attempt_that_wins(1).lacked_by_holder(&spared);
+        assert_eq!(first_to_ask(5, (0..5).collect(), &spared), [2, 3, 4]);
     }
 
     #[test]
