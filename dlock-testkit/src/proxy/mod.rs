@@ -165,9 +165,17 @@ impl Proxy {
         ["EVAL", "EVALSHA", "EVAL_RO", "EVALSHA_RO"].iter().map(|name| self.count(name)).sum()
     }
 
+    /// The [`script_calls`](Self::script_calls) to one server, less those of heartbeats, which
+    /// depend on how long a test takes.
+    pub fn lock_calls(&self) -> u64 {
+        self.state.lock().lock_calls
+    }
+
     /// Starts counting requests from zero.
     pub fn reset_counts(&self) {
-        self.state.lock().requests.clear();
+        let mut state = self.state.lock();
+        state.requests.clear();
+        state.lock_calls = 0;
     }
 
     /// How many connections clients have open.

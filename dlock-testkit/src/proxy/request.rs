@@ -35,6 +35,11 @@ impl Request {
         self.name.starts_with("EVAL")
     }
 
+    /// Whether a script's first key is the record of a term.
+    pub(super) fn is_on_term(&self) -> bool {
+        self.arguments().nth(2).is_some_and(|key| key.ends_with(b":term"))
+    }
+
     /// Whether a new connection must send it too, to be the same user on the same database.
     pub(super) fn is_login(&self) -> bool {
         matches!(self.name(), "HELLO" | "AUTH" | "SELECT")

@@ -29,6 +29,7 @@ pub(super) struct State {
     pub disguise: Disguise,
     pub rules: Vec<PendingRule>,
     pub requests: BTreeMap<String, u64>,
+    pub lock_calls: u64,
     pub links: Vec<Arc<Link>>,
 }
 
@@ -36,6 +37,7 @@ impl State {
     /// Counts a request, and decides what happens to it.
     pub fn judge(&mut self, request: &Request, login: &[Request]) -> Option<Fault> {
         *self.requests.entry(request.name().to_owned()).or_default() += 1;
+        self.lock_calls += u64::from(request.is_script() && !request.is_on_term());
         let Some(index) = self.rules.iter().position(|rule| (rule.matches)(request)) else {
             return (self.repeat_scripts && request.is_script()).then_some(Fault::Repeat);
         };

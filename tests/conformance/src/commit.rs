@@ -71,7 +71,7 @@ async fn an_order_costs_two_round_trips(cx: Context) -> Result<()> {
     cx.proxy().reset_counts();
     assert_eq!(sell(cx.clone(), mutex).await?, 2);
     // The acquire and the read, and the commit. A read that had to be made again would be a fourth.
-    assert_eq!((cx.proxy().script_calls(), cx.keys()?), (3, vec![]));
+    assert_eq!((cx.proxy().lock_calls(), cx.keys()?), (3, vec![]));
     Ok(())
 }
 

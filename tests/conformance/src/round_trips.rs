@@ -32,9 +32,9 @@ async fn counted(cx: &Context) -> Result<(Context, Client)> {
 async fn a_free_lock_costs_one_call(cx: Context) -> Result<()> {
     let (cx, locks) = counted(&cx).await?;
     let _one = locks.mutex("a").lock().await?;
-    assert_eq!(cx.proxy().script_calls(), 1);
+    assert_eq!(cx.proxy().lock_calls(), 1);
     let _many = locks.multi((0..20).map(|number| number.to_string())).lock().await?;
-    assert_eq!(cx.proxy().script_calls(), 2);
+    assert_eq!(cx.proxy().lock_calls(), 2);
     assert_eq!((cx.channels()?, cx.proxy().count("WAIT")), (vec![], 0));
     Ok(())
 }
@@ -43,9 +43,9 @@ async fn a_zero_timeout_is_one_attempt(cx: Context) -> Result<()> {
     let (cx, locks) = counted(&cx).await?;
     let _guard = locks.mutex("a").lock().timeout(Duration::ZERO).await?;
     assert_matches!(locks.mutex("a").lock().timeout(Duration::ZERO).await, Err(Error::TimedOut(_)));
-    sleep(A_WHILE).await;
+    sleep(A_WHILE * 5).await;
     // The third reads who has the lock, for the error.
-    assert_eq!((cx.proxy().script_calls(), cx.channels()?), (3, vec![]));
+    assert_eq!((cx.proxy().lock_calls(), cx.channels()?), (3, vec![]));
     Ok(())
 }
 
@@ -54,7 +54,7 @@ async fn reentry_costs_no_call(cx: Context) -> Result<()> {
     let me = locks.owner();
     let _outer = locks.mutex("a").lock().owner(&me).await?;
     locks.mutex("a").lock().owner(&me).await?.release().await?;
-    assert_eq!(cx.proxy().script_calls(), 1);
+    assert_eq!(cx.proxy().lock_calls(), 1);
     Ok(())
 }
 
@@ -67,7 +67,7 @@ async fn what_is_ready_together_travels_together(cx: Context) -> Result<()> {
     cx.proxy().set_latency(Duration::from_millis(100));
     drop(lock_many(&locks, 200).await?);
     cx.wait_until_no_keys().await?;
-    let calls = cx.proxy().script_calls();
+    let calls = cx.proxy().lock_calls();
     assert!(calls <= 40, "400 operations took {calls} calls");
     Ok(())
 }
@@ -79,7 +79,7 @@ async fn renewals_travel_together(cx: Context) -> Result<()> {
     cx.proxy().reset_counts();
     sleep(lease).await;
     assert!(guards.iter().all(|guard| guard.is_held()));
-    let calls = cx.proxy().script_calls();
+    let calls = cx.proxy().lock_calls();
     assert!(calls <= 40, "some 600 renewals took {calls} calls");
     Ok(())
 }
@@ -88,7 +88,7 @@ async fn tasks_of_one_client_hand_the_lock_on_themselves(cx: Context) -> Result<
     let (cx, locks) = counted(&cx).await?;
     let hold = |_| async { locks.mutex("a").lock().await.map(drop) };
     try_join_all((0..500).map(hold)).await?;
-    let calls = cx.proxy().script_calls();
+    let calls = cx.proxy().lock_calls();
     assert!(calls <= 250, "500 holds took {calls} calls");
     Ok(())
 }

@@ -99,7 +99,7 @@ async fn a_task_that_asks_again_carries_its_turn_on(cx: Context) -> Result<()> {
             anyhow::Ok(())
         };
         cx.spawn(again_and_again).await?;
-        assert!(cx.proxy().script_calls() < 900, "{} calls", cx.proxy().script_calls());
+        assert!(cx.proxy().lock_calls() < 900, "{} calls", cx.proxy().lock_calls());
     }
     cx.wait_until_no_keys().await
 }
