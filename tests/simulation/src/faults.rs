@@ -420,12 +420,9 @@ impl Striker<'_> {
     fn impair(&mut self, from: &[Host], to: &[Host], impairment: Impairment) {
         let pairs = from.iter().flat_map(|&from| to.iter().map(move |&to| (from, to, impairment)));
         let added: Vec<_> = pairs.filter(|(from, to, _)| from != to).collect();
-        self.world.network.impairments.extend(&added);
+        self.world.network.impairments.extend(added.clone());
         self.then(move |world| {
-            let all = &mut world.network.impairments;
-            added.iter().for_each(|it| {
-                _ = all.iter().position(|other| other == it).map(|at| all.swap_remove(at))
-            });
+            added.into_iter().for_each(|it| world.network.impairments.remove(it))
         });
     }
 }

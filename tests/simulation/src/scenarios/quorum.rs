@@ -209,7 +209,8 @@ fn a_late_install_does_not_undo_an_extension() {
     scene.start(A, move |locks| async move {
         let guard = locks.mutex(STOCK).lock().fixed_lease(Duration::from_secs(5)).await;
         let (guard, since) = (guard.expect("it runs out"), executor.now());
-        executor.world.lock().network.impairments = vec![(A, second, Impairment::Cut)];
+        executor.world.lock().network.impairments = Default::default();
+        executor.world.lock().network.impairments.push((A, second, Impairment::Cut));
         guard.extend(Duration::from_secs(60)).await.expect("most members answer");
         while guard.is_held() {
             holds.lock().insert(A, since..executor.now() + guard.valid_for());

@@ -44,11 +44,48 @@ pub enum Impairment {
     Repeats,
 }
 
+/// From, to, and what.
+type LinkImpairment = (Host, Host, Impairment);
+
+/// Kept by link, since a storm that replaces replicas ends up partitioning hundreds of hosts.
+#[derive(Default)]
+pub struct Impairments(BTreeMap<(Host, Host), Vec<Impairment>>);
+
+impl Impairments {
+    pub fn push(&mut self, (from, to, impairment): LinkImpairment) {
+        self.0.entry((from, to)).or_default().push(impairment);
+    }
+
+    pub fn extend(&mut self, added: impl IntoIterator<Item = LinkImpairment>) {
+        added.into_iter().for_each(|it| self.push(it));
+    }
+
+    /// Removes one, so that the same impairment by another fault stays.
+    pub fn remove(&mut self, (from, to, impairment): LinkImpairment) {
+        if let Some(all) = self.0.get_mut(&(from, to)) {
+            _ = all.iter().position(|&it| it == impairment).map(|at| all.remove(at));
+        }
+    }
+
+    pub fn retain(&mut self, keeps: impl Fn(&LinkImpairment) -> bool) {
+        for (&(from, to), all) in &mut self.0 {
+            all.retain(|&it| keeps(&(from, to, it)));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.values().all(Vec::is_empty)
+    }
+
+    fn on(&self, from: Host, to: Host) -> &[Impairment] {
+        self.0.get(&(from, to)).map_or(&[], Vec::as_slice)
+    }
+}
+
 #[derive(Default)]
 pub struct Network {
     pub(super) connections: BTreeMap<ConnectionId, Connection>,
-    /// From, to, and what.
-    pub impairments: Vec<(Host, Host, Impairment)>,
+    pub impairments: Impairments,
     /// Whose request was repeated while the original was still on its way, and when.
     pub overtaken: Vec<(Host, Time)>,
 }
@@ -94,7 +131,7 @@ impl<T> Pipe<T> {
 
 impl World {
     pub fn reaches(&self, from: Host, to: Host) -> bool {
-        !self.network.impairments.contains(&(from, to, Impairment::Cut))
+        !self.network.impairments.on(from, to).contains(&Impairment::Cut)
     }
 
     /// Whether two running processes could exchange a request and a reply now.
@@ -104,9 +141,7 @@ impl World {
 
     pub(super) fn latency(&mut self, from: Host, to: Host) -> Duration {
         let mut latency = self.deployment.latency.mul_f64(0.5 + self.random.f64());
-        for &(_, _, impairment) in
-            self.network.impairments.iter().filter(|it| (it.0, it.1) == (from, to))
-        {
+        for &impairment in self.network.impairments.on(from, to) {
             match impairment {
                 Impairment::Delay(delay) => latency += delay,
                 Impairment::Loss(most) if self.random.u8(..4) == 0 => {
@@ -165,7 +200,7 @@ impl World {
         if !self.is_up(client) {
             return;
         }
-        let repeats = self.network.impairments.contains(&(client, server, Impairment::Repeats));
+        let repeats = self.network.impairments.on(client, server).contains(&Impairment::Repeats);
         if repeats && matches!(request, Request::Commands(_)) && self.random.u8(..4) == 0 {
             let (copy, run) = (request.clone(), self.processes[server].run);
             self.after_some(50..5000, move |world| {
@@ -249,12 +284,12 @@ impl World {
             return;
         };
         if matches!(packet, Inbound::Message(..))
-            && self.network.impairments.contains(&(server, client, Impairment::DropsMessages))
+            && self.network.impairments.on(server, client).contains(&Impairment::DropsMessages)
         {
             return;
         }
         let breaks =
-            self.network.impairments.contains(&(server, client, Impairment::BreaksAtReply));
+            self.network.impairments.on(server, client).contains(&Impairment::BreaksAtReply);
         if breaks && matches!(packet, Inbound::Replies(_)) && self.random.u8(..16) == 0 {
             return self.after(Duration::ZERO, move |world| world.reset_and_lose_replies(id));
         }
