@@ -189,7 +189,8 @@ fn a_holder_with_many_waiters_keeps_its_lock_when_a_member_falls_silent() {
     for silent in 0..3 {
         let (scene, members) = released_to(30, |_, _| {});
         let (winner, hold) = scene.await_any_grant();
-        scene.wait(5);
+        // Each waiter may have the third member once, for a round trip of up to 220 ms.
+        scene.wait(10);
         scene.isolate(&[members[silent]]);
         scene.wait(31);
         let last = scene.holds.lock()[&winner].clone();
