@@ -88,7 +88,6 @@ impl Topology {
             theirs.fold(server.slots_since(seen), |own, theirs| own.without(theirs))
         };
         let abandoned = self.abandoned.iter().map(|(slots, until)| (slots, *until));
-        let abandoned = abandoned.chain([(&server.slots, server.lost_imports_until)]);
         let word = self.word_for(address);
         Some(Evidence {
             deployment: self.deployment(),
@@ -128,6 +127,7 @@ impl Topology {
                 _ => Slots::all(),
             },
             shows_a_move: self.shows_a_move(address),
+            has_lost_imports: now < server.lost_imports_until,
             may_relist: server.relisted_at <= now - RELIST_EVERY,
             has_peer_in_doubt: cluster_peers().flatten().any(|it| may_have_lost_a_replica(now, it)),
             imported_elsewhere: (self.servers.values().map(|it| &it.importing))

@@ -52,6 +52,8 @@ pub(super) struct Evidence<'a> {
     pub(super) adoptable: Slots,
     /// In a Cluster, whether the record of another node has migrated to this one.
     pub(super) shows_a_move: bool,
+    /// In a Cluster, whether it has lately restarted as it imported its first slot.
+    pub(super) has_lost_imports: bool,
     /// Whether the record may gain and lose slots now.
     pub(super) may_relist: bool,
     /// In a Cluster, whether another primary could be succeeded by a replica that it has lost.
@@ -351,7 +353,7 @@ impl Evidence<'_> {
             Some(former) if is_news(former.horizon_ms) => {
                 self.assume_data_loss(record, former.horizon_ms, !former.is_lone())
             }
-            _ if joined_late && is_news(record.horizon_ms) => {
+            _ if joined_late && is_news(record.horizon_ms) || self.has_lost_imports => {
                 self.assume_data_loss(record, 0, false)
             }
             _ => {}

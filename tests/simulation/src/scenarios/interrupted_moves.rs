@@ -24,7 +24,7 @@ impl Scene {
 }
 
 /// `D` holds a lock in the same slot, so its renewals keep it connected to the target.
-fn target_restarts_empty(is_a_new_node: bool) {
+fn target_restarts_empty(is_a_new_node: bool, phase: Duration) {
     let (scene, range, [source, other, _]) = cluster_in_use(0);
     assert_eq!(range_of(format!("{PREFIX}lock:{BESIDE_STOCK}").as_bytes()), range);
     scene.take(D, BESIDE_STOCK);
@@ -35,19 +35,27 @@ fn target_restarts_empty(is_a_new_node: bool) {
     scene.isolate(&[A]);
     scene.world().stop(target, State::Crashed);
     scene.world().restart_server(target, Restored::Nothing);
-    scene.wait(5);
+    scene.wait_for(Duration::from_secs(5) + phase);
     scene.world().finish_resharding(range, source, target);
     scene.assert_is_handed_over(A, B);
 }
 
 #[test]
 fn a_node_with_slots_that_restarts_empty_as_it_imports_another_waits() {
-    target_restarts_empty(false);
+    target_restarts_empty(false, Duration::ZERO);
 }
 
 #[test]
 fn a_new_node_that_restarts_empty_as_it_imports_its_first_slot_waits() {
-    target_restarts_empty(true);
+    target_restarts_empty(true, Duration::ZERO);
+}
+
+/// `B` knows of no restart, and lists the slot in the node's first record between two heartbeats of `D`.
+#[test]
+fn a_new_node_that_restarts_empty_waits_though_a_new_client_lists_its_slot_first() {
+    for phase_ms in [250, 500, 750] {
+        target_restarts_empty(true, Duration::from_millis(phase_ms));
+    }
 }
 
 /// `A` holds and `B` waits. Their node goes back 8 s, so `A`'s entry runs out while `A` still trusts it.
