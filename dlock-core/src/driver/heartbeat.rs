@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::channel::oneshot;
 use futures::future::{join, join_all, join3};
 
 use super::node::Node;
@@ -19,6 +20,9 @@ use crate::transport::{Call, CallContext, Connection, Pipeline, Reply, Request};
 
 /// A replica that is dead or out of reach must not hold up a heartbeat for long.
 const ASK_REPLICAS_WITHIN: Duration = Duration::from_millis(300);
+/// A probe that hangs on a dead host would hide for seconds that the address has moved, so the next may
+/// start beside it. It is not given up, since all new connections may have become that slow.
+const PROBE_ALONE_FOR: Duration = Duration::from_millis(600);
 
 pub(super) async fn run(driver: Arc<Driver>, node: Arc<Node>) {
     struct Disconnect<'a>(&'a Node);
@@ -51,12 +55,17 @@ async fn beat(driver: &Arc<Driver>, node: &Node) {
     }
 }
 
-async fn probe(driver: &Arc<Driver>, node: &Node) {
+async fn probe(driver: &Arc<Driver>, node: &Arc<Node>) {
     while driver.wait_until(|topology, now| Some(topology.probe_due(now, node.address()))).await {
-        let limit = driver
-            .update_topology(|topology, now| topology.handle_probe_start(now, node.address()));
-        // A failure shows in the word that does not come.
-        until(driver.sleep(limit), driver.connect(node, Lane::Watchdog, |_| {})).await;
+        driver.update_topology(|topology, now| topology.handle_probe_start(now, node.address()));
+        let (running, has_ended) = oneshot::channel::<()>();
+        let (own_driver, node) = (driver.clone(), node.clone());
+        driver.spawn(async move {
+            // A failure shows in the word that does not come.
+            node.while_open(own_driver.connect(&node, Lane::Watchdog, |_| {})).await;
+            drop(running);
+        });
+        until(driver.sleep(PROBE_ALONE_FOR), has_ended).await;
     }
 }
 

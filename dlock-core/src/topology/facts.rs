@@ -1,7 +1,5 @@
 //! What one server process says of itself, and whether that makes it unfit for locks.
 
-use std::time::Duration;
-
 use super::info::{
     Info, NOT_REPORTED, Replication, count_backups, parse_time, shows_change_of_role,
 };
@@ -35,7 +33,6 @@ pub(super) struct Facts {
     wait_refusal: Option<String>,
     /// When the latest new connection that led to this process was asked for.
     pub(super) connected_at: Instant,
-    pub(super) connecting_took: Duration,
     /// The process was running by then.
     pub(super) started_by: Instant,
 }
@@ -61,7 +58,6 @@ impl Facts {
             info_refusal: None,
             wait_refusal: None,
             connected_at: asked_at,
-            connecting_took: now - asked_at,
             started_by: now,
         };
         facts.take_info(info, None, settings)?;
@@ -76,7 +72,6 @@ impl Facts {
     /// Takes in another handshake with the same process. Its replicas are left as the last heartbeat
     /// found them, since a record must never be revised by an older look than its own.
     pub(super) fn refresh(&mut self, newer: Self) {
-        self.connecting_took = newer.connecting_took;
         if !newer.info.is_replica {
             self.wait_refusal = newer.wait_refusal;
             self.connected_at = self.connected_at.max(newer.connected_at);

@@ -13,7 +13,6 @@ use crate::target::Address;
 const OVERDUE: Duration = Duration::from_millis(1250);
 /// A heartbeat has been answered by then, even one that waited for a replica in vain.
 const SILENT: Duration = Duration::from_millis(1600);
-const LEAST_PROBE_TIMEOUT: Duration = Duration::from_millis(600);
 /// By a busy client. It leaves a second of a first pause in which to reach the server.
 const ASK_SENTINELS_EVERY: Duration = Duration::from_secs(2);
 /// While an answer is wanted and does not come.
@@ -115,15 +114,8 @@ impl Topology {
         }
     }
 
-    /// Returns for how long it is worth waiting. One that hangs on a dead host would otherwise hide
-    /// for seconds that the address has moved.
-    pub(crate) fn handle_probe_start(&mut self, now: Instant, address: &Address) -> Duration {
-        let Some(server) = self.servers.get_mut(address) else { return Duration::ZERO };
-        server.schedule.probe_at = now;
-        let round_trip =
-            server.facts.as_ref().map_or(Duration::ZERO, |it| it.clock.received - it.clock.sent);
-        let usual = server.facts.as_ref().map_or(Duration::ZERO, |it| it.connecting_took);
-        LEAST_PROBE_TIMEOUT.max(usual * 3).max(round_trip * 6)
+    pub(crate) fn handle_probe_start(&mut self, now: Instant, address: &Address) {
+        self.servers.entry(address.clone()).and_modify(|server| server.schedule.probe_at = now);
     }
 
     pub(crate) fn sentinel_due(&self, now: Instant, asked_at: Instant) -> Instant {

@@ -72,31 +72,41 @@ impl Dialer {
         login: Option<&Login>,
         events: Events,
     ) -> Result<Connection> {
-        let (announced, limit) = (&endpoint.address, self.connect_timeout);
-        let mut dialed = endpoint.at(self.address_map.resolve(announced));
+        let announced = &endpoint.address;
+        let dialed = endpoint.at(self.address_map.resolve(announced));
         if dialed.address.port() == Some(0) {
             let cause = format!("{announced}: no address is known for this server");
             return Err(Error::unreachable(Reason::NotReady, cause));
         }
-        let mut provider_error = None;
-        if let Some(login) = login {
-            let provided;
-            (provided, provider_error) = login.ask(&**runtime).await?;
+        let Some(login) = login else { return self.open(runtime, announced, dialed, events).await };
+        let open = |provided| {
+            let mut dialed = dialed.clone();
             dialed.credentials.override_with(provided);
-        }
+            self.open(runtime, announced, dialed, events.clone())
+        };
+        login.open_with(&**runtime, open).await
+    }
+
+    async fn open(
+        &self,
+        runtime: &Arc<dyn Runtime>,
+        announced: &Address,
+        dialed: Endpoint,
+        events: Events,
+    ) -> Result<Connection> {
+        let limit = self.connect_timeout;
         let opening = self.open_under_any_name(runtime, announced, &dialed, events);
         let opened = until(runtime.sleep(limit), opening).await.unwrap_or_else(|| {
             Err(Error::unreachable(Reason::NoAnswer, format!("no connection within {limit:?}")))
         });
-        let (connection, is_closed) = opened.map_err(|error| match (error, provider_error) {
-            (Error::Refused(_), Some(provider_error)) => provider_error,
-            (error, _) => error.map_cause(|cause| {
+        let (connection, is_closed) = opened.map_err(|error| {
+            error.map_cause(|cause| {
                 let cause = explain(&cause, &dialed.credentials);
                 match &dialed.address {
                     address if address == announced => format!("{announced}: {cause}"),
                     address => format!("{announced}, mapped to {address}: {cause}"),
                 }
-            }),
+            })
         })?;
         let (address, timeout) = (announced.clone(), self.response_timeout);
         Ok(Connection::new(connection, address, timeout, runtime.clone(), is_closed))

@@ -13,6 +13,9 @@ use crate::settings::CredentialsProvider;
 use crate::target::Credentials;
 use crate::{Error, Result, Runtime};
 
+/// A holder may need a new connection within a second or two, or it loses its lock.
+const TRY_LAST_ANSWER_AFTER: Duration = Duration::from_millis(100);
+
 pub(super) struct Login {
     provider: CredentialsProvider,
     /// The provider is the user's code, which must never run on the watchdog's thread.
@@ -30,11 +33,28 @@ impl Login {
         Self { provider, foreground, limit, last: Arc::default() }
     }
 
-    /// The provider's answer. If it has none, its last one and why that has to do: a renewal must
-    /// not depend on the application's runtime or on its store of secrets.
-    pub(super) async fn ask(&self, runtime: &dyn Runtime) -> Result<(Credentials, Option<Error>)> {
+    /// Calls `open` with the provider's answer. If that is slow or fails, the last one is tried first:
+    /// a renewal must not depend on the application's runtime or on its store of secrets.
+    pub(super) async fn open_with<T, F: Future<Output = Result<T>>>(
+        &self,
+        runtime: &dyn Runtime,
+        open: impl Fn(Credentials) -> F,
+    ) -> Result<T> {
+        let answer = self.ask(runtime).shared();
+        let prompt_answer = until(runtime.sleep(TRY_LAST_ANSWER_AFTER), answer.clone()).await;
+        let last = self.last.lock().clone().filter(|_| !matches!(prompt_answer, Some(Ok(_))));
+        if let Some(last) = last {
+            match open(last).await {
+                Err(Error::Refused(_)) => {}
+                opened => return opened,
+            }
+        }
+        open(answer.await?).await
+    }
+
+    async fn ask(&self, runtime: &dyn Runtime) -> Result<Credentials> {
         let (send, answer) = oneshot::channel();
-        let (provider, last) = (self.provider.clone(), self.last.clone());
+        let (provider, last, limit) = (self.provider.clone(), self.last.clone(), self.limit);
         let providing = async move {
             let answer = (provider.0)().await;
             if let Ok(credentials) = &answer {
@@ -42,20 +62,14 @@ impl Login {
             }
             let _ = send.send(answer);
         };
-        self.foreground.spawn(until(runtime.sleep(self.limit), providing).map(drop).boxed());
+        self.foreground.spawn(until(runtime.sleep(limit), providing).map(drop).boxed());
 
-        let patience = if self.last.lock().is_some() { self.limit / 2 } else { self.limit };
         let failure =
             |how| Cause::new(Reason::Provider, format!("the provider of credentials {how}"));
-        let cause = match until(runtime.sleep(patience), answer).await {
-            Some(Ok(Ok(credentials))) => return Ok((credentials, None)),
+        Err(Error::Unreachable(match until(runtime.sleep(limit), answer).await {
+            Some(Ok(Ok(credentials))) => return Ok(credentials),
             Some(Ok(Err(error))) => failure(format!("failed: {error}")).with_source(error),
-            Some(Err(_)) | None => failure(format!("gave no answer within {patience:?}")),
-        };
-        let error = Error::Unreachable(cause);
-        match self.last.lock().clone() {
-            Some(credentials) => Ok((credentials, Some(error))),
-            None => Err(error),
-        }
+            Some(Err(_)) | None => failure(format!("gave no answer within {limit:?}")),
+        }))
     }
 }

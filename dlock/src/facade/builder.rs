@@ -150,8 +150,8 @@ impl Builder {
     /// Asks `provider` before each new connection to a data server, for passwords that are rotated
     /// and tokens that expire. What it gives takes the place of the URL's user or password.
     ///
-    /// It runs on the application's runtime. If it fails, or takes more than half the connect
-    /// timeout, its last answer is tried. It is asked often, so it should cache what is costly.
+    /// It runs on the application's runtime. If it fails, or takes more than 100 ms, its last
+    /// answer is tried first. It is asked often, so it should cache what is costly.
     ///
     /// ```
     /// let builder = dlock::builder("redis://127.0.0.1").credentials(|| async {

@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
             a_holder_survives_a_rotation_on_its_open_connections,
             a_provider_that_fails_is_named_and_its_last_answer_serves,
             a_provider_that_blocks_does_not_stop_renewals,
+            a_slow_provider_is_waited_for_if_its_last_answer_is_refused,
             freds_own_provider_is_let_go_with_the_client,
             pasted_strings_work_or_show_the_url_to_use,
             a_server_with_no_hello_is_told_to_need_resp3,
@@ -104,6 +105,25 @@ async fn a_provider_that_blocks_does_not_stop_renewals(cx: Context) -> Result<()
     std::thread::sleep(SHORT_LEASE * 2);
     assert_eq!(cx.keys()?, [cx.lock_key("stock")]);
     Ok(())
+}
+
+async fn a_slow_provider_is_waited_for_if_its_last_answer_is_refused(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    set_password(&cx, "old")?;
+    let password = Arc::new(Mutex::new("old"));
+    let current = password.clone();
+    let builder = cx.builder().username("app").credentials(move || {
+        let password = *current.lock().unwrap();
+        async move {
+            sleep(Duration::from_millis(300)).await;
+            Ok(Credentials::password(password))
+        }
+    });
+    let locks = builder.connect().await?;
+    *password.lock().unwrap() = "new";
+    set_password(&cx, "new")?;
+    // The first request opens a connection, and a refused login would not be tried again.
+    Ok(locks.mutex("stock").lock().await?.release().await?)
 }
 
 #[derive(Debug)]

@@ -20,6 +20,7 @@ mod resharding;
 mod returning_replicas;
 mod rollbacks;
 mod sentinel_epochs;
+mod slow_connections;
 mod successors;
 mod tickets;
 mod undated_events;
