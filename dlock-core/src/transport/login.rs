@@ -62,7 +62,8 @@ impl Login {
             }
             let _ = send.send(answer);
         };
-        self.foreground.spawn(until(runtime.sleep(limit), providing).map(drop).boxed());
+        // Its own runtime's timer: the task may outlive the watchdog, whose timers then panic.
+        self.foreground.spawn(until(self.foreground.sleep(limit), providing).map(drop).boxed());
 
         let failure =
             |how| Cause::new(Reason::Provider, format!("the provider of credentials {how}"));
