@@ -250,3 +250,49 @@ fn push_spec(command: &mut Command, process: &str, kind: Kind, spec: &HoldSpec) 
 pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000) as u64
 }
+
+#[cfg(test)]
+mod tests {
+    use dlock_testkit::Server;
+
+    use super::*;
+    use crate::protocol::keys::Deployment;
+    use crate::protocol::test_server::TestServer;
+    use crate::protocol::{EntryId, Outcome, reply};
+
+    #[test]
+    fn a_call_that_may_not_grant_turns_an_acquire_away() {
+        const NO_KEY: i64 = -2;
+        let process = Server::start().unwrap();
+        let keyspace = Keyspace::new("dlock:", Deployment::Plain);
+        let lease = Duration::from_secs(30);
+        let spec = HoldSpec { weight: 1, limit: 1, lease, is_fixed: false, label: None };
+        for kind in [Kind::Mutex, Kind::Semaphore] {
+            for may_grant in [true, false] {
+                let mut server = TestServer::new(&process, &[]);
+                let op = Op {
+                    lock: keyspace.lock(Keyspace::LOCKS, "stock", kind),
+                    entry: EntryId { client: *b"0123456789abcdef", number: 1 },
+                    action: Action::Acquire { spec: spec.clone(), waits: false, reserve: 1 },
+                };
+                let envelope = Envelope {
+                    keyspace: &keyspace,
+                    process: "42 host ",
+                    nonce: 1,
+                    not_after_ms: server.now_ms,
+                    may_grant,
+                    must_write: false,
+                    sharded: false,
+                    has_no_ttl: false,
+                };
+                let answer = server.eval(&script::LOCK.with_source(&encode(&[&op], &envelope)));
+                let (_, outcomes) = reply::decode(&[&op], 1, &answer).expect("a well-formed reply");
+                let is_turned_away =
+                    matches!(&outcomes[..], [Outcome::Failed(it)] if !it.may_have_run);
+                assert_eq!(is_turned_away, !may_grant, "{kind:?}: {outcomes:?}");
+                let is_held = server.time_to_live("dlock:lock:stock") != NO_KEY;
+                assert_eq!(is_held, may_grant, "{kind:?}");
+            }
+        }
+    }
+}
