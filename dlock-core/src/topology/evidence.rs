@@ -87,7 +87,6 @@ impl Topology {
             let theirs = others().map(Server::presumed_slots).chain(listed);
             theirs.fold(server.slots_since(seen), |own, theirs| own.without(theirs))
         };
-        let abandoned = self.abandoned.iter().map(|(slots, until)| (slots, *until));
         let word = self.word_for(address);
         Some(Evidence {
             deployment: self.deployment(),
@@ -133,9 +132,9 @@ impl Topology {
             imported_elsewhere: (self.servers.values().map(|it| &it.importing))
                 .filter(|it| !it.is_empty())
                 .collect(),
-            abandoned: abandoned
+            abandoned: (self.abandoned.iter())
                 .filter(|(_, until)| now < *until)
-                .map(|(slots, until)| (slots, facts.clock.at_least(until)))
+                .map(|(slots, until)| (slots, facts.clock.at_least(*until)))
                 .collect(),
             peers_open_ms: moved_open_ms.fold(
                 longest_pause_ms.map_or(0, |left| facts.clock.at_least(now) + left),

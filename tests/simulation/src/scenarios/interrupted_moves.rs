@@ -14,11 +14,7 @@ impl Scene {
         let (executor, holds) = (self.executor.clone(), self.holds.clone());
         self.start(client, move |locks| async move {
             let guard = locks.semaphore(STOCK, 1).acquire().await.expect("it waits");
-            let since = executor.now();
-            while guard.is_held() {
-                holds.lock().insert(client, since..executor.now() + guard.valid_for());
-                executor.sleep(LOOK_EVERY).await;
-            }
+            watch_hold(&executor, &holds, client, &guard).await;
         });
     }
 }

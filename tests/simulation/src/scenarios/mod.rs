@@ -31,7 +31,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dlock::{Client, Value};
+use dlock::{Client, Guard, Value};
 use dlock_workload::clock::Time;
 use dlock_workload::locks::PREFIX;
 use fastrand::Rng;
@@ -58,8 +58,19 @@ struct Scene {
     lease: Duration,
     /// In place of the one that lists every server.
     url: Option<String>,
-    /// For each client, from its grant to the last deadline that `valid_for()` gave.
-    holds: Arc<Mutex<BTreeMap<Host, Range<Time>>>>,
+    holds: Arc<Holds>,
+}
+
+/// For each client, from its grant to the last deadline that `valid_for()` gave.
+type Holds = Mutex<BTreeMap<Host, Range<Time>>>;
+
+/// Keeps a hold that has just been granted up to date in `holds`, until it is lost.
+async fn watch_hold(executor: &Arc<Executor>, holds: &Holds, client: Host, guard: &Guard) {
+    let since = executor.now();
+    while guard.is_held() {
+        holds.lock().insert(client, since..executor.now() + guard.valid_for());
+        executor.sleep(LOOK_EVERY).await;
+    }
 }
 
 impl Scene {
@@ -105,13 +116,16 @@ impl Scene {
         }
     }
 
+    fn foreground_of(&self, client: Host) -> Thread {
+        Thread { host: client, run: self.world().processes[client].run, is_watchdog: false }
+    }
+
     /// Starts a client, which stays connected after `work`.
     fn start<F>(&self, client: Host, work: impl FnOnce(Client) -> F + Send + 'static)
     where
         F: Future<Output = ()> + Send,
     {
-        let run = self.world().processes[client].run;
-        let thread = Thread { host: client, run, is_watchdog: false };
+        let thread = self.foreground_of(client);
         let runtime = SimulatedRuntime { executor: self.executor.clone(), thread, clock_rate: 1.0 };
         let builder = match &self.url {
             Some(url) => clients::simulated(dlock::builder(url), &runtime),
@@ -141,11 +155,7 @@ impl Scene {
                 }
                 executor.sleep(LOOK_EVERY).await;
             };
-            let since = executor.now();
-            while guard.is_held() {
-                holds.lock().insert(client, since..executor.now() + guard.valid_for());
-                executor.sleep(LOOK_EVERY).await;
-            }
+            watch_hold(&executor, &holds, client, &guard).await;
         });
     }
 

@@ -39,8 +39,7 @@ impl Backend for SlowDialer {
 impl Scene {
     /// Gives a new client [`STOCK`]. The result sets how long `step` takes for it from then on.
     fn take_with(&self, client: Host, step: Step) -> (Client, Delay) {
-        let run = self.world().processes[client].run;
-        let thread = Thread { host: client, run, is_watchdog: false };
+        let thread = self.foreground_of(client);
         let (executor, delay) = (self.executor.clone(), Delay::default());
         let runtime = SimulatedRuntime { executor: executor.clone(), thread, clock_rate: 1.0 };
         let (builder, its_delay) = (clients::builder(&runtime), delay.clone());
@@ -58,11 +57,7 @@ impl Scene {
         let (executor, holds, own) = (self.executor.clone(), self.holds.clone(), locks.clone());
         let hold = async move {
             let guard = own.mutex(STOCK).lock().await.expect("it is free");
-            let since = executor.now();
-            while guard.is_held() {
-                holds.lock().insert(client, since..executor.now() + guard.valid_for());
-                executor.sleep(LOOK_EVERY).await;
-            }
+            watch_hold(&executor, &holds, client, &guard).await;
         };
         self.executor.spawn(thread, hold.boxed());
         self.await_grant(client);
@@ -71,7 +66,6 @@ impl Scene {
 
     /// Whether a client that is already connected gets another lock within `seconds`.
     fn is_served(&self, client: Host, locks: &Client, seconds: u64) -> bool {
-        let run = self.world().processes[client].run;
         let (locks, is_served) = (locks.clone(), Arc::new(Mutex::new(false)));
         let (executor, noted) = (self.executor.clone(), is_served.clone());
         let ask = async move {
@@ -80,7 +74,7 @@ impl Scene {
             }
             *noted.lock() = true;
         };
-        self.executor.spawn(Thread { host: client, run, is_watchdog: false }, ask.boxed());
+        self.executor.spawn(self.foreground_of(client), ask.boxed());
         self.wait(seconds);
         *is_served.lock()
     }
