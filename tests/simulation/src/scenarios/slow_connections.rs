@@ -177,20 +177,20 @@ fn a_holder_whose_provider_hangs_lengthens_the_first_pause_after_a_flush() {
     scene.world().flush(server);
     scene.ask(B, STOCK);
     scene.wait(45);
-    if scene.holds.lock().contains_key(&B) {
-        scene.assert_no_overlap(A, B);
-    }
+    assert!(!scene.holds.lock().contains_key(&B), "the lock has gone to another");
+    assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
 }
 
 /// The old host is silent, so only a new connection finds the new server before its first pause ends.
 #[test]
 fn a_holder_whose_connections_are_slow_reaches_an_empty_server_in_its_first_pause() {
     let mut overlaps = Vec::new();
-    for (delay_ms, phase_ms) in
-        [500, 700].into_iter().flat_map(|it| [0, 250, 500, 750].map(|at| (it, at)))
+    let delays = [(Step::Dialing, 500), (Step::Dialing, 700), (Step::Provider, 3_600_000)];
+    for ((step, delay_ms), phase_ms) in
+        delays.into_iter().flat_map(|it| [0, 250, 500, 750].map(|at| (it, at)))
     {
         let (scene, [old]) = Scene::new(Topology::Plain, 0);
-        let (_locks, delay) = scene.take_with(A, Step::Dialing);
+        let (_locks, delay) = scene.take_with(A, step);
         scene.wait(3);
         *delay.lock() = Duration::from_millis(delay_ms);
         scene.wait_for(Duration::from_millis(phase_ms));
