@@ -61,8 +61,7 @@ async fn probe(driver: &Arc<Driver>, node: &Arc<Node>) {
         let (running, has_ended) = oneshot::channel::<()>();
         let (own_driver, node) = (driver.clone(), node.clone());
         driver.spawn(async move {
-            // A failure shows in the word that does not come.
-            node.while_open(own_driver.connect(&node, Lane::Watchdog, |_| {})).await;
+            node.while_open(own_driver.probe(&node)).await;
             drop(running);
         });
         until(driver.sleep(PROBE_ALONE_FOR), has_ended).await;

@@ -46,9 +46,22 @@ pub(super) struct Link {
     pub(super) run: String,
 }
 
+/// A link that nothing relies on yet.
+struct NewLink {
+    link: Link,
+    took: Duration,
+    /// Who is told when it closes. Only set once it has worked: holders would otherwise spin on a proxy
+    /// that accepts and closes.
+    listener: Arc<OnceLock<Arc<Driver>>>,
+}
+
 /// A connection that is opened when it is needed.
 #[derive(Default)]
-pub(super) struct ConnectionSlot(futures::lock::Mutex<Option<Attempt>>);
+pub(super) struct ConnectionSlot {
+    last: futures::lock::Mutex<Option<Attempt>>,
+    /// That of a probe which has found a new process.
+    spare: Mutex<Option<NewLink>>,
+}
 
 /// A connection, or why there is none and since when.
 type Attempt = Result<Arc<Link>, (Error, Instant)>;
@@ -141,7 +154,11 @@ impl Driver {
         slot: &ConnectionSlot,
         lane: Lane,
     ) -> Result<Arc<Link>> {
-        let mut last = slot.0.lock().await;
+        let mut last = slot.last.lock().await;
+        let spare = slot.spare.lock().take();
+        if let Some(spare) = spare.filter(|it| self.is_current(node, &it.link)) {
+            *last = Some(Ok(self.rely_on(spare, lane)));
+        }
         match &*last {
             Some(Ok(link)) if !link.connection.is_closed() && self.is_current(node, link) => {
                 return Ok(link.clone());
@@ -157,14 +174,19 @@ impl Driver {
         link
     }
 
+    /// Opens a connection to see where the node's address leads. If that is a new process, its first pause
+    /// may leave no time to open another, so heartbeats go on with this one.
+    pub(super) async fn probe(self: &Arc<Self>, node: &Node) {
+        let known = self.topology.lock().run_of(node.address());
+        // A failure shows in the word that does not come.
+        if let Ok(new) = self.new_link(node, Lane::Watchdog).await
+            && known.is_some_and(|run| run != new.link.run)
+        {
+            *node.watchdog_connection.spare.lock() = Some(new);
+        }
+    }
+
     async fn open_link(self: &Arc<Self>, node: &Node, lane: Lane) -> Result<Arc<Link>> {
-        let started = self.now();
-        // Only once it has worked: holders would otherwise spin on a proxy that accepts and closes.
-        let driver = Arc::new(OnceLock::<Arc<Self>>::new());
-        let told = driver.clone();
-        let on_close = move |_: Event<'_>| {
-            told.get().into_iter().for_each(|it| it.update(Machine::handle_reconnect))
-        };
         // The old primary's host is gone, so this hangs, while a probe finds the address moved on.
         let known = self.topology.lock().run_of(node.address());
         let has_moved = |topology: &mut Topology, now| {
@@ -174,15 +196,29 @@ impl Driver {
                 Instant::NEVER
             })
         };
-        let link = until(self.wait_until(has_moved), self.connect(node, lane, on_close)).await;
-        let mut link = link.ok_or_else(|| address_has_moved(node.address()))??;
-        driver.get_or_init(|| self.clone());
+        let new = until(self.wait_until(has_moved), self.new_link(node, lane)).await;
+        Ok(self.rely_on(new.ok_or_else(|| address_has_moved(node.address()))??, lane))
+    }
+
+    async fn new_link(self: &Arc<Self>, node: &Node, lane: Lane) -> Result<NewLink> {
+        let (started, listener) = (self.now(), Arc::new(OnceLock::<Arc<Self>>::new()));
+        let told = listener.clone();
+        let on_close = move |_: Event<'_>| {
+            told.get().into_iter().for_each(|it| it.update(Machine::handle_reconnect))
+        };
+        let link = self.connect(node, lane, on_close).await?;
+        Ok(NewLink { link, took: self.now() - started, listener })
+    }
+
+    fn rely_on(self: &Arc<Self>, new: NewLink, lane: Lane) -> Arc<Link> {
+        let NewLink { mut link, took, listener } = new;
+        listener.get_or_init(|| self.clone());
         if lane == Lane::Watchdog {
             // One silent connection must not use up a short lease, unless the network is that slow.
-            let most = (self.settings.lease / 3).max((self.now() - started) * 2).max(LEAST_TIMEOUT);
+            let most = (self.settings.lease / 3).max(took * 2).max(LEAST_TIMEOUT);
             link.connection.shorten_timeout(most);
         }
-        Ok(Arc::new(link))
+        Arc::new(link)
     }
 
     /// Opens a connection, and tells the topology where it has led.
@@ -211,7 +247,7 @@ impl Driver {
 impl ConnectionSlot {
     /// A connection's callback keeps the driver alive, so it must not outlive the node's tasks.
     pub(super) fn clear(&self) {
-        let link = self.0.try_lock().and_then(|mut open| open.take());
+        let link = self.last.try_lock().and_then(|mut open| open.take());
         drop(link);
     }
 }
