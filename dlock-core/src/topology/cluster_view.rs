@@ -162,6 +162,15 @@ pub(super) fn read_empty_primaries(reply: &Value, asked: &Address) -> Vec<Addres
     reply.as_str().unwrap_or_default().lines().filter_map(read).collect()
 }
 
+pub(super) fn meeting_question() -> Command {
+    Command::new("CLUSTER").arg("INFO")
+}
+
+/// Whether the process has sent or received a `MEET`. Only counts above 0 are listed.
+pub(super) fn read_meeting(reply: &Value) -> bool {
+    reply.as_str().is_some_and(|it| it.contains("cluster_stats_messages_meet_"))
+}
+
 /// What a node's error reply asks the client to do.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Redirect {

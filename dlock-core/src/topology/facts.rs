@@ -22,6 +22,8 @@ pub(super) struct Facts {
     backups: Option<u64>,
     /// Whether its statistics have shown a `REPLICAOF`.
     has_changed_role: bool,
+    /// Whether this process has joined its Cluster by a `MEET`. If not, an earlier one did.
+    pub(super) has_met: bool,
     pub(super) clock: ServerClock,
     /// Behind a proxy that shards, that of the slot of its record.
     pub(super) incarnation: Option<Incarnation>,
@@ -51,6 +53,7 @@ impl Facts {
             replication: Replication::default(),
             backups: Some(0),
             has_changed_role: false,
+            has_met: false,
             clock: ServerClock { ms: 0, sent: asked_at, received: now },
             incarnation: None,
             local_address: None,

@@ -31,6 +31,7 @@ pub(crate) struct Heartbeat {
     pub(crate) server_ms: u64,
     asks_statistics: bool,
     asks_about_promotion: bool,
+    asks_about_meeting: bool,
     asks_imports: bool,
     writes_receipt: bool,
     is_search: bool,
@@ -107,6 +108,7 @@ impl Topology {
         let writes_receipt = standing.is_some_and(|it| it.links > 0 && !it.is_unconfirmed)
             && server.schedule.receipt_at + RECEIPT_EVERY < now;
         let slots = (self.deployment() == Deployment::Cluster).then(cluster_view::View::question);
+        let asks_about_meeting = is_search && !facts.has_met;
         let asks_imports = slots.is_some() && self.may_be_failing_over(now);
         let incarnation = self.keyspace.is_behind_proxy.then(|| self.read_own_incarnation());
         let answering = match wanted {
@@ -124,6 +126,7 @@ impl Topology {
                 .into_iter()
                 .chain(statistics)
                 .chain(about_promotion.into_iter().flatten())
+                .chain(asks_about_meeting.then(cluster_view::meeting_question))
                 .chain(incarnation)
                 .chain(slots)
                 .chain(asks_imports.then(cluster_view::imports_question))
@@ -132,6 +135,7 @@ impl Topology {
             server_ms: facts.clock.at_least(now),
             asks_statistics,
             asks_about_promotion,
+            asks_about_meeting,
             writes_receipt,
             asks_imports,
             is_search: is_search && now < server.times.heard + TRUST,
@@ -176,6 +180,9 @@ impl Topology {
         if heartbeat.asks_about_promotion {
             facts.receipts = Receipts::decode([next(), next(), next()], facts.clock.at_most(now));
             facts.local_address = parse_local_address(&next());
+        }
+        if heartbeat.asks_about_meeting {
+            facts.has_met = cluster_view::read_meeting(&next());
         }
         self.outputs
             .extend((facts.info.is_unlimited != was_unlimited).then_some(Output::EvictionChanged));

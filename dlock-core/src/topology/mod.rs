@@ -202,8 +202,6 @@ impl Topology {
             _ => {
                 if server.facts.is_some() {
                     server.slots_before_restart = server.presumed_slots().clone();
-                    // A's key migrates to a node with no slots, which restarts. It had no term, so it
-                    // would begin a first one, and grant A's lock after 3 s.
                     if server.slots.is_empty() && now < server.kept_until {
                         server.lost_imports_until = now + self.settings.horizon;
                         server.kept_until = server.lost_imports_until;

@@ -52,7 +52,7 @@ pub(super) struct Evidence<'a> {
     pub(super) adoptable: Slots,
     /// In a Cluster, whether the record of another node has migrated to this one.
     pub(super) shows_a_move: bool,
-    /// In a Cluster, whether it has lately restarted as it imported its first slot.
+    /// In a Cluster, whether it may have lost holds in a restart, with no term to show for them.
     pub(super) has_lost_imports: bool,
     /// Whether the record may gain and lose slots now.
     pub(super) may_relist: bool,
@@ -353,7 +353,7 @@ impl Evidence<'_> {
             Some(former) if is_news(former.horizon_ms) => {
                 self.assume_data_loss(record, former.horizon_ms, !former.is_lone())
             }
-            _ if joined_late && is_news(record.horizon_ms) || self.has_lost_imports => {
+            _ if (joined_late || self.has_lost_imports) && is_news(record.horizon_ms) => {
                 self.assume_data_loss(record, 0, false)
             }
             _ => {}

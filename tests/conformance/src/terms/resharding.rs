@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         a_node_that_is_reset_after_its_draining_causes_no_pause,
         a_node_in_a_pause_does_not_cut_short_that_of_a_slot_it_gains,
         a_failover_pauses_a_slot_that_is_half_moved,
+        a_node_that_restarts_empty_is_paused_by_a_client_that_never_knew_it,
     ]]
 }
 
@@ -156,4 +157,23 @@ async fn a_failover_pauses_a_slot_that_is_half_moved(cx: Context) -> Result<()> 
     eventually("it has taken over", async || Ok(heir.info("role")? == "master")).await?;
     sleep(super::TRUST + SLACK).await;
     eventually("the slot is paused", is_paused).await
+}
+
+/// It looks just like a new node that restarted as it imported its first slot.
+async fn a_node_that_restarts_empty_is_paused_by_a_client_that_never_knew_it(
+    cx: Context,
+) -> Result<()> {
+    let cx = short_lived(cx)?;
+    let earlier = cx.connect().await?;
+    let has_terms = async || Ok(super::terms_of(&earlier).await.iter().all(Option::is_some));
+    eventually("every node has a term", has_terms).await?;
+    earlier.shutdown().await;
+    sleep(super::TRUST + SLACK).await;
+
+    let (_, node, _) = source_and_target(&cx)?;
+    let has_met = || anyhow::Ok(node.query::<String>(&["CLUSTER", "INFO"])?.contains("_meet_"));
+    assert!(has_met()?, "a node that has just joined would be paused too");
+    let lost_at = Instant::now();
+    node.restart_empty()?;
+    is_granted_after_the_horizon(&cx, &cx.connect().await?, lost_at).await
 }

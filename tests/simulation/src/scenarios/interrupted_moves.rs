@@ -1,5 +1,4 @@
-//! One of the two nodes of a migration loses data, a client reaches both throughout, and the migration
-//! is finished afterwards.
+//! One of the two nodes of a migration loses data, and the migration is finished afterwards.
 
 use super::resharding::{cluster, cluster_in_use};
 use super::*;
@@ -31,6 +30,8 @@ fn target_restarts_empty(is_a_new_node: bool, phase: Duration) {
     scene.isolate(&[A]);
     scene.world().stop(target, State::Crashed);
     scene.world().restart_server(target, Restored::Nothing);
+    // So that only `D` knows of the restart.
+    scene.world().meet(target);
     scene.wait_for(Duration::from_secs(5) + phase);
     scene.world().finish_resharding(range, source, target);
     scene.assert_is_handed_over(A, B);
@@ -51,6 +52,44 @@ fn a_new_node_that_restarts_empty_as_it_imports_its_first_slot_waits() {
 fn a_new_node_that_restarts_empty_waits_though_a_new_client_lists_its_slot_first() {
     for phase_ms in [250, 500, 750] {
         target_restarts_empty(true, Duration::from_millis(phase_ms));
+    }
+}
+
+/// `A` is cut off before its key moves, so no client is ever sent on to the new node.
+#[test]
+fn a_new_node_that_restarts_empty_waits_though_no_client_saw_that() {
+    for moved_for in [0, 10, 20] {
+        let (scene, range, [source, ..]) = cluster_in_use(0);
+        let target = scene.world().add_node();
+        scene.wait(5);
+        scene.isolate(&[A]);
+        scene.world().start_resharding(range, source, target);
+        while scene.world().migrate_keys(range, source, target, 100) {}
+        scene.world().stop(target, State::Crashed);
+        scene.world().restart_server(target, Restored::Nothing);
+        scene.wait(moved_for);
+        scene.world().finish_resharding(range, source, target);
+        scene.assert_is_handed_over(A, B);
+    }
+}
+
+/// A node that has only just joined has lost nothing, and nor has one whose restart is long past.
+#[test]
+fn a_new_node_that_can_have_lost_no_hold_has_only_a_first_pause() {
+    for restarted_before in [None, Some(35)] {
+        let (scene, range, _) = cluster(0);
+        scene.take(C, "other");
+        scene.wait(35);
+        let target = scene.world().add_node();
+        if let Some(seconds) = restarted_before {
+            scene.world().stop(target, State::Crashed);
+            scene.world().restart_server(target, Restored::Nothing);
+            scene.wait(seconds);
+        }
+        scene.wait(3);
+        scene.move_range(range, target);
+        let waited = scene.take(B, STOCK);
+        assert!(waited < Duration::from_secs(6), "{restarted_before:?}: {waited:?}");
     }
 }
 

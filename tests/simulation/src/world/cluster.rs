@@ -33,6 +33,8 @@ pub(super) struct Member {
     prefers_names: bool,
     /// Whether it refuses all keys because some slot's primary has failed.
     lacks_coverage: bool,
+    /// Whether this process has taken part in a `CLUSTER MEET`.
+    has_met: bool,
     started: Time,
 }
 
@@ -40,7 +42,7 @@ impl Member {
     /// The rest is in its configuration file.
     pub(super) fn restart(&mut self, now: Time) {
         self.peers.values_mut().for_each(|(answered_at, _)| *answered_at = now);
-        self.started = now;
+        (self.started, self.has_met) = (now, false);
     }
 
     fn primaries(&self) -> Vec<Host> {
@@ -89,6 +91,7 @@ impl World {
             old_address,
             prefers_names: false,
             lacks_coverage: false,
+            has_met: true,
             started,
         };
         self.servers.values_mut().for_each(|it| _ = it.cluster.get_or_insert(member.clone()));
@@ -233,6 +236,12 @@ impl World {
         };
         let whole = member.owners.chunk_by(|a, b| a.1 == b.1).map(describe);
         Value::Array(split.into_iter().chain(whole).collect())
+    }
+
+    /// A count of messages is listed only if it is above 0.
+    pub(super) fn cluster_info(&self, host: Host) -> Value {
+        let meets = self.view(host).has_met.then_some("cluster_stats_messages_meet_sent:1\r\n");
+        text(format!("cluster_state:ok\r\n{}", meets.unwrap_or_default()))
     }
 
     /// Of the node's own line only what it is importing, and then the other primaries with no slots.
@@ -421,7 +430,14 @@ impl World {
     pub fn add_node(&mut self) -> Host {
         let (member, host) = (self.view(self.owner_of(0)).clone(), self.add_server(None));
         self.server(host).cluster = Some(member);
+        self.meet(host);
         host
+    }
+
+    /// `CLUSTER MEET`, which some operators repeat whenever a node has restarted.
+    #[cfg(test)]
+    pub fn meet(&mut self, host: Host) {
+        self.member(host).has_met = true;
     }
 
     pub fn finish_resharding(&mut self, range: usize, source: Host, target: Host) {

@@ -127,6 +127,7 @@ impl World {
                 text("OK")
             }
             [b"CLUSTER", b"SLOTS"] if server.cluster.is_some() => self.cluster_slots(host),
+            [b"CLUSTER", b"INFO"] if server.cluster.is_some() => self.cluster_info(host),
             [b"CLUSTER", b"NODES"] if server.cluster.is_some() => self.cluster_nodes(host),
             [b"WAIT", ..] if server.upstream.is_some() => {
                 Value::Error("ERR WAIT cannot be used with replica instances.".into())
