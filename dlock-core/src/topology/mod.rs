@@ -202,7 +202,7 @@ impl Topology {
             _ => {
                 if server.facts.is_some() {
                     server.slots_before_restart = server.presumed_slots().clone();
-                    if server.slots.is_empty() && now < server.kept_until {
+                    if server.term.is_none() && self.keyspace.deployment == Deployment::Cluster {
                         server.lost_imports_until = now + self.settings.horizon;
                         server.kept_until = server.lost_imports_until;
                     }

@@ -77,8 +77,7 @@ impl Topology {
     }
 
     /// A's key migrates to a node with no slots, which restarts. It had no term, so it would begin a first
-    /// one, and grant A's lock after 3 s. Either this client saw the restart, or the process is a member
-    /// that has met nobody, and is younger than a hold and than another node's term.
+    /// one, and grant A's lock after 3 s. Operators may repeat the `MEET`, so no one sign is enough.
     pub(super) fn may_have_lost_imports(&self, now: Instant, address: &Address) -> bool {
         let server = &self.servers[address];
         let has_lately_rejoined = |facts: &Facts| {
@@ -92,7 +91,13 @@ impl Topology {
             let mut peers = self.cluster.peers_of(address).filter_map(|it| self.servers.get(it));
             !facts.has_met && peers.any(was_in_use_before)
         };
-        now < server.lost_imports_until || server.facts.as_ref().is_some_and(has_lately_rejoined)
+        let may_be_its_old_address = |(other, it): (&Address, &Server)| {
+            let is_importing = it.slots.is_empty() && now < it.kept_until;
+            other != address && is_importing && it.facts.is_some() && it.schedule.error.is_some()
+        };
+        now < server.lost_imports_until
+            || server.facts.as_ref().is_some_and(has_lately_rejoined)
+            || self.servers.iter().any(may_be_its_old_address)
     }
 
     fn facts_if_never_promoted(&self, address: &Address) -> Option<&Facts> {

@@ -32,7 +32,7 @@ pub(super) struct Server {
     pub(super) importing: Slots,
     /// Until then it is kept even if no node lists it, since a request has been sent on to it.
     pub(super) kept_until: Instant,
-    /// If it has restarted as it imported its first slot: when the holds that it lost have run out.
+    /// If it is a Cluster node that has restarted with no term: when the holds that it lost have run out.
     pub(super) lost_imports_until: Instant,
     /// The copies of its record, by slot, as the latest heartbeat found them.
     pub(super) copies: BTreeMap<u16, StoredRecord>,

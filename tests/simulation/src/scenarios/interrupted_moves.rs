@@ -55,6 +55,45 @@ fn a_new_node_that_restarts_empty_waits_though_a_new_client_lists_its_slot_first
     }
 }
 
+/// As a pod does. Its `nodes.conf` says that it is importing, and its operator has it meet the others.
+#[test]
+fn a_new_node_that_restarts_at_a_new_address_as_it_imports_its_first_slot_waits() {
+    let (scene, range, [source, ..]) = cluster_in_use(0);
+    scene.take(D, BESIDE_STOCK);
+    let before = scene.world().add_node();
+    scene.wait(5);
+    scene.world().start_resharding(range, source, before);
+    scene.wait(19);
+    scene.isolate(&[A]);
+    scene.world().retire(before);
+    let after = scene.world().add_node();
+    scene.world().start_resharding(range, source, after);
+    scene.wait(5);
+    scene.world().finish_resharding(range, source, after);
+    scene.assert_is_handed_over(A, B);
+}
+
+/// `D` has seen the node with its slot, and has not heard the other primaries name it yet.
+#[test]
+fn a_new_node_that_restarts_empty_before_its_first_term_waits() {
+    for after_ms in [100, 400, 800] {
+        let (scene, range, [source, ..]) = cluster_in_use(0);
+        scene.take(D, BESIDE_STOCK);
+        let target = scene.world().add_node();
+        scene.wait(5);
+        scene.world().start_resharding(range, source, target);
+        scene.wait(3);
+        scene.world().finish_resharding(range, source, target);
+        scene.wait_for(Duration::from_millis(after_ms));
+        scene.isolate(&[A]);
+        scene.world().stop(target, State::Crashed);
+        scene.world().restart_server(target, Restored::Nothing);
+        scene.world().meet(target);
+        scene.wait(3);
+        scene.assert_is_handed_over(A, B);
+    }
+}
+
 /// `A` is cut off before its key moves, so no client is ever sent on to the new node.
 #[test]
 fn a_new_node_that_restarts_empty_waits_though_no_client_saw_that() {
