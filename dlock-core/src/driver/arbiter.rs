@@ -44,33 +44,34 @@ pub(super) async fn follow_sentinel(driver: Arc<Driver>, address: Address) {
 /// Heartbeats bring each primary's view. This finds the first, and others when they stop answering.
 pub(super) async fn follow_cluster(driver: Arc<Driver>) {
     let is_url = |node: &Address| driver.servers.seeds().contains(node);
-    let ask = async |node: Address| match driver.ask_for_slots(&node).await {
+    let ask = async |node: Address, round: Instant| match driver.ask_for_slots(&node).await {
         Ok(view) => {
             driver.update_topology(|topology, now| {
                 topology.handle_slots(now, &node, view, is_url(&node))
             });
-            true
+            Some(round)
         }
         Err(error) => {
             driver.update_topology(|topology, _| topology.handle_arbiter_failure(node, error));
-            false
+            None
         }
     };
-    // A silent node does not hold up the next questions, and the first answer ends them all.
+    // A silent node does not hold up the next questions. An answer to the latest ends them all, but one
+    // to an earlier does not: where connections are slow, each word would take two in a row.
     let (mut asking, mut asked_at) = (FuturesUnordered::new(), Instant::ZERO);
     loop {
         let is_asking = !asking.is_empty();
         let due =
             driver.wait_until(move |it, now| Some(it.discovery_due(now, asked_at, is_asking)));
         select_biased! {
-            has_answered = asking.select_next_some() => if has_answered { asking.clear() },
+            answered = asking.select_next_some() => if answered == Some(asked_at) { asking.clear() },
             is_open = due.fuse() => {
                 if !is_open {
                     return;
                 }
                 asked_at = driver.now();
                 let nodes = driver.topology.lock().poll_nodes_to_ask();
-                asking.extend(nodes.into_iter().map(|node| ask(node).boxed()));
+                asking.extend(nodes.into_iter().map(|node| ask(node, asked_at).boxed()));
             }
         }
     }

@@ -39,6 +39,9 @@ impl View {
 
 impl Cluster {
     pub(super) fn add(&mut self, node: Address, view: View, is_through_url: bool) {
+        if is_through_url && view.asked_at < self.named_by_url.1 {
+            return;
+        }
         if self.is_stranger(&view) {
             self.views.clear();
         }
