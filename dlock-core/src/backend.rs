@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 
 pub use crate::error::replies::{connection_error, no_tls, server_error};
 use crate::target::Endpoint;
-use crate::{Result, Runtime};
+use crate::{CredentialsProvider, Result, Runtime};
 
 /// How long a connection may be idle before TCP probes it. NAT gateways and load balancers forget
 /// a silent one after minutes.
@@ -38,6 +38,12 @@ pub trait Backend: Send + Sync + 'static {
     ) -> BoxFuture<'static, Result<Box<dyn Connection>>> {
         let _ = tls_name;
         self.connect(endpoint, runtime, events)
+    }
+
+    /// The provider in the application's own configuration, for a client whose settings have none.
+    /// The core asks it, since connections are also opened on the watchdog's thread.
+    fn credentials(&self) -> Option<CredentialsProvider> {
+        None
     }
 }
 

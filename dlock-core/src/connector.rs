@@ -48,8 +48,15 @@ impl Connector {
     }
 
     fn start_on(self, servers: Servers) -> Result<Client> {
-        let Self { settings, backend, runtime } = self;
+        let Self { mut settings, backend, runtime } = self;
         settings.check()?;
+        settings.credentials = settings.credentials.or(backend.credentials());
+        if let Servers::One(Target { discovery: Discovery::Sentinel { credentials, .. }, .. }) =
+            &servers
+            && credentials.password.is_none()
+        {
+            settings.sentinel_credentials = settings.sentinel_credentials.or(backend.credentials());
+        }
         Ok(Client::new(Driver::start(servers, settings, backend, runtime)?))
     }
 }

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 
 use crate::limits::{self, check};
 use crate::protocol::keys;
-use crate::target::{AddressMap, Credentials};
+use crate::target::{Address, AddressMap, Credentials};
 use crate::{Error, Result};
 
 /// A client's settings. The facade's builder documents and sets each of them.
@@ -52,7 +52,7 @@ type Providing = BoxFuture<'static, Result<Credentials, ProviderError>>;
 
 /// A function that gives the credentials for a new connection.
 #[derive(Clone)]
-pub struct CredentialsProvider(pub(crate) Arc<dyn Fn() -> Providing + Send + Sync>);
+pub struct CredentialsProvider(pub(crate) Arc<dyn Fn(&Address) -> Providing + Send + Sync>);
 
 impl CredentialsProvider {
     /// Wraps an async function.
@@ -60,7 +60,15 @@ impl CredentialsProvider {
     where
         F: Future<Output = Result<Credentials, ProviderError>> + Send + 'static,
     {
-        Self(Arc::new(move || Box::pin(provide())))
+        Self::for_each_server(move |_| provide())
+    }
+
+    /// Wraps one that is told which server the connection is to.
+    pub fn for_each_server<F>(provide: impl Fn(&Address) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, ProviderError>> + Send + 'static,
+    {
+        Self(Arc::new(move |server| Box::pin(provide(server))))
     }
 }
 

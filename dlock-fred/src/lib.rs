@@ -11,9 +11,8 @@ use std::sync::Arc;
 
 use async_compat::CompatExt;
 use dlock_core::backend::{Backend, Connection, Events};
-use dlock_core::error::{Cause, Reason};
 use dlock_core::target::{Address, Certificates, Credentials, Discovery, Endpoint, Target};
-use dlock_core::{Error, Result, Runtime};
+use dlock_core::{CredentialsProvider, Error, Result, Runtime};
 use fred::types::RespVersion;
 use fred::types::config::{Config, Server, ServerConfig};
 use futures::FutureExt;
@@ -22,7 +21,7 @@ use futures::future::BoxFuture;
 /// The fred backend.
 #[derive(Clone, Default)]
 pub struct Fred {
-    /// Where TLS settings come from.
+    /// Where TLS settings and a provider of credentials come from.
     template: Config,
 }
 
@@ -83,7 +82,10 @@ impl Fred {
                 return Err(Error::BadInput("this system has no unix sockets".into()));
             }
         };
-        (config.username, config.password) = (credentials.username, credentials.password);
+        config.username = credentials.username.as_deref().map(inline_word);
+        config.password = credentials.password.as_deref().map(inline_word);
+        // The core has asked it. fred would also give it a task that outlives the connection.
+        config.credential_provider = None;
         (config.version, config.fail_fast) = (RespVersion::RESP3, true);
         config.database = (database > 0).then_some(database);
         if tls && !config.uses_tls() {
@@ -100,29 +102,9 @@ impl Fred {
         events: Events,
     ) -> BoxFuture<'static, Result<Box<dyn Connection>>> {
         let config = self.config_for(endpoint, tls_name);
-        async move {
-            let config = with_login(config?).await?;
-            Ok(Box::new(connection::open(config, &*runtime, events).await?) as _)
-        }
-        .boxed()
+        async move { Ok(Box::new(connection::open(config?, &*runtime, events).await?) as _) }
+            .boxed()
     }
-}
-
-/// Asks the configuration's own provider here. Left to fred, it would get a task that refreshes it
-/// and outlives the connection.
-async fn with_login(mut config: Config) -> Result<Config> {
-    if let Some(provider) = config.credential_provider.take() {
-        let provided = provider.fetch(config.server.hosts().first()).compat().await;
-        (config.username, config.password) = provided.map_err(|error| {
-            Error::Unreachable(Cause::new(
-                Reason::Provider,
-                format!("the provider of credentials failed: {error}"),
-            ))
-        })?;
-    }
-    config.username = config.username.as_deref().map(inline_word);
-    config.password = config.password.as_deref().map(inline_word);
-    Ok(config)
 }
 
 /// fred sends `HELLO` as an inline command and quotes nothing, so a space would split a password
@@ -153,6 +135,21 @@ impl Backend for Fred {
         events: Events,
     ) -> BoxFuture<'static, Result<Box<dyn Connection>>> {
         self.dial(endpoint, Some(tls_name), runtime, events)
+    }
+
+    fn credentials(&self) -> Option<CredentialsProvider> {
+        let provider = self.template.credential_provider.clone()?;
+        Some(CredentialsProvider::for_each_server(move |address| {
+            let server = match address {
+                Address::Tcp(host, port) => Some(Server::new(host, *port)),
+                Address::Unix(_) => None,
+            };
+            let provider = provider.clone();
+            async move {
+                let (username, password) = provider.fetch(server.as_ref()).compat().await?;
+                Ok(Credentials { username, password })
+            }
+        }))
     }
 }
 

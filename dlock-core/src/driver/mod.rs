@@ -105,6 +105,7 @@ impl Driver {
                 lanes.runtime(Lane::Foreground),
                 &settings,
                 servers.seeds(),
+                matches!(servers, Servers::Quorum(_)),
             ),
             process: format!(
                 "{} {} ",

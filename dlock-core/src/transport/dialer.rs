@@ -33,8 +33,11 @@ impl Dialer {
         foreground: &Arc<dyn Runtime>,
         settings: &Settings,
         seeds: Vec<Address>,
+        is_quorum: bool,
     ) -> Self {
-        let login = |provider| Login::new(provider, foreground.clone(), settings.connect_timeout);
+        let login = |provider| {
+            Login::new(provider, foreground.clone(), settings.connect_timeout, is_quorum)
+        };
         Self {
             backend,
             connect_timeout: settings.connect_timeout,
@@ -84,7 +87,7 @@ impl Dialer {
             dialed.credentials.override_with(provided);
             self.open(runtime, announced, dialed, events.clone())
         };
-        login.open_with(&**runtime, open).await
+        login.open_with(&**runtime, &dialed.address, open).await
     }
 
     async fn open(

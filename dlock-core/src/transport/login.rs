@@ -1,16 +1,18 @@
 //! Credentials that the application provides anew for each connection.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
+use futures::future::join_all;
 use parking_lot::Mutex;
 
 use crate::error::{Cause, Reason};
 use crate::runtime::until;
 use crate::settings::CredentialsProvider;
-use crate::target::Credentials;
+use crate::target::{Address, Credentials};
 use crate::{Error, Result, Runtime};
 
 /// A holder may need a new connection within a second or two, or it loses its lock.
@@ -21,7 +23,18 @@ pub(super) struct Login {
     /// The provider is the user's code, which must never run on the watchdog's thread.
     foreground: Arc<dyn Runtime>,
     limit: Duration,
-    last: Arc<Mutex<Option<Credentials>>>,
+    /// A quorum's members are independent, and none may be sent the password of another.
+    is_quorum: bool,
+    /// By member in a quorum. Any other deployment has one, which also serves for a new primary.
+    last: Arc<Mutex<BTreeMap<Option<Address>, Credentials>>>,
+    /// Those of the latest task, which are `None` once it has started. They are dropped with it.
+    questions: Mutex<Weak<Mutex<Option<Vec<Question>>>>>,
+}
+
+struct Question {
+    server: Address,
+    member: Option<Address>,
+    answer: oneshot::Sender<Result<Credentials>>,
 }
 
 impl Login {
@@ -29,8 +42,10 @@ impl Login {
         provider: CredentialsProvider,
         foreground: Arc<dyn Runtime>,
         limit: Duration,
+        is_quorum: bool,
     ) -> Self {
-        Self { provider, foreground, limit, last: Arc::default() }
+        let (last, questions) = Default::default();
+        Self { provider, foreground, limit, is_quorum, last, questions }
     }
 
     /// Calls `open` with the provider's answer. If that is slow or fails, the last one is tried first:
@@ -38,12 +53,17 @@ impl Login {
     pub(super) async fn open_with<T, F: Future<Output = Result<T>>>(
         &self,
         runtime: &dyn Runtime,
+        server: &Address,
         open: impl Fn(Credentials) -> F,
     ) -> Result<T> {
-        let answer = self.ask(runtime).shared();
+        let member = self.is_quorum.then(|| server.clone());
+        let (send, answer) = oneshot::channel();
+        self.ask(Question { server: server.clone(), member: member.clone(), answer: send });
+        let answer = self.await_answer(runtime, answer).shared();
+
         let prompt_answer = until(runtime.sleep(TRY_LAST_ANSWER_AFTER), answer.clone()).await;
-        let last = self.last.lock().clone().filter(|_| !matches!(prompt_answer, Some(Ok(_))));
-        if let Some(last) = last {
+        let last = self.last.lock().get(&member).cloned();
+        if let Some(last) = last.filter(|_| !matches!(prompt_answer, Some(Ok(_)))) {
             match open(last).await {
                 Err(Error::Refused(_)) => {}
                 opened => return opened,
@@ -52,25 +72,51 @@ impl Login {
         open(answer.await?).await
     }
 
-    async fn ask(&self, runtime: &dyn Runtime) -> Result<Credentials> {
-        let (send, answer) = oneshot::channel();
-        let (provider, last, limit) = (self.provider.clone(), self.last.clone(), self.limit);
-        let providing = async move {
-            let answer = (provider.0)().await;
-            if let Ok(credentials) = &answer {
-                *last.lock() = Some(credentials.clone());
-            }
-            let _ = send.send(answer);
-        };
-        // Its own runtime's timer: the task may outlive the watchdog, whose timers then panic.
-        self.foreground.spawn(until(self.foreground.sleep(limit), providing).map(drop).boxed());
+    /// A runtime may stand still for days while the watchdog opens connections, so at most one task
+    /// waits on it, with only the questions that are still wanted.
+    fn ask(&self, question: Question) {
+        let mut latest = self.questions.lock();
+        if let Some(questions) = latest.upgrade()
+            && let Some(unasked) = questions.lock().as_mut()
+        {
+            unasked.retain(|it| !it.answer.is_canceled());
+            return unasked.push(question);
+        }
+        let questions = Arc::new(Mutex::new(Some(vec![question])));
+        *latest = Arc::downgrade(&questions);
+        drop(latest);
 
-        let failure =
-            |how| Cause::new(Reason::Provider, format!("the provider of credentials {how}"));
-        Err(Error::Unreachable(match until(runtime.sleep(limit), answer).await {
-            Some(Ok(Ok(credentials))) => return Ok(credentials),
-            Some(Ok(Err(error))) => failure(format!("failed: {error}")).with_source(error),
-            Some(Err(_)) | None => failure(format!("gave no answer within {limit:?}")),
-        }))
+        let (provider, last) = (self.provider.clone(), self.last.clone());
+        let (foreground, limit) = (self.foreground.clone(), self.limit);
+        let task = async move {
+            let provide = async |Question { server, member, answer }| {
+                let provided = (provider.0)(&server).await.map_err(|error| {
+                    Error::Unreachable(failure(&format!("failed: {error}")).with_source(error))
+                });
+                if let Ok(credentials) = &provided {
+                    last.lock().insert(member, credentials.clone());
+                }
+                let _ = answer.send(provided);
+            };
+            let questions = questions.lock().take().unwrap_or_default();
+            // Its own runtime's timer: the task may outlive the watchdog, whose timers then panic.
+            until(foreground.sleep(limit), join_all(questions.into_iter().map(provide))).await;
+        };
+        self.foreground.spawn(task.boxed());
     }
+
+    async fn await_answer(
+        &self,
+        runtime: &dyn Runtime,
+        answer: oneshot::Receiver<Result<Credentials>>,
+    ) -> Result<Credentials> {
+        let limit = self.limit;
+        until(runtime.sleep(limit), answer).await.and_then(Result::ok).unwrap_or_else(|| {
+            Err(Error::Unreachable(failure(&format!("gave no answer within {limit:?}"))))
+        })
+    }
+}
+
+fn failure(how: &str) -> Cause {
+    Cause::new(Reason::Provider, format!("the provider of credentials {how}"))
 }

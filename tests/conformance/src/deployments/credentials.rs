@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use dlock::{Backend, Credentials};
+use dlock_testkit::redis;
 use fred::types::config::{Config, CredentialProvider};
 
 use crate::harness::prelude::*;
@@ -18,6 +19,8 @@ pub fn tests() -> Vec<Test> {
             a_provider_that_blocks_does_not_stop_renewals,
             a_slow_provider_is_waited_for_if_its_last_answer_is_refused,
             freds_own_provider_is_let_go_with_the_client,
+            freds_own_provider_does_not_stop_renewals_if_it_blocks,
+            freds_own_provider_can_give_each_member_of_a_quorum_its_own_password,
             pasted_strings_work_or_show_the_url_to_use,
             a_server_with_no_hello_is_told_to_need_resp3,
         ],
@@ -126,17 +129,21 @@ async fn a_slow_provider_is_waited_for_if_its_last_answer_is_refused(cx: Context
     Ok(locks.mutex("stock").lock().await?.release().await?)
 }
 
-#[derive(Debug)]
-struct Refreshing;
+/// Gives each server its port as the password, unless `gate` is locked.
+#[derive(Debug, Default)]
+struct Refreshing {
+    gate: Mutex<()>,
+}
 
 type Login = Result<(Option<String>, Option<String>), fred::error::Error>;
 
 impl CredentialProvider for Refreshing {
     fn fetch<'a: 'c, 'b: 'c, 'c>(
         &'a self,
-        _: Option<&'b fred::types::config::Server>,
+        server: Option<&'b fred::types::config::Server>,
     ) -> Pin<Box<dyn Future<Output = Login> + Send + 'c>> {
-        Box::pin(async { Ok((None, Some("secret".into()))) })
+        drop(self.gate.lock());
+        Box::pin(async move { Ok((None, server.map(|it| it.port.to_string()))) })
     }
 
     fn refresh_interval(&self) -> Option<Duration> {
@@ -144,10 +151,67 @@ impl CredentialProvider for Refreshing {
     }
 }
 
+impl Refreshing {
+    fn config_for(self: &Arc<Self>, server: &Server) -> Result<Config> {
+        let mut config = Config::from_url(&format!("redis://127.0.0.1:{}", server.port()))?;
+        config.credential_provider = Some(self.clone());
+        Ok(config)
+    }
+}
+
+/// The connection stays logged in.
+fn require_port_as_password(server: &Server) -> Result<redis::Connection> {
+    let mut connection = server.connection()?;
+    redis::cmd("CONFIG").arg(("SET", "requirepass", server.port())).exec(&mut connection)?;
+    Ok(connection)
+}
+
+async fn freds_own_provider_does_not_stop_renewals_if_it_blocks(cx: Context) -> Result<()> {
+    let cx = cx.with_lease(SHORT_LEASE);
+    let (server, provider) = (Server::start()?, Arc::<Refreshing>::default());
+    let mut admin = require_port_as_password(&server)?;
+    let builder = cx.builder_for(provider.config_for(&server)?).backend(Backend::Fred);
+    // On a thread of its own, so that the provider blocks no other test's executor.
+    let guard = builder.connect_blocking()?.mutex("stock").lock().await?;
+    let _shut = provider.gate.lock().unwrap();
+    redis::cmd("CLIENT").arg(("KILL", "TYPE", "normal")).exec(&mut admin)?;
+    std::thread::sleep(SHORT_LEASE * 2);
+    assert!(guard.is_held());
+    Ok(())
+}
+
+async fn freds_own_provider_can_give_each_member_of_a_quorum_its_own_password(
+    _: Context,
+) -> Result<()> {
+    let (provider, mut members, mut configs) = (Arc::<Refreshing>::default(), vec![], vec![]);
+    for _ in 0..3 {
+        let server = Server::start()?;
+        configs.push(provider.config_for(&server)?);
+        members.push((require_port_as_password(&server)?, server));
+    }
+    let locks = dlock::quorum(configs).connect_blocking()?;
+    let has_terms = async || Ok(locks.servers().await.iter().all(|it| it.term.is_some()));
+    eventually("every member is in use", has_terms).await?;
+
+    // The last answers have to serve now, and no member may be sent another's.
+    {
+        let _shut = provider.gate.lock().unwrap();
+        for (admin, _) in &mut members {
+            redis::cmd("CLIENT").arg(("KILL", "TYPE", "normal")).exec(admin)?;
+        }
+        std::thread::sleep(SLACK);
+    }
+    for (admin, _) in &mut members {
+        let refusals: Vec<redis::Value> = redis::cmd("ACL").arg("LOG").query(admin)?;
+        assert_eq!(refusals, []);
+    }
+    Ok(locks.mutex("stock").lock().await?.release().await?)
+}
+
 async fn freds_own_provider_is_let_go_with_the_client(cx: Context) -> Result<()> {
-    let (server, provider) = (Server::builder().password("secret").start()?, Arc::new(Refreshing));
-    let mut config = Config::from_url(&format!("redis://127.0.0.1:{}", server.port()))?;
-    config.credential_provider = Some(provider.clone());
+    let (server, provider) = (Server::start()?, Arc::<Refreshing>::default());
+    require_port_as_password(&server)?;
+    let config = provider.config_for(&server)?;
     let locks = cx.builder_for(config).backend(Backend::Fred).connect().await?;
     locks.mutex("stock").lock().await?.release().await?;
     drop(locks);

@@ -76,9 +76,18 @@ async fn watch_hold(executor: &Arc<Executor>, holds: &Holds, client: Host, guard
 impl Scene {
     /// Returns the first `N` servers too: the primaries, and then their replicas.
     fn new<const N: usize>(topology: Topology, replicas: usize) -> (Self, [Host; N]) {
+        let has_three = matches!(topology, Topology::Cluster | Topology::Quorum);
+        Self::with_primaries(topology, if has_three { 3 } else { 1 }, replicas)
+    }
+
+    fn with_primaries<const N: usize>(
+        topology: Topology,
+        primaries: usize,
+        replicas: usize,
+    ) -> (Self, [Host; N]) {
         let deployment = Deployment {
             topology,
-            primaries: if matches!(topology, Topology::Cluster | Topology::Quorum) { 3 } else { 1 },
+            primaries,
             replicas,
             // Nothing fails over by itself.
             failure_timeout: Duration::from_secs(3600),

@@ -151,6 +151,43 @@ fn a_holder_whose_provider_hangs_outlasts_the_death_of_a_replica() {
     assert!(scene.valid_for(A) > Duration::ZERO, "the holder has lost its lock");
 }
 
+/// In doubt, a hold is trusted for 4 s after the last new connection was asked for. Two in a row take longer.
+#[test]
+fn a_holder_whose_connections_are_slow_outlasts_the_death_of_a_replica() {
+    for topology in [Topology::Plain, Topology::Cluster] {
+        let (scene, [_, replica]) = Scene::with_primaries(topology, 1, 1);
+        let (_locks, delay) = scene.take_with(A, Step::Dialing);
+        scene.wait(PAST_DOUBT);
+        *delay.lock() = Duration::from_millis(2200);
+        scene.wait(15);
+        scene.world().stop(replica, State::Crashed);
+        scene.wait(PAST_DOUBT);
+        assert!(scene.valid_for(A) > Duration::ZERO, "{topology:?}: the holder has lost its lock");
+    }
+}
+
+/// A runtime with one thread stands still between two calls of `block_on`, while probes go on.
+#[test]
+fn calls_of_a_provider_do_not_pile_up_on_an_executor_that_stands_still() {
+    let (scene, []) = Scene::new(Topology::Plain, 0);
+    let (executor, thread) = (scene.executor.clone(), scene.foreground_of(A));
+    let calls = Arc::new(Mutex::new(0));
+    let counted = calls.clone();
+    let builder = clients::builder(&SimulatedRuntime { executor, thread, clock_rate: 1.0 });
+    let builder = builder.credentials(move || {
+        *counted.lock() += 1;
+        async { Ok(Credentials::new("app", "secret")) }
+    });
+    let _locks = builder.connect_lazy().expect("the settings are valid");
+    scene.wait(5);
+    scene.world().processes[A].blocks += 1;
+    scene.wait(300);
+    *calls.lock() = 0;
+    scene.world().processes[A].blocks -= 1;
+    scene.wait_for(LOOK_EVERY);
+    assert_eq!(*calls.lock(), 1);
+}
+
 /// The flush closes no connection, and a term begins only on the word of a new one.
 #[test]
 fn a_holder_whose_provider_is_slow_claims_its_lock_back_after_a_flush() {
