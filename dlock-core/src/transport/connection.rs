@@ -109,7 +109,10 @@ impl Connection {
     fn timer(&self) -> SharedSleep {
         let now = self.now();
         let mut timer = self.timer.lock();
-        timer.take_if(|(set_at, _)| now - *set_at > self.timeout / 16);
-        timer.get_or_insert_with(|| (now, self.runtime.sleep(self.timeout).shared())).1.clone()
+        // The last request to share it still gets the whole timeout.
+        let shared_for = self.timeout / 16;
+        timer.take_if(|(set_at, _)| now - *set_at > shared_for);
+        let set = || (now, self.runtime.sleep(self.timeout + shared_for).shared());
+        timer.get_or_insert_with(set).1.clone()
     }
 }

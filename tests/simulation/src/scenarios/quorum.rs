@@ -256,7 +256,7 @@ fn a_holder_keeps_its_lock_while_all_members_answer_slowly() {
         scene.wait(600);
         scene.valid_for(A) > Duration::ZERO
     };
-    let mut lost = vec![1880, 1920, 1970, 1990];
+    let mut lost = vec![1880, 1920, 1970, 1990, 1993, 1996];
     lost.retain(|it| !keeps_its_lock(*it));
     assert!(lost.is_empty(), "{lost:?}");
 }
