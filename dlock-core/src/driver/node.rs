@@ -155,8 +155,7 @@ impl Driver {
         lane: Lane,
     ) -> Result<Arc<Link>> {
         let mut last = slot.last.lock().await;
-        let spare = slot.spare.lock().take();
-        if let Some(spare) = spare.filter(|it| self.is_current(node, &it.link)) {
+        if let Some(spare) = self.take_spare(node, slot) {
             *last = Some(Ok(self.rely_on(spare, lane)));
         }
         match &*last {
@@ -169,7 +168,7 @@ impl Driver {
             _ => *last = None,
         }
         // Boxed, so that every pipeline's future need not have room for it.
-        let link = Box::pin(self.open_link(node, lane)).await;
+        let link = Box::pin(self.open_link(node, slot, lane)).await;
         *last = Some(link.clone().map_err(|error| (error, self.now())));
         link
     }
@@ -183,20 +182,30 @@ impl Driver {
             && known.is_some_and(|run| run != new.link.run)
         {
             *node.watchdog_connection.spare.lock() = Some(new);
+            self.topology_changed.notify(usize::MAX);
         }
     }
 
-    async fn open_link(self: &Arc<Self>, node: &Node, lane: Lane) -> Result<Arc<Link>> {
-        // The old primary's host is gone, so this hangs, while a probe finds the address moved on.
+    fn take_spare(&self, node: &Node, slot: &ConnectionSlot) -> Option<NewLink> {
+        let spare = slot.spare.lock().take();
+        spare.filter(|it| self.is_current(node, &it.link))
+    }
+
+    async fn open_link(
+        self: &Arc<Self>,
+        node: &Node,
+        slot: &ConnectionSlot,
+        lane: Lane,
+    ) -> Result<Arc<Link>> {
+        // The old primary's host is gone, so this hangs, while another finds the address moved on. The
+        // attempt after that must not keep a probe's connection waiting.
         let known = self.topology.lock().run_of(node.address());
-        let has_moved = |topology: &mut Topology, now| {
-            Some(if known.is_some() && topology.run_of(node.address()) != known {
-                now
-            } else {
-                Instant::NEVER
-            })
+        let is_overtaken = |topology: &mut Topology, now| {
+            let has_moved = known.is_some() && topology.run_of(node.address()) != known;
+            Some(if has_moved || slot.spare.lock().is_some() { now } else { Instant::NEVER })
         };
-        let new = until(self.wait_until(has_moved), self.new_link(node, lane)).await;
+        let new = until(self.wait_until(is_overtaken), self.new_link(node, lane)).await;
+        let new = new.or_else(|| self.take_spare(node, slot).map(Ok));
         Ok(self.rely_on(new.ok_or_else(|| address_has_moved(node.address()))??, lane))
     }
 

@@ -14,11 +14,13 @@ enum Step {
     Provider,
     /// Resolving the name, or a TLS handshake.
     Dialing,
+    /// What follows once the server has accepted the connection, such as a login.
+    Greeting,
 }
 
 type Delay = Arc<Mutex<Duration>>;
 
-struct SlowDialer(Arc<SimulatedBackend>, Delay);
+struct SlowDialer(Arc<SimulatedBackend>, Delay, Step);
 
 impl Backend for SlowDialer {
     fn connect(
@@ -28,7 +30,13 @@ impl Backend for SlowDialer {
         events: Events,
     ) -> BoxFuture<'static, dlock::Result<Box<dyn Connection>>> {
         let (backend, endpoint, delay) = (self.0.clone(), endpoint.clone(), *self.1.lock());
+        let step = self.2;
         async move {
+            if step == Step::Greeting {
+                let connection = backend.connect(&endpoint, runtime.clone(), events).await?;
+                runtime.sleep(delay).await;
+                return Ok(connection);
+            }
             runtime.sleep(delay).await;
             backend.connect(&endpoint, runtime, events).await
         }
@@ -48,9 +56,10 @@ impl Scene {
                 let answered = executor.sleep(*its_delay.lock());
                 answered.map(|()| Ok(Credentials::new("app", "secret")))
             }),
-            Step::Dialing => builder.custom_backend(SlowDialer(
+            Step::Dialing | Step::Greeting => builder.custom_backend(SlowDialer(
                 Arc::new(SimulatedBackend { executor, thread }),
                 its_delay,
+                step,
             )),
         };
         let locks = builder.connect_lazy().expect("the settings are valid");
@@ -241,4 +250,37 @@ fn a_holder_whose_connections_are_slow_reaches_an_empty_server_in_its_first_paus
         overlaps.extend(overlap.map(|it| (delay_ms, phase_ms, holds[&A].end - it.start)));
     }
     assert!(overlaps.is_empty(), "two holders: {overlaps:?}");
+}
+
+/// A connection for the other lock finds the new server first, and the watchdog starts on another. That
+/// of a probe then opens, and is the only one in time.
+#[test]
+fn a_busy_holder_whose_connections_are_slow_reaches_an_empty_server_in_its_first_pause() {
+    for (topology, delay_ms, silent_for_ms) in
+        [(Topology::Plain, 1400, 4780), (Topology::Sentinel, 1650, 6020)]
+    {
+        let (scene, [server]) = Scene::new(topology, 0);
+        let (locks, delay) = scene.take_with(A, Step::Greeting);
+        let executor = scene.executor.clone();
+        let work = async move {
+            loop {
+                drop(locks.mutex("other").try_lock().await);
+                executor.sleep(Duration::from_millis(200)).await;
+            }
+        };
+        scene.executor.spawn(scene.foreground_of(A), work.boxed());
+        scene.wait(5);
+        *delay.lock() = Duration::from_millis(delay_ms);
+        scene.world().stop(server, State::Off);
+        scene.wait_for(Duration::from_millis(silent_for_ms));
+        if topology == Topology::Plain {
+            let empty = scene.world().add_server(None);
+            scene.world().address = MovingAddress::to(empty);
+        } else {
+            scene.world().restart_server(server, Restored::Nothing);
+        }
+        scene.ask(B, STOCK);
+        scene.wait(8);
+        assert!(!scene.holds.lock().contains_key(&B), "{topology:?}: two holders");
+    }
 }
