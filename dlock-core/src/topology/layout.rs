@@ -171,10 +171,11 @@ impl Topology {
     }
 
     /// A node has sent a request on to `address`, which is importing its slot. If that is its first, only
-    /// a client that stays connected would notice a restart.
+    /// a client that stays connected would notice a restart. It watches for a horizon, and what is lost
+    /// at the end of that is valid for another.
     pub(crate) fn handle_import(&mut self, now: Instant, address: &Address) {
         if let Some(server) = self.servers.get_mut(address).filter(|it| it.slots.is_empty()) {
-            server.kept_until = now + self.settings.horizon;
+            server.kept_until = now + 2 * self.settings.horizon;
         }
     }
 

@@ -204,7 +204,7 @@ impl Topology {
                     server.slots_before_restart = server.presumed_slots().clone();
                     if server.term.is_none() && self.keyspace.deployment == Deployment::Cluster {
                         server.lost_imports_until = now + self.settings.horizon;
-                        server.kept_until = server.lost_imports_until;
+                        server.kept_until = server.kept_until.max(server.lost_imports_until);
                     }
                 }
                 (server.facts, server.schedule.is_suspect) = (Some(facts), true);

@@ -91,13 +91,18 @@ impl Topology {
             let mut peers = self.cluster.peers_of(address).filter_map(|it| self.servers.get(it));
             !facts.has_met && peers.any(was_in_use_before)
         };
-        let may_be_its_old_address = |(other, it): (&Address, &Server)| {
-            let is_importing = it.slots.is_empty() && now < it.kept_until;
-            other != address && is_importing && it.facts.is_some() && it.schedule.error.is_some()
+        let may_have_moved_here = |facts: &Facts| {
+            self.servers.iter().any(|(other, it)| {
+                let is_importing = it.slots.is_empty() && now < it.kept_until;
+                let has_ended = it.schedule.error.is_some() && it.times.heard <= facts.started_by;
+                other != address && is_importing && has_ended
+            })
         };
         now < server.lost_imports_until
-            || server.facts.as_ref().is_some_and(has_lately_rejoined)
-            || self.servers.iter().any(may_be_its_old_address)
+            || server
+                .facts
+                .as_ref()
+                .is_some_and(|it| has_lately_rejoined(it) || may_have_moved_here(it))
     }
 
     fn facts_if_never_promoted(&self, address: &Address) -> Option<&Facts> {

@@ -349,11 +349,13 @@ impl Evidence<'_> {
         let is_news = |horizon_ms: u64| self.now_ms < record.began_ms + horizon_ms + ms(self.lag);
         let joined_late = record.opens_ms > 0
             && self.oldest_peer_ms.is_some_and(|it| it + ms(FIRST_PAUSE) < record.began_ms);
+        // A node that has found its own record had a term, whose stamp says whether it was in use.
+        let has_lost_imports = self.has_lost_imports && record.previous.is_none();
         match self.former.filter(|former| former.id != record.id) {
             Some(former) if is_news(former.horizon_ms) => {
                 self.assume_data_loss(record, former.horizon_ms, !former.is_lone())
             }
-            _ if (joined_late || self.has_lost_imports) && is_news(record.horizon_ms) => {
+            _ if (joined_late || has_lost_imports) && is_news(record.horizon_ms) => {
                 self.assume_data_loss(record, 0, false)
             }
             _ => {}

@@ -177,3 +177,59 @@ fn a_holder_claims_its_mutex_back_after_its_slot_has_moved_out_of_a_pause() {
         assert!(scene.valid_for(A) > Duration::ZERO, "{moves}: `A` has lost its lock: {holds:?}");
     }
 }
+
+/// `D` is busy throughout, and is sent on to the new node once, `sent_on_before` seconds before that
+/// restarts. The node is given a new `MEET`, and its slot 7 s later.
+fn target_restarts_after_one_visit(sent_on_before: u64, moves: bool) {
+    let (scene, range, [source, ..]) = cluster_in_use(0);
+    let executor = scene.executor.clone();
+    scene.start(D, move |locks| async move {
+        let _busy = locks.mutex("another").lock().await.expect("it is free");
+        executor.sleep(Duration::from_secs(31 - sent_on_before)).await;
+        drop(locks.mutex(STOCK).lock().timeout(Duration::from_millis(300)).await);
+        std::future::pending::<()>().await;
+    });
+    assert_ne!(range_of(format!("{PREFIX}lock:another").as_bytes()), range);
+    let mut target = scene.world().add_node();
+    scene.wait(4);
+    scene.world().start_resharding(range, source, target);
+    scene.wait(27);
+    scene.isolate(&[A]);
+    if moves {
+        scene.world().retire(target);
+        target = scene.world().add_node();
+        scene.world().start_resharding(range, source, target);
+    } else {
+        scene.world().stop(target, State::Crashed);
+        scene.world().restart_server(target, Restored::Nothing);
+        scene.world().meet(target);
+    }
+    scene.wait(7);
+    scene.world().finish_resharding(range, source, target);
+    scene.assert_is_handed_over(A, B);
+}
+
+#[test]
+fn a_new_node_that_restarts_at_a_new_address_waits_though_its_slot_comes_later() {
+    for (sent_on_before, moves) in [(25, false), (10, true), (25, true)] {
+        target_restarts_after_one_visit(sent_on_before, moves);
+    }
+}
+
+/// Both run at once, so the silent one has not come back as the other.
+#[test]
+fn a_new_node_is_not_paused_because_another_falls_silent_as_it_imports() {
+    let (scene, range, [source, ..]) = cluster_in_use(0);
+    let [silent, healthy] = [(); 2].map(|()| scene.world().add_node());
+    scene.wait(5);
+    scene.world().start_resharding(range, source, silent);
+    scene.wait(5);
+    scene.cut(&[A], &[silent]);
+    let name = "another";
+    let its_range = range_of(format!("{PREFIX}lock:{name}").as_bytes());
+    assert_ne!(its_range, range);
+    scene.wait(5);
+    scene.move_range(its_range, healthy);
+    let waited = scene.take(B, name);
+    assert!(waited < Duration::from_secs(6), "{waited:?}");
+}
