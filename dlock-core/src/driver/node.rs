@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::channel::mpsc::UnboundedReceiver;
 use futures::channel::oneshot;
-use futures::future::Shared;
+use futures::future::{Shared, select_ok};
 use parking_lot::Mutex;
 
 use super::Driver;
@@ -197,16 +197,27 @@ impl Driver {
         slot: &ConnectionSlot,
         lane: Lane,
     ) -> Result<Arc<Link>> {
-        // The old primary's host is gone, so this hangs, while another finds the address moved on. The
-        // attempt after that must not keep a probe's connection waiting.
-        let known = self.topology.lock().run_of(node.address());
-        let is_overtaken = |topology: &mut Topology, now| {
-            let has_moved = known.is_some() && topology.run_of(node.address()) != known;
-            Some(if has_moved || slot.spare.lock().is_some() { now } else { Instant::NEVER })
+        let spare_due = |_: &mut Topology, now| {
+            Some(if slot.spare.lock().is_some() { now } else { Instant::NEVER })
         };
-        let new = until(self.wait_until(is_overtaken), self.new_link(node, lane)).await;
+        let new = until(self.wait_until(spare_due), self.reach_latest_process(node, lane)).await;
         let new = new.or_else(|| self.take_spare(node, slot).map(Ok));
         Ok(self.rely_on(new.ok_or_else(|| address_has_moved(node.address()))??, lane))
+    }
+
+    /// Another connection may find a new process meanwhile. The first attempt is then hanging on the old
+    /// one's host, or has nearly reached the new one, so a second goes beside it.
+    async fn reach_latest_process(self: &Arc<Self>, node: &Node, lane: Lane) -> Result<NewLink> {
+        let known = self.topology.lock().run_of(node.address());
+        let second_due = |topology: &mut Topology, now| {
+            let has_moved = known.is_some() && topology.run_of(node.address()) != known;
+            Some(if has_moved { now } else { Instant::NEVER })
+        };
+        let mut first = self.new_link(node, lane).boxed();
+        match until(self.wait_until(second_due), &mut first).await {
+            Some(new) => new,
+            None => Ok(select_ok([first, self.new_link(node, lane).boxed()]).await?.0),
+        }
     }
 
     async fn new_link(self: &Arc<Self>, node: &Node, lane: Lane) -> Result<NewLink> {

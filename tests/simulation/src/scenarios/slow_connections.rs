@@ -284,3 +284,23 @@ fn a_busy_holder_whose_connections_are_slow_reaches_an_empty_server_in_its_first
         assert!(!scene.holds.lock().contains_key(&B), "{topology:?}: two holders");
     }
 }
+
+/// No host is silent, so there is no probe. A connection for another lock finds the new process just before
+/// the watchdog's does, which must not start again.
+#[test]
+fn a_holder_needs_one_connection_to_reach_a_server_that_has_crashed() {
+    for (delay_ms, down_ms) in [(1700, 500), (2000, 1100), (2500, 3050)] {
+        let (scene, [server]) = Scene::new(Topology::Sentinel, 0);
+        let (locks, delay) = scene.take_with(A, Step::Greeting);
+        scene.wait(5);
+        *delay.lock() = Duration::from_millis(delay_ms);
+        scene.world().stop(server, State::Crashed);
+        scene.wait_for(Duration::from_millis(down_ms));
+        scene.world().restart_server(server, Restored::Nothing);
+        let work = async move { drop(locks.mutex("other").try_lock().await) };
+        scene.executor.spawn(scene.foreground_of(A), work.boxed());
+        scene.ask(B, STOCK);
+        scene.wait(8);
+        assert!(!scene.holds.lock().contains_key(&B), "{delay_ms} ms: two holders");
+    }
+}
