@@ -203,9 +203,6 @@ impl Driver {
                     self.update_topology(|topology, now| topology.handle_redirect(now, address));
                     self.node_at(address)
                 });
-                if matches!(redirect, Some(Redirect::Ask(_))) {
-                    self.topology.lock().handle_import(self.now(), address);
-                }
                 (node, alone)
             }
             Some(Redirect::TryAgain) if !alone && !needs_mark => {

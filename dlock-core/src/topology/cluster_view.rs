@@ -150,6 +150,12 @@ pub(super) fn read_imports(reply: &Value) -> Slots {
     slots.into_iter().map(|slot| (slot, slot)).collect()
 }
 
+/// From the same reply.
+pub(super) fn read_own_id(reply: &Value) -> Option<String> {
+    let own = reply.as_str()?.lines().find(|line| line.contains(" myself"))?;
+    own.split(' ').next().map(str::to_owned)
+}
+
 /// The other primaries in the same reply that have no slots, and are not known to be down.
 pub(super) fn read_empty_primaries(reply: &Value, asked: &Address) -> Vec<Address> {
     let read = |line: &str| {

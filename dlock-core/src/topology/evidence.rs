@@ -126,7 +126,7 @@ impl Topology {
                 _ => Slots::all(),
             },
             shows_a_move: self.shows_a_move(address),
-            has_lost_imports: self.may_have_lost_imports(now, address),
+            has_lately_restarted: self.has_lately_restarted(now, address),
             may_relist: server.relisted_at <= now - RELIST_EVERY,
             has_peer_in_doubt: cluster_peers().flatten().any(|it| may_have_lost_a_replica(now, it)),
             imported_elsewhere: (self.servers.values().map(|it| &it.importing))

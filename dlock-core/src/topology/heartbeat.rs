@@ -109,7 +109,7 @@ impl Topology {
             && server.schedule.receipt_at + RECEIPT_EVERY < now;
         let slots = (self.deployment() == Deployment::Cluster).then(cluster_view::View::question);
         let asks_about_meeting = is_search && !facts.has_met;
-        let asks_imports = slots.is_some() && self.may_be_failing_over(now);
+        let asks_imports = is_search || slots.is_some() && self.may_be_failing_over(now);
         let incarnation = self.keyspace.is_behind_proxy.then(|| self.read_own_incarnation());
         let answering = match wanted {
             Some(_) if facts.refuses_wait() => 0,

@@ -108,9 +108,13 @@ impl Topology {
         let server = self.servers.get_mut(address).ok_or_else(|| no_longer_primary(address))?;
         server.set_slots(view.slots_of(address), now);
         server.importing = cluster_view::read_imports(nodes);
+        let has_term = server.term.is_some();
         if !server.importing.is_empty() {
             // The node that has taken over must be reviewed, though nothing of its own has changed.
             self.reviewed.clear();
+        }
+        if !has_term {
+            self.note_sighting(now, address, cluster_view::read_own_id(nodes));
         }
         // One that is importing its first slot is in no view, and has to be asked too.
         if self.has_failover_pause(now) {
@@ -167,15 +171,6 @@ impl Topology {
             let node = Server { kept_until: now + VOUCH, ..Server::new(Slots::default()) };
             self.servers.insert(address.clone(), node);
             self.outputs.push(Output::LayoutChanged);
-        }
-    }
-
-    /// A node has sent a request on to `address`, which is importing its slot. If that is its first, only
-    /// a client that stays connected would notice a restart. It watches for a horizon, and what is lost
-    /// at the end of that is valid for another.
-    pub(crate) fn handle_import(&mut self, now: Instant, address: &Address) {
-        if let Some(server) = self.servers.get_mut(address).filter(|it| it.slots.is_empty()) {
-            server.kept_until = now + 2 * self.settings.horizon;
         }
     }
 

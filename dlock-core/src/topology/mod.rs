@@ -15,6 +15,7 @@ mod facts;
 mod heartbeat;
 mod info;
 mod layout;
+mod node_restarts;
 mod promotion;
 pub(crate) mod quorum;
 mod replicas;
@@ -38,6 +39,7 @@ use self::cluster_view::Shard;
 use self::facts::Facts;
 pub(crate) use self::heartbeat::Heartbeat;
 pub(crate) use self::info::{Info, parse_time};
+use self::node_restarts::Sighting;
 use self::sentinel::Sentinels;
 use self::server::{FormerTerm, Server};
 pub(crate) use self::status::ServerState;
@@ -74,6 +76,8 @@ pub(crate) struct Topology {
     /// The slots of Cluster nodes that were dropped without having given them up, and when every hold
     /// in them has run out.
     abandoned: Vec<(Slots, Instant)>,
+    /// The latest first.
+    sightings: Vec<Sighting>,
     /// The latest term whose server this client has since seen to be a replica, and its count of syncs.
     stepped_down: Option<(TermId, u64)>,
     /// The latest time after which a write waits for the word on any server.
@@ -138,6 +142,7 @@ impl Topology {
             former_terms: Vec::new(),
             void_terms: Vec::new(),
             abandoned: Vec::new(),
+            sightings: Vec::new(),
             stepped_down: None,
             word_wanted_after: Instant::ZERO,
             reviewed: Vec::new(),
@@ -202,10 +207,6 @@ impl Topology {
             _ => {
                 if server.facts.is_some() {
                     server.slots_before_restart = server.presumed_slots().clone();
-                    if server.term.is_none() && self.keyspace.deployment == Deployment::Cluster {
-                        server.lost_imports_until = now + self.settings.horizon;
-                        server.kept_until = server.kept_until.max(server.lost_imports_until);
-                    }
                 }
                 (server.facts, server.schedule.is_suspect) = (Some(facts), true);
                 server.copies.clear();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Topology;
 use super::facts::Facts;
 use super::server::{FormerTerm, Server};
-use super::timing::{CLOCK_SLACK, FIRST_PAUSE, VOUCH, ms};
+use super::timing::{CLOCK_SLACK, VOUCH, ms};
 use crate::clock::Instant;
 use crate::protocol::keys::Deployment;
 use crate::protocol::term::{PauseCause, Record, StoredRecord, Trust};
@@ -74,35 +74,6 @@ impl Topology {
             let contested = server.slots_since(now - GIVEN_UP_WITHIN).intersection(&other.slots);
             other.record().filter(|it| it.slots.overlaps(&contested))
         })
-    }
-
-    /// A's key migrates to a node with no slots, which restarts. It had no term, so it would begin a first
-    /// one, and grant A's lock after 3 s. Operators may repeat the `MEET`, so no one sign is enough.
-    pub(super) fn may_have_lost_imports(&self, now: Instant, address: &Address) -> bool {
-        let server = &self.servers[address];
-        let has_lately_rejoined = |facts: &Facts| {
-            let uptime = facts.info.least_uptime + (now - facts.clock.received);
-            let was_in_use_before = |peer: &Server| {
-                peer.record_and_clock().is_some_and(|(record, clock)| {
-                    record.began_ms + ms(uptime + FIRST_PAUSE) < clock.at_least(now)
-                        && ms(uptime) < record.horizon_ms
-                })
-            };
-            let mut peers = self.cluster.peers_of(address).filter_map(|it| self.servers.get(it));
-            !facts.has_met && peers.any(was_in_use_before)
-        };
-        let may_have_moved_here = |facts: &Facts| {
-            self.servers.iter().any(|(other, it)| {
-                let is_importing = it.slots.is_empty() && now < it.kept_until;
-                let has_ended = it.schedule.error.is_some() && it.times.heard <= facts.started_by;
-                other != address && is_importing && has_ended
-            })
-        };
-        now < server.lost_imports_until
-            || server
-                .facts
-                .as_ref()
-                .is_some_and(|it| has_lately_rejoined(it) || may_have_moved_here(it))
     }
 
     fn facts_if_never_promoted(&self, address: &Address) -> Option<&Facts> {

@@ -28,12 +28,10 @@ pub(super) struct Server {
     pub(super) gains: VecDeque<(Slots, Instant)>,
     /// When the slots in its record were last seen to change.
     pub(super) relisted_at: Instant,
-    /// The slots that it is importing. That is only asked for around a failover.
+    /// The slots that it is importing. That is only asked for around a failover, or with no term.
     pub(super) importing: Slots,
     /// Until then it is kept even if no node lists it, since a request has been sent on to it.
     pub(super) kept_until: Instant,
-    /// If it is a Cluster node that has restarted with no term: when the holds that it lost have run out.
-    pub(super) lost_imports_until: Instant,
     /// The copies of its record, by slot, as the latest heartbeat found them.
     pub(super) copies: BTreeMap<u16, StoredRecord>,
     /// Whether that heartbeat looked at the ends of the slots as they were a moment before. In a
@@ -123,7 +121,6 @@ impl Server {
             relisted_at: Instant::ZERO,
             importing: Slots::default(),
             kept_until: Instant::ZERO,
-            lost_imports_until: Instant::ZERO,
             copies: BTreeMap::new(),
             was_searched: false,
             term: None,

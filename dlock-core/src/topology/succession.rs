@@ -53,7 +53,7 @@ pub(super) struct Evidence<'a> {
     /// In a Cluster, whether the record of another node has migrated to this one.
     pub(super) shows_a_move: bool,
     /// In a Cluster, whether it may have lost holds in a restart, with no term to show for them.
-    pub(super) has_lost_imports: bool,
+    pub(super) has_lately_restarted: bool,
     /// Whether the record may gain and lose slots now.
     pub(super) may_relist: bool,
     /// In a Cluster, whether another primary could be succeeded by a replica that it has lost.
@@ -349,13 +349,11 @@ impl Evidence<'_> {
         let is_news = |horizon_ms: u64| self.now_ms < record.began_ms + horizon_ms + ms(self.lag);
         let joined_late = record.opens_ms > 0
             && self.oldest_peer_ms.is_some_and(|it| it + ms(FIRST_PAUSE) < record.began_ms);
-        // A node that has found its own record had a term, whose stamp says whether it was in use.
-        let has_lost_imports = self.has_lost_imports && record.previous.is_none();
         match self.former.filter(|former| former.id != record.id) {
             Some(former) if is_news(former.horizon_ms) => {
                 self.assume_data_loss(record, former.horizon_ms, !former.is_lone())
             }
-            _ if (joined_late || has_lost_imports) && is_news(record.horizon_ms) => {
+            _ if (joined_late || self.has_lately_restarted) && is_news(record.horizon_ms) => {
                 self.assume_data_loss(record, 0, false)
             }
             _ => {}

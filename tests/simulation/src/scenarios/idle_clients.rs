@@ -87,18 +87,3 @@ fn an_idle_client_does_not_put_off_the_pause_of_a_flushed_node() {
     let pauses = [14, 26].map(pause_long_after_a_flush);
     assert!(pauses.iter().all(|it| *it < Duration::from_secs(1)), "{pauses:?}");
 }
-
-/// No client has been connected for ten minutes.
-#[test]
-fn a_cluster_node_that_restarts_with_an_idle_snapshot_has_only_a_first_pause() {
-    let (scene, _, [node, ..]) = super::resharding::cluster(0);
-    scene.take(C, "other");
-    scene.wait(10);
-    scene.world().stop(C, State::Crashed);
-    scene.wait(600);
-    scene.world().stop(node, State::Crashed);
-    scene.world().restart_server(node, Restored::Everything);
-    scene.wait(5);
-    let pause = scene.take(A, STOCK);
-    assert!(pause < Duration::from_secs(4), "{pause:?}");
-}

@@ -17,6 +17,7 @@ mod quorum_contention;
 mod quorum_status;
 mod removed_nodes;
 mod resharding;
+mod restarted_targets;
 mod returning_replicas;
 mod rollbacks;
 mod sentinel_epochs;

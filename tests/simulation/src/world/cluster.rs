@@ -33,6 +33,8 @@ pub(super) struct Member {
     prefers_names: bool,
     /// Whether it refuses all keys because some slot's primary has failed.
     lacks_coverage: bool,
+    /// Its id, if that is not the number of its host.
+    id: Option<usize>,
     /// Whether this process has taken part in a `CLUSTER MEET`.
     has_met: bool,
     started: Time,
@@ -91,6 +93,7 @@ impl World {
             old_address,
             prefers_names: false,
             lacks_coverage: false,
+            id: None,
             has_met: true,
             started,
         };
@@ -99,6 +102,10 @@ impl World {
 
     fn view(&self, host: Host) -> &Member {
         self.servers[&host].cluster.as_ref().expect("the server is in a Cluster")
+    }
+
+    fn id_of(&self, host: Host) -> String {
+        format!("{:040x}", self.view(host).id.unwrap_or(host))
     }
 
     fn member(&mut self, host: Host) -> &mut Member {
@@ -211,7 +218,7 @@ impl World {
                 true => (String::new(), 0),
                 false => (member.endpoint_of(listed), 6379),
             };
-            Value::Array(vec![text(ip), Value::Int(port), text(format!("{node:040x}"))])
+            Value::Array(vec![text(ip), Value::Int(port), text(self.id_of(node))])
         };
         let is_warm = self.now - member.started > WARM_UP;
         let (mut first, mut end) = (member.split.map_or(0, |(count, _)| count), 0);
@@ -249,8 +256,8 @@ impl World {
         let member = self.view(host);
         let ranges = member.importing.into_iter();
         let slots = ranges.flat_map(|range| range * SLOTS / RANGES..(range + 1) * SLOTS / RANGES);
-        let own = slots
-            .fold(format!("{host:040x} myself"), |line, slot| line + &format!(" [{slot}-<-0]"));
+        let own =
+            slots.fold(self.id_of(host) + " myself", |line, slot| line + &format!(" [{slot}-<-0]"));
         let empty = member.peers.iter().filter(|(it, (_, upstream))| {
             **it != host && upstream.is_none() && !member.owns_any(**it)
         });
@@ -430,8 +437,26 @@ impl World {
     pub fn add_node(&mut self) -> Host {
         let (member, host) = (self.view(self.owner_of(0)).clone(), self.add_server(None));
         self.server(host).cluster = Some(member);
-        self.meet(host);
+        (self.member(host).has_met, self.member(host).id) = (true, None);
         host
+    }
+
+    /// As a pod does, whose operator then has it meet the others. It is empty, and has no slots.
+    #[cfg(test)]
+    pub fn restart_at_new_address(&mut self, host: Host) -> Host {
+        self.retire(host);
+        let moved = self.add_node();
+        self.member(moved).id = Some(host);
+        moved
+    }
+
+    /// Another node starts at its address, and joins.
+    #[cfg(test)]
+    pub fn replace_node(&mut self, host: Host) {
+        self.stop(host, super::State::Crashed);
+        self.restart_server(host, super::Restored::Nothing);
+        let id = self.processes.len() + self.fresh_number() as usize;
+        (self.member(host).has_met, self.member(host).id) = (true, Some(id));
     }
 
     /// `CLUSTER MEET`, which some operators repeat whenever a node has restarted.
