@@ -130,32 +130,40 @@ impl Ticket {
     }
 }
 
-/// Takes over a ticket's hold, and gives the time at which that would have ended. `None` if another
-/// step is using it until `deadline`.
+/// Takes over a ticket's hold, and gives the time at which that would have ended. `None` if it cannot
+/// be had until `deadline`, as when another step is using it.
 pub async fn resume(
     locks: &Client,
     ancestors: &Ancestors,
     ticket: &str,
     deadline: Deadline,
 ) -> dlock::Result<Option<(Guard, Instant)>> {
+    let mut refused = None;
     loop {
         let asked_at = Instant::now();
-        match locks.follow_ticket(ticket).await? {
-            (holder, Some(latest)) => match locks.resume(latest).await {
+        let obstacle = match locks.follow_ticket(ticket).await? {
+            (holder, Some(latest)) => match locks.resume(&latest).await {
                 // Another step was quicker, or the next look finds the hold gone.
-                Err(Error::Lost(_)) => {}
+                Err(Error::Lost(_)) if refused.as_ref() != Some(&latest) => {
+                    refused = Some(latest);
+                    continue;
+                }
+                Err(Error::Lost(_)) => {
+                    "the semaphore is over its limit, since its server went back to old data".into()
+                }
                 resumed => return Ok(Some((resumed?, asked_at + holder.lease_left))),
             },
             (holder, None) if ancestors.include(&holder) => {
                 let text = "this runs inside the `dlock run` that is using the ticket, and would wait for itself";
                 return Err(Error::BadInput(text.into()));
             }
-            (holder, None) if deadline.left().is_zero() => {
-                exit::warn(format!("{} is using the ticket", describe::process(&holder)));
-                return Ok(None);
-            }
-            (_, None) => sleep(deadline.left().min(RETRY_AFTER)).await,
+            (holder, None) => format!("{} is using the ticket", describe::process(&holder)),
+        };
+        if deadline.left().is_zero() {
+            exit::warn(obstacle);
+            return Ok(None);
         }
+        sleep(deadline.left().min(RETRY_AFTER)).await;
     }
 }
 

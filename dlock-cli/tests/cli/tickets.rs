@@ -76,6 +76,17 @@ fn steps_take_turns_at_a_ticket() {
 }
 
 #[test]
+fn a_step_waits_while_a_semaphore_is_overdrawn() {
+    let site = Site::single();
+    let tickets = [(); 2].map(|()| acquire(&site, "--permits 2 seats --for 10m"));
+    // What a claim under a limit of 1 leaves behind.
+    let overdraw = "redis.call('HSET', KEYS[1], 'overdrawn', struct.pack('<dd', 1, 2 ^ 52))";
+    site.server().query::<()>(&["EVAL", overdraw, "1", "dlock:lock:seats"]).unwrap();
+    site.sh(&format!("dlock release -w 0.2 {}", tickets[0])).exits(1).mentions("over its limit");
+    assert_eq!(site.count("seats", "holders"), 2);
+}
+
+#[test]
 fn a_step_does_not_run_once_the_hold_has_run_out() {
     let site = Site::single();
     let ticket = acquire(&site, "x --for 100ms");

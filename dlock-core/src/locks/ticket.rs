@@ -21,7 +21,7 @@ use crate::{Client, Error, Guard, Held, Kind, Participant, Result, telemetry};
 const VERSION_TAG: &str = "dlock1.";
 const CHECKSUM_BYTES: usize = 8;
 /// A ticket names a kind by its place here. With each is the limit under which a resumed hold is
-/// claimed back from a server that has lost it. A semaphore's claim needs none.
+/// claimed back from a server that has lost it. A permit gets its limit from the server as it is resumed.
 const KINDS: [(Kind, Option<u64>); 6] = [
     (Kind::Mutex, None),
     (Kind::RwLock, Some(WRITE_WEIGHT)),

@@ -158,7 +158,8 @@ impl Machine {
                 let least = LEAST_PUSHED_LEASE.min(queue.spec.lease / 2);
                 // A server clock that jumped ahead must not stretch the lease.
                 let lease_left = lease_left.min(now - sent + queue.spec.lease);
-                let grant = Grant { token: push.token, reserved: push.reserved, lease_left };
+                let grant =
+                    Grant { token: push.token, reserved: push.reserved, lease_left, limit: None };
                 let trust = trust.filter(|it| it.term == term && sent + lease_left > now + least);
                 if !trust.is_some_and(|trust| self.start_turn(now, id, sent, grant, &trust)) {
                     self.keep(now, id, Lane::Foreground);
@@ -354,6 +355,7 @@ impl Machine {
                 self.join(now, id, Lane::Watchdog);
             }
             Outcome::Granted(grant) => {
+                queue.spec.limit = grant.limit.unwrap_or(queue.spec.limit);
                 if !self.start_turn(now, id, sent, grant, trust) {
                     let error = Error::unreachable(
                         Reason::NoAnswer,

@@ -15,7 +15,8 @@ use crate::{Error, Settings};
 
 const START: Instant = Instant(1);
 const LEASE: Duration = Duration::from_secs(30);
-const GRANTED: Outcome = Outcome::Granted(Grant { token: 1, reserved: 1, lease_left: LEASE });
+const GRANTED: Outcome =
+    Outcome::Granted(Grant { token: 1, reserved: 1, lease_left: LEASE, limit: None });
 
 fn ask(machine: &mut Machine, deployment: Deployment, mode: Mode) -> Arc<Claim> {
     let lock = Keyspace::new("", deployment).lock(Keyspace::LOCKS, "a", Kind::Mutex);

@@ -343,6 +343,8 @@ pub(crate) struct Grant {
     /// How many tokens from `token` on belong to this hold.
     pub(crate) reserved: u64,
     pub(crate) lease_left: Duration,
+    /// For a permit that has been resumed, the limit under which it was granted.
+    pub(crate) limit: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -151,15 +151,22 @@ impl Open<'_> {
                 }
                 Outcome::Done
             }
-            (Action::Resume { spec, from, token }, ..) => match self.find(**from) {
-                Some(at) if self.can_be_resumed(&self.entries[at]) => {
-                    let entry = &mut self.entries[at];
-                    (entry.id, entry.role, entry.token) = (op.entry, Role::Holding, *token);
-                    entry.deadline = now + millis(spec.lease);
-                    self.report(at)
+            (Action::Resume { spec, from, token }, ..) => {
+                let mut outcome = match self.find(**from) {
+                    Some(at) if self.can_be_resumed(&self.entries[at]) => {
+                        let entry = &mut self.entries[at];
+                        (entry.id, entry.role, entry.token) = (op.entry, Role::Holding, *token);
+                        entry.deadline = now + millis(spec.lease);
+                        self.report(at)
+                    }
+                    _ => at.map_or(Outcome::Gone, |at| self.keep(at, spec)),
+                };
+                if let (Outcome::Granted(grant), Some(at)) = (&mut outcome, self.find(op.entry)) {
+                    let entry = &self.entries[at];
+                    grant.limit = (entry.kind == Kind::Semaphore).then_some(entry.spec.limit);
                 }
-                _ => at.map_or(Outcome::Gone, |at| self.keep(at, spec)),
-            },
+                outcome
+            }
             (Action::Keep { spec, .. }, Some(at), _) => self.keep(at, spec),
             (Action::Reclaim { spec, .. }, Some(at), _)
                 if self.entries[at].role != Role::Waiting =>
@@ -227,7 +234,12 @@ impl Open<'_> {
         let Entry { role, token, reserved, deadline, .. } = self.entries[at];
         match role {
             Role::Waiting => Outcome::Queued { retry_in: self.next_expiry(), waiters: 0 },
-            _ => Outcome::Granted(Grant { token, reserved, lease_left: self.until(deadline) }),
+            _ => Outcome::Granted(Grant {
+                token,
+                reserved,
+                lease_left: self.until(deadline),
+                limit: None,
+            }),
         }
     }
 

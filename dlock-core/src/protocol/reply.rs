@@ -18,7 +18,7 @@ pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec
         return None;
     }
     let granted = |spec: &HoldSpec, token, reserved| {
-        Outcome::Granted(Grant { token, reserved, lease_left: spec.lease })
+        Outcome::Granted(Grant { token, reserved, lease_left: spec.lease, limit: None })
     };
     let plain_success = |op: &&Op| match &op.action {
         Action::Acquire { spec, reserve, .. } => {
@@ -38,7 +38,9 @@ pub(crate) fn decode(ops: &[&Op], nonce: u64, reply: &Value) -> Option<(u64, Vec
             (&ops.get(index)?.lock, Duration::from_millis(time.saturating_sub(now)));
         outcomes[index] = match Report::ALL.get(usize::from(code))? {
             Report::Granted => {
-                Outcome::Granted(Grant { lease_left: until, token: second, reserved: third })
+                let is_resume = matches!(ops[index].action, Action::Resume { .. });
+                let limit = Reader(text).numbers().filter(|_| is_resume).map(|[limit]| limit);
+                Outcome::Granted(Grant { lease_left: until, token: second, reserved: third, limit })
             }
             Report::Queued => Outcome::Queued { retry_in: until, waiters: second as u32 },
             Report::Busy => Outcome::Busy { retry_in: until, used: second },

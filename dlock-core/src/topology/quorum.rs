@@ -98,6 +98,7 @@ impl Tally {
             token: a.token.max(b.token),
             reserved: a.reserved.min(b.reserved),
             lease_left: a.lease_left.min(b.lease_left),
+            limit: None,
         });
         common.filter(|_| self.count(is_granted) >= self.majority())
     }
@@ -256,8 +257,12 @@ mod tests {
     fn a_waiter_leaves_alone_all_members_that_the_holder_lacks() {
         let attempt_that_wins = |member: usize| {
             let mut outcomes = vec![Outcome::Busy { retry_in: Duration::MAX, used: 1 }; 5];
-            outcomes[member] =
-                Outcome::Granted(Grant { token: 1, reserved: 1, lease_left: Duration::MAX });
+            outcomes[member] = Outcome::Granted(Grant {
+                token: 1,
+                reserved: 1,
+                lease_left: Duration::MAX,
+                limit: None,
+            });
             tally_of(5, &outcomes)
         };
         let spared = attempt_that_wins(0).lacked_by_holder(&[]);

@@ -68,7 +68,9 @@ local function report_entry(index, id, entry)
   if entry.role == WAITING then
     report(index, QUEUED, (is_behind or progress) and now or id == head and earliest or NEVER, waiters)
   else
-    report(index, GRANTED, entry.deadline, entry.token, entry.reserved)
+    -- A permit's ticket does not have the limit, which a claim needs.
+    local limit = form == SEMAPHORE and pack('<d', entry.limit) or nil
+    report(index, GRANTED, entry.deadline, entry.token, entry.reserved, limit)
   end
 end
 

@@ -103,3 +103,25 @@ fn a_run_that_ends_just_after_its_claim_is_recorded_for_good() {
         assert_eq!(is_remembered.try_recv(), Ok(Some(true)), "{phase}");
     }
 }
+
+/// With its weight for a limit, the second claim would look like an overdraft.
+#[test]
+fn a_resumed_permit_that_was_claimed_back_makes_a_good_ticket() {
+    let (scene, [server]) = Scene::new(Topology::Plain, 0);
+    let (executor, (done, mut resumed)) = (scene.executor.clone(), oneshot::channel());
+    scene.start(A, move |locks| async move {
+        let mut seats = Vec::new();
+        for _ in 0..2 {
+            let seat = locks.semaphore(STOCK, 50).acquire().await.expect("there is room");
+            let ticket = seat.detach().await.expect("it is held");
+            seats.push(locks.resume(ticket).await.expect("the ticket is good"));
+        }
+        executor.sleep(Duration::from_secs(50)).await;
+        let ticket = seats.remove(0).detach().await.expect("it was claimed back");
+        let _ = done.send(locks.resume(ticket).await.map(drop));
+    });
+    scene.wait(10);
+    scene.world().flush(server);
+    scene.wait(50);
+    assert_eq!(resumed.try_recv(), Ok(Some(Ok(()))));
+}
