@@ -12,6 +12,8 @@ pub(crate) struct Incarnation {
     pub(crate) number: u64,
     /// If not, the number changes only when the slot is emptied.
     pub(crate) shows_run: bool,
+    /// The proxy's own `INFO` may describe another shard, or none.
+    pub(crate) was_promoted: bool,
 }
 
 impl Incarnation {
@@ -29,8 +31,12 @@ impl Incarnation {
     pub(crate) fn decode(reply: Value) -> Result<Self> {
         let reply = reply.into_result()?;
         let read = || {
-            let [number, shows_run] = reply.as_array()? else { return None };
-            Some(Self { number: number.as_count()?, shows_run: shows_run.as_int()? == 1 })
+            let [number, shows_run, was_promoted] = reply.as_array()? else { return None };
+            Some(Self {
+                number: number.as_count()?,
+                shows_run: shows_run.as_int()? == 1,
+                was_promoted: was_promoted.as_int()? == 1,
+            })
         };
         read().ok_or_else(|| Error::unexpected_reply("a look at a shard"))
     }

@@ -217,7 +217,7 @@ mod tests {
         let mut facts =
             Facts::read(replies, Instant::ZERO, Instant::ZERO, &Settings::default()).unwrap();
         let mut objects = |shows_run, replicas| {
-            facts.incarnation = Some(Incarnation { number: 1, shows_run });
+            facts.incarnation = Some(Incarnation { number: 1, shows_run, was_promoted: false });
             let settings = Settings { replicas, ..Settings::default() };
             facts.objection(&Address::Tcp("proxy".into(), 6379), &settings).is_some()
         };

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::info::{Info, Replication};
 use super::sentinel::FORGET_AFTER;
 use super::timing::{CLOCK_SLACK, DOUBT, FIRST_PAUSE, TIME_TO_BEGIN, TRUST, VOUCH, ms};
+use crate::protocol::incarnation::Incarnation;
 use crate::protocol::keys::Deployment;
 use crate::protocol::receipts::Receipts;
 use crate::protocol::slots::Slots;
@@ -39,7 +40,7 @@ pub(super) struct Evidence<'a> {
     /// Whether any Sentinel could promote a server that is not linked to this one.
     pub(super) has_unlinked_replica: bool,
     /// Behind a proxy that shards, that of the slot of the record.
-    pub(super) incarnation: Option<u64>,
+    pub(super) incarnation: Option<Incarnation>,
     pub(super) slots: &'a Slots,
     pub(super) assumes_fsync: bool,
     pub(super) cannot_confirm: bool,
@@ -80,7 +81,7 @@ impl Evidence<'_> {
             && (followed.is_empty() || *followed == record.followed)
             && self.epoch <= record.epoch
             && (self.epoch == 0 || !self.have_epochs_started_over(record))
-            && self.incarnation.is_none_or(|it| it == record.incarnation)
+            && self.incarnation.is_none_or(|it| it.number == record.incarnation)
             && !self.may_have_evicted(record)
             && !self.void_terms.contains(&record.id)
     }
@@ -112,7 +113,7 @@ impl Evidence<'_> {
             run: self.info.run.clone(),
             followed: self.info.followed.clone(),
             epoch: self.epoch,
-            incarnation: self.incarnation.unwrap_or(0),
+            incarnation: self.incarnation.map_or(0, |it| it.number),
             history,
             cause: PauseCause::FirstUse,
             began_ms,
@@ -147,11 +148,14 @@ impl Evidence<'_> {
             }),
         };
         // Sentinel may choose a deposed primary again before it has made that a replica. A server
-        // that hides its replication hides a promotion too.
+        // that hides its replication hides a promotion too, and so may a shard.
         let was_promoted = !record.followed.is_empty()
             || self.may_hide_a_promotion
             || self.epoch > 0 && previous.is_none_or(|it| it.epoch != self.epoch)
-            || self.info.replication.is_none() && self.cannot_confirm && previous.is_some();
+            || self.info.replication.is_none() && self.cannot_confirm && previous.is_some()
+            || self.incarnation.is_some_and(|shard| {
+                shard.was_promoted || previous.is_some_and(|it| it.incarnation != shard.number)
+            });
         let had_copies = was_promoted || previous.is_some_and(|it| !it.is_lone());
         let horizon_ms = previous.map_or(0, |it| it.horizon_ms);
         let was_in_use = found.is_some_and(|it| is_in_use(it, self.now_ms));

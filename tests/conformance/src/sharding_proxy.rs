@@ -16,7 +16,10 @@ pub fn tests() -> Vec<Test> {
             a_shard_that_goes_back_to_a_snapshot_pauses_new_locks,
             shards_that_forget_their_scripts_pause_nothing,
         ],
-        &[Topology::Replicated], slow => [no_command_has_over_3999_arguments],
+        &[Topology::Replicated], slow => [
+            no_command_has_over_3999_arguments,
+            a_shard_that_is_promoted_with_no_record_pauses_new_locks,
+        ],
     ]
 }
 
@@ -108,6 +111,25 @@ async fn a_shard_that_goes_back_to_a_snapshot_pauses_new_locks(cx: Context) -> R
         cx.server().restart()?;
         assert_is_claimed_back(&guard, [&connect().await?, &regular]).await?;
     }
+    Ok(())
+}
+
+/// Only a script can see the promotion, and the replica has left before the first term.
+async fn a_shard_that_is_promoted_with_no_record_pauses_new_locks(cx: Context) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    let replicated = cx.deployment().as_replicated().context("it has replicas")?;
+    let (primary, replica) = (replicated.primary(), replicated.replicas()[0]);
+    let [old, new] = [Proxy::start(primary.port())?, Proxy::start(replica.port())?];
+    for proxy in [&old, &new] {
+        proxy.refuse_cross_slot();
+        proxy.hide_info_fields(&["master_replid", "master_replid2"]);
+    }
+    replicated.link(replica)?.blackhole();
+    let _guard = cx.builder_for(old.url()).connect().await?.mutex("stock").lock().await?;
+    primary.kill()?;
+    replicated.promote(replica)?;
+    let attempt = cx.builder_for(new.url()).connect().await?.mutex("stock").try_lock().await;
+    assert_matches!(attempt, Err(Error::Paused { cause: PauseCause::DataLoss, .. }));
     Ok(())
 }
 
