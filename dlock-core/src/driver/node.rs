@@ -251,12 +251,16 @@ impl Driver {
         let asked_at = self.now();
         let connection =
             self.dialer.connect(self.lanes.runtime(lane), &node.endpoint, events).await?;
-        let handshake = self.topology.lock().handshake();
-        let replies = connection.send(&handshake).await?;
-        let run = self.update_topology(|topology, now| {
-            topology.handle_handshake(now, node.address(), asked_at, replies)
-        });
-        Ok(Link { run: run.map_err(|error| connection.named(error))?, connection })
+        loop {
+            let handshake = self.topology.lock().handshake();
+            let replies = connection.send(&handshake.commands).await?;
+            let run = self.update_topology(|topology, now| {
+                topology.handle_handshake(now, node.address(), asked_at, &handshake, replies)
+            });
+            if let Some(run) = run.map_err(|error| connection.named(error))? {
+                return Ok(Link { run, connection });
+            }
+        }
     }
 
     pub(super) fn is_current(&self, node: &Node, link: &Link) -> bool {

@@ -7,13 +7,13 @@ use super::term::TermId;
 use crate::backend::{Command, Value};
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Incarnation {
     pub(crate) number: u64,
-    /// If not, the number changes only when the slot is emptied.
-    pub(crate) shows_run: bool,
-    /// The proxy's own `INFO` may describe another shard, or none.
-    pub(crate) was_promoted: bool,
+    /// The shard's `run_id`. If it hides that, the number changes only when the slot is emptied.
+    pub(crate) run: String,
+    /// The history that the shard followed until it was promoted.
+    pub(crate) followed: String,
 }
 
 impl Incarnation {
@@ -31,12 +31,9 @@ impl Incarnation {
     pub(crate) fn decode(reply: Value) -> Result<Self> {
         let reply = reply.into_result()?;
         let read = || {
-            let [number, shows_run, was_promoted] = reply.as_array()? else { return None };
-            Some(Self {
-                number: number.as_count()?,
-                shows_run: shows_run.as_int()? == 1,
-                was_promoted: was_promoted.as_int()? == 1,
-            })
+            let [number, run, followed] = reply.as_array()? else { return None };
+            let (run, followed) = (run.as_str()?.into(), followed.as_str()?.into());
+            Some(Self { number: number.as_count()?, run, followed })
         };
         read().ok_or_else(|| Error::unexpected_reply("a look at a shard"))
     }

@@ -105,7 +105,7 @@ impl Topology {
                 && word.majority > Instant::ZERO)
                 .then(|| facts.clock.at_least(word.majority)),
             has_unlinked_replica: self.sentinels.list_others(address, &facts.replication.addresses),
-            incarnation: facts.incarnation,
+            incarnation: facts.incarnation.as_ref().map(|it| it.number),
             slots: &server.slots,
             cannot_confirm: facts.cannot_confirm(),
             assumes_fsync: self.settings.assume_fsync_always,

@@ -91,6 +91,7 @@ impl Facts {
         let info = Info::read(reply)?;
         self.info_refusal = info.as_ref().err().cloned();
         self.info = info.unwrap_or_default();
+        self.describe_shard();
         let vouched = || {
             Replication::vouched(
                 settings.replicas.filter(|_| self.info.run.is_empty()).unwrap_or(0),
@@ -112,6 +113,20 @@ impl Facts {
             (it.syncs, it.links, it.answering) = (0, 0, 0);
         }
         Ok(())
+    }
+
+    pub(super) fn take_incarnation(&mut self, incarnation: Incarnation) {
+        self.incarnation = Some(incarnation);
+        self.describe_shard();
+    }
+
+    /// A proxy's `INFO` may be that of any shard, or its own. So the process that a connection leads to,
+    /// and whose spell a term is, is the shard with the record.
+    fn describe_shard(&mut self) {
+        if let Some(shard) = self.incarnation.as_ref().filter(|it| !it.run.is_empty()) {
+            (self.info.run, self.info.followed) = (shard.run.clone(), shard.followed.clone());
+            (self.info.replication, self.replication, self.backups) = Default::default();
+        }
     }
 
     /// Another client has counted a sync as a replica's, perhaps after the statistics were reset. If
@@ -189,7 +204,7 @@ impl Facts {
             (_, Info { run, .. }, _) if run.is_empty() && settings.replicas.is_none() => {
                 unsafe_server(Reason::Hidden, format!("leaves its run_id out of INFO, so a failover would go unnoticed. {replicas}"))
             }
-            _ if self.incarnation.is_some_and(|it| !it.shows_run) && settings.replicas.is_none() => {
+            _ if self.incarnation.as_ref().is_some_and(|it| it.run.is_empty()) && settings.replicas.is_none() => {
                 unsafe_server(Reason::Hidden, format!(
                     "is a proxy whose shards hide their run_id from scripts, so the failover of one would go unnoticed. {replicas}"
                 ))
@@ -216,12 +231,13 @@ mod tests {
         let replies = [info, Value::Array(vec![Value::Int(1), Value::Int(0)]), Value::Int(0)];
         let mut facts =
             Facts::read(replies, Instant::ZERO, Instant::ZERO, &Settings::default()).unwrap();
-        let mut objects = |shows_run, replicas| {
-            facts.incarnation = Some(Incarnation { number: 1, shows_run, was_promoted: false });
+        let mut objects = |run: &str, replicas| {
+            facts.incarnation =
+                Some(Incarnation { number: 1, run: run.into(), followed: String::new() });
             let settings = Settings { replicas, ..Settings::default() };
             facts.objection(&Address::Tcp("proxy".into(), 6379), &settings).is_some()
         };
-        assert!(objects(false, None));
-        assert!(!objects(false, Some(0)) && !objects(true, None));
+        assert!(objects("", None));
+        assert!(!objects("", Some(0)) && !objects("2", None));
     }
 }

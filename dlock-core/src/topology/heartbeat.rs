@@ -203,7 +203,9 @@ impl Topology {
             self.start_on_cluster();
             return Ok(());
         }
-        facts.incarnation = incarnation.transpose()?;
+        if let Some(incarnation) = incarnation {
+            facts.take_incarnation(incarnation?);
+        }
         let error = read.iter().find_map(|(_, copy)| copy.as_ref().err()).cloned();
         // A slot that is moving away answers with a redirect, and the other copy stands in.
         let copies = read.into_iter().filter_map(|(slot, copy)| Some((slot, copy.ok()?))).collect();

@@ -48,6 +48,7 @@ pub(crate) use self::trust::{Conditions, Durability, slot_is_moving};
 use crate::backend::{Command, Value};
 use crate::clock::Instant;
 use crate::error::Reason;
+use crate::protocol::incarnation::Incarnation;
 use crate::protocol::keys::{Deployment, Keyspace};
 use crate::protocol::slots::Slots;
 use crate::protocol::term::{TermId, TermUpdate};
@@ -89,6 +90,11 @@ pub(crate) struct Topology {
     busy_until: Instant,
     random: fastrand::Rng,
     outputs: Vec<Output>,
+}
+
+pub(crate) struct Handshake {
+    pub(crate) commands: Vec<Command>,
+    asks_incarnation: bool,
 }
 
 #[derive(Debug)]
@@ -169,29 +175,44 @@ impl Topology {
     }
 
     /// What every new connection to a data server starts with.
-    pub(crate) fn handshake(&self) -> Vec<Command> {
-        let may_shard = self.deployment() == Deployment::Plain && !self.keyspace.is_behind_proxy;
+    pub(crate) fn handshake(&self) -> Handshake {
+        let asks_incarnation = self.keyspace.is_behind_proxy;
+        let about_shards = match asks_incarnation {
+            true => Some(self.read_own_incarnation()),
+            false => {
+                (self.deployment() == Deployment::Plain).then(|| self.keyspace.sharding_probe())
+            }
+        };
         let usual =
             [Command::new("INFO"), Command::new("TIME"), Command::new("WAIT").number(0).number(1)];
-        usual.into_iter().chain(may_shard.then(|| self.keyspace.sharding_probe())).collect()
+        Handshake { commands: usual.into_iter().chain(about_shards).collect(), asks_incarnation }
     }
 
-    /// A new connection has answered [`Self::handshake`]. Returns the process that it leads to.
+    /// A new connection has answered a handshake. Returns the process that it leads to, or `None` if that
+    /// takes another, since the server has turned out to shard.
     pub(crate) fn handle_handshake(
         &mut self,
         now: Instant,
         address: &Address,
         asked_at: Instant,
+        handshake: &Handshake,
         replies: Vec<Value>,
-    ) -> Result<String> {
+    ) -> Result<Option<String>> {
         let (usual, probe) =
             replies.split_first_chunk().ok_or_else(|| Error::unexpected_reply("INFO"))?;
-        let facts = Facts::read(usual.clone(), asked_at, now, &self.settings)?;
+        let mut facts = Facts::read(usual.clone(), asked_at, now, &self.settings)?;
         let is_plain = self.deployment() == Deployment::Plain;
         if is_plain && facts.info.is_cluster {
             self.start_on_cluster();
         } else if is_plain && matches!(probe, [Value::Error(it)] if it.contains("CROSSSLOT")) {
             self.handle_sharding(address);
+        }
+        match probe {
+            _ if !self.keyspace.is_behind_proxy => {}
+            [reply] if handshake.asks_incarnation => {
+                facts.take_incarnation(Incarnation::decode(reply.clone())?)
+            }
+            _ => return Ok(None),
         }
         if facts.info.is_sentinel {
             return Err(Error::bad_input(format!(
@@ -214,7 +235,7 @@ impl Topology {
             }
         }
         self.review(now, address);
-        Ok(run)
+        Ok(Some(run))
     }
 
     /// The server's term no longer stands, or the client no longer knows that it does.

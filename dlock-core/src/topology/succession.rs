@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::info::{Info, Replication};
 use super::sentinel::FORGET_AFTER;
 use super::timing::{CLOCK_SLACK, DOUBT, FIRST_PAUSE, TIME_TO_BEGIN, TRUST, VOUCH, ms};
-use crate::protocol::incarnation::Incarnation;
 use crate::protocol::keys::Deployment;
 use crate::protocol::receipts::Receipts;
 use crate::protocol::slots::Slots;
@@ -40,7 +39,7 @@ pub(super) struct Evidence<'a> {
     /// Whether any Sentinel could promote a server that is not linked to this one.
     pub(super) has_unlinked_replica: bool,
     /// Behind a proxy that shards, that of the slot of the record.
-    pub(super) incarnation: Option<Incarnation>,
+    pub(super) incarnation: Option<u64>,
     pub(super) slots: &'a Slots,
     pub(super) assumes_fsync: bool,
     pub(super) cannot_confirm: bool,
@@ -81,7 +80,7 @@ impl Evidence<'_> {
             && (followed.is_empty() || *followed == record.followed)
             && self.epoch <= record.epoch
             && (self.epoch == 0 || !self.have_epochs_started_over(record))
-            && self.incarnation.is_none_or(|it| it.number == record.incarnation)
+            && self.incarnation.is_none_or(|it| it == record.incarnation)
             && !self.may_have_evicted(record)
             && !self.void_terms.contains(&record.id)
     }
@@ -113,7 +112,7 @@ impl Evidence<'_> {
             run: self.info.run.clone(),
             followed: self.info.followed.clone(),
             epoch: self.epoch,
-            incarnation: self.incarnation.map_or(0, |it| it.number),
+            incarnation: self.incarnation.unwrap_or(0),
             history,
             cause: PauseCause::FirstUse,
             began_ms,
@@ -148,14 +147,12 @@ impl Evidence<'_> {
             }),
         };
         // Sentinel may choose a deposed primary again before it has made that a replica. A server
-        // that hides its replication hides a promotion too, and so may a shard.
+        // that hides its replication hides a promotion too, but a lone one that starts to shard has had none.
+        let has_copy = previous.is_some_and(|it| self.incarnation.is_none() || !it.is_lone());
         let was_promoted = !record.followed.is_empty()
             || self.may_hide_a_promotion
             || self.epoch > 0 && previous.is_none_or(|it| it.epoch != self.epoch)
-            || self.info.replication.is_none() && self.cannot_confirm && previous.is_some()
-            || self.incarnation.is_some_and(|shard| {
-                shard.was_promoted || previous.is_some_and(|it| it.incarnation != shard.number)
-            });
+            || self.info.replication.is_none() && self.cannot_confirm && has_copy;
         let had_copies = was_promoted || previous.is_some_and(|it| !it.is_lone());
         let horizon_ms = previous.map_or(0, |it| it.horizon_ms);
         let was_in_use = found.is_some_and(|it| is_in_use(it, self.now_ms));

@@ -16,9 +16,11 @@ pub fn tests() -> Vec<Test> {
             a_shard_that_goes_back_to_a_snapshot_pauses_new_locks,
             shards_that_forget_their_scripts_pause_nothing,
         ],
+        SINGLE, slow => [a_holder_outlasts_the_start_of_sharding],
         &[Topology::Replicated], slow => [
             no_command_has_over_3999_arguments,
             a_shard_that_is_promoted_with_no_record_pauses_new_locks,
+            a_holder_leaves_a_shards_old_primary_that_its_connections_still_reach,
         ],
     ]
 }
@@ -130,6 +132,43 @@ async fn a_shard_that_is_promoted_with_no_record_pauses_new_locks(cx: Context) -
     replicated.promote(replica)?;
     let attempt = cx.builder_for(new.url()).connect().await?.mutex("stock").try_lock().await;
     assert_matches!(attempt, Err(Error::Paused { cause: PauseCause::DataLoss, .. }));
+    Ok(())
+}
+
+async fn a_holder_leaves_a_shards_old_primary_that_its_connections_still_reach(
+    cx: Context,
+) -> Result<()> {
+    let cx = cx.with_own_servers(&Options::default())?;
+    let replicated = cx.deployment().as_replicated().context("it has replicas")?;
+    let (primary, replica) = (replicated.primary(), replicated.replicas()[0]);
+    let proxy = Proxy::start(primary.port())?;
+    proxy.refuse_cross_slot();
+    // The proxy's `INFO` is the same before and after.
+    proxy.hide_info_fields(&["run_id", "master_replid", "master_replid2"]);
+    let locks = cx.builder_for(proxy.url()).replicas(0).connect().await?;
+    replicated.link(replica)?.blackhole();
+    let guard = locks.mutex("stock").lock().await?;
+    wait_until_confirmed(&cx, &guard).await?;
+
+    replica.query::<()>(&["REPLICAOF", "NO", "ONE"])?;
+    proxy.redirect_new(replica.port());
+    let is_safe = async || Ok(!guard.is_held() || !replica.keys(&cx.lock_key("stock"))?.is_empty());
+    eventually("the holder has claimed its lock there, or has lost it", is_safe).await
+}
+
+/// Its lease is too short to outlast an old primary, and a lone server has none.
+async fn a_holder_outlasts_the_start_of_sharding(cx: Context) -> Result<()> {
+    let cx =
+        cx.with_lease(Duration::from_secs(15)).with_own_servers(&Options::default().proxied())?;
+    let locks = cx.connect().await?;
+    let guard = locks.mutex("stock").lock().await?;
+    cx.proxy().refuse_cross_slot();
+    let is_paused = async || {
+        Ok(matches!(cx.connect().await?.mutex("new").try_lock().await, Err(Error::Paused { .. })))
+    };
+    eventually("a new term has begun", is_paused).await?;
+    sleep(Duration::from_secs(16)).await;
+    assert!(guard.is_held());
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 -- Behind a proxy that shards: names the data of one slot, anew whenever that may have been lost.
 --
 -- KEYS[1]  the slot's incarnation
--- Reply    its number, 1 if the shard shows its run_id, and 1 if it shows a promotion
+-- Reply    its number, and the shard's run_id and master_replid2, each empty if it shows none
 
 local call, key = redis.call, KEYS[1]
 
@@ -23,4 +23,4 @@ if not number or run ~= '' and run ~= stored[2] or followed ~= '' and followed ~
   call('HDEL', key, 'number')
   call('HSET', key, 'number', string.format('%d', number), 'run', run, 'followed', followed)
 end
-return { number, run == '' and 0 or 1, followed == '' and 0 or 1 }
+return { number, run, followed }
