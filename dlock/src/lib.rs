@@ -64,11 +64,11 @@ mod facade;
 /// Implement [`Backend`](extend::Backend) or [`Runtime`](extend::Runtime), and give it to
 /// [`Builder::custom_backend`] or [`Builder::custom_runtime`].
 pub mod extend {
-    pub use dlock_core::Runtime;
     pub use dlock_core::backend::{
         Backend, Channel, Command, Connection, Event, Events, connection_error, server_error,
     };
     pub use dlock_core::target::{Address, Credentials, Endpoint};
+    pub use dlock_core::{CredentialsProvider, Runtime};
 }
 
 /// The futures that take options before they are awaited. They rarely need to be named.

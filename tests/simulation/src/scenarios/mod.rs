@@ -11,6 +11,7 @@ mod lost_replicas;
 mod moving_slots;
 mod node_addresses;
 mod outages;
+mod passwords;
 mod pauses;
 mod quorum;
 mod quorum_contention;
