@@ -31,7 +31,16 @@ pub fn violations(
     let mut strict = check::violations(logs, &check::holds_in(logs, Data::Kept), keys, Data::Kept);
     strict.retain(|violation| !found.contains(violation) && !is_excused(violation));
     found.extend(strict);
+    if topology == Topology::Cluster && strikes.iter().any(|it| it.fault.may_lose_data(topology)) {
+        found.retain(|it| !is_left_with_no_ttl(it));
+    }
     found
+}
+
+/// Such a key stays if the Cluster node that lists it is out of reach or loses its data.
+fn is_left_with_no_ttl(violation: &Violation) -> bool {
+    let Violation::KeyLeft(key) = violation else { return false };
+    [Lock::Latch, Lock::Ticket, Lock::Once].iter().any(|lock| key.contains(&*lock.name()))
 }
 
 /// When it went wrong. An update was lost at some time between its own hold and the next writer's.
