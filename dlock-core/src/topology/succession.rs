@@ -148,11 +148,12 @@ impl Evidence<'_> {
         };
         // Sentinel may choose a deposed primary again before it has made that a replica. A server
         // that hides its replication hides a promotion too, but a lone one that starts to shard has had none.
-        let has_copy = previous.is_some_and(|it| self.incarnation.is_none() || !it.is_lone());
+        let may_be_successor =
+            previous.is_some_and(|it| self.incarnation.is_none() || !it.is_lone());
         let was_promoted = !record.followed.is_empty()
             || self.may_hide_a_promotion
             || self.epoch > 0 && previous.is_none_or(|it| it.epoch != self.epoch)
-            || self.info.replication.is_none() && self.cannot_confirm && has_copy;
+            || self.info.replication.is_none() && self.cannot_confirm && may_be_successor;
         let had_copies = was_promoted || previous.is_some_and(|it| !it.is_lone());
         let horizon_ms = previous.map_or(0, |it| it.horizon_ms);
         let was_in_use = found.is_some_and(|it| is_in_use(it, self.now_ms));

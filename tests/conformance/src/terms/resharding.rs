@@ -171,8 +171,8 @@ async fn a_node_that_restarts_empty_is_paused_by_a_client_that_never_knew_it(
     sleep(super::TRUST + SLACK).await;
 
     let (_, node, _) = source_and_target(&cx)?;
-    let has_met = || anyhow::Ok(node.query::<String>(&["CLUSTER", "INFO"])?.contains("_meet_"));
-    assert!(has_met()?, "a node that has just joined would be paused too");
+    let has_met = node.query::<String>(&["CLUSTER", "INFO"])?.contains("_meet_");
+    assert!(has_met, "a node that has just joined would be paused too");
     let lost_at = Instant::now();
     node.restart_empty()?;
     is_granted_after_the_horizon(&cx, &cx.connect().await?, lost_at).await

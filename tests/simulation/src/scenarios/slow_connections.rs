@@ -231,7 +231,12 @@ fn a_holder_whose_provider_hangs_lengthens_the_first_pause_after_a_flush() {
 #[test]
 fn a_holder_whose_connections_are_slow_reaches_an_empty_server_in_its_first_pause() {
     let mut overlaps = Vec::new();
-    let delays = [(Step::Dialing, 700), (Step::Dialing, 1500), (Step::Provider, 3_600_000)];
+    let delays = [
+        (Step::Dialing, 500),
+        (Step::Dialing, 700),
+        (Step::Dialing, 1500),
+        (Step::Provider, 3_600_000),
+    ];
     for ((step, delay_ms), phase_ms) in
         delays.into_iter().flat_map(|it| [0, 250, 500, 750].map(|at| (it, at)))
     {
